@@ -1,0 +1,1 @@
+"""The two commands: from a config to objects, and a run's life."""

@@ -1,0 +1,1 @@
+"""Ways to learn the law of a statistic at each parameter value."""

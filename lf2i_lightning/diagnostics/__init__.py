@@ -1,0 +1,1 @@
+"""Coverage, scored from parameter values and whether each was covered."""

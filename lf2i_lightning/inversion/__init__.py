@@ -1,0 +1,1 @@
+"""Neyman inversion: from a test at each parameter value to a set."""

@@ -1,0 +1,123 @@
+"""What the layers expect of each other."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from torch import Tensor
+
+from lf2i_lightning.pairs import Pairs
+from lf2i_lightning.saveable import Saveable
+from lf2i_lightning.space import Space
+
+
+@runtime_checkable
+class HasMoments(Protocol):
+    def moments(self, x: Any) -> tuple[Any, Any]:
+        """Posterior mean `(N, p)` and covariance `(N, p, p)`, parameters of interest first."""
+
+
+@runtime_checkable
+class HasDensity(Protocol):
+    def log_prob(self, theta: Any, x: Any) -> Any:
+        """log p(θ | x), `(N,)`, for the parameters of interest with nuisances marginalised."""
+
+
+@runtime_checkable
+class HasOdds(Protocol):
+    def log_odds(self, theta: Any, x: Any) -> Any:
+        """log p(x | θ) up to a term in x, `(N,)`, for all parameters in the space's order."""
+
+
+class Statistic(Saveable, ABC):
+    """T(x; θ) in two steps, so that the work on an observation is done once.
+
+    Tensors come and go on the CPU, in physical units; `x` and `theta` come as float64. `theta`
+    holds the parameters of interest. T is deterministic, and no row depends on another.
+    """
+
+    estimator: Any = None
+    #: `chi_squared_factor * T` is χ² in the large-sample limit; None where it is not.
+    chi_squared_factor: float | None = None
+    #: Rough microseconds for one `score`, and for one row of `summarize`. They size the
+    #: calibrator's and the diagnostics' work; a measured time would make runs irreproducible.
+    score_cost: float = 0.1
+    summary_cost: float = 0.5
+    #: Whether any real vector is a valid summary, so that a calibrator may emulate summaries.
+    free_summary: bool = False
+
+    @abstractmethod
+    def summarize(self, x: Tensor) -> Tensor:
+        """`(N, ...)` observations, or `(N, n, ...)` datasets, to `(N, k)`."""
+
+    @abstractmethod
+    def score(self, summary: Tensor, theta: Tensor) -> Tensor:
+        """`(A, B, k)` and `(A, B, p)` to `(A, B)`; an A or a B of 1 broadcasts."""
+
+    def estimate(self, summary: Tensor) -> Tensor | None:
+        """A point estimate `(N, p)`, if there is a cheaper one than the minimum of T."""
+        return None
+
+    def accepts_missing(self) -> Sequence[int]:
+        """The columns of x in which NaN means a declared missing value."""
+        return getattr(self.estimator, "missing", ())
+
+    def __call__(self, x: Tensor, theta: Tensor) -> Tensor:
+        return self.score(self.summarize(x)[:, None], theta[:, None])[:, 0]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Leave to simulate `rows` observations, at parameter values of the calibrator's choosing.
+
+    `n` holds the dataset sizes to calibrate; None stands for single observations.
+    """
+
+    simulator: Callable[[Any], Any]
+    rows: int
+    n: Sequence[int] | None = None
+
+
+class Source(ABC):
+    """Where a run's pairs come from. The splits are disjoint, and the same at every call."""
+
+    space: Space
+    #: The shape of one observation.
+    shape: tuple[int, ...]
+    #: The dataset sizes n; None for single observations.
+    n: Sequence[int] | None = None
+    #: The names of x's columns, by which observations are matched; None if x is no table row.
+    columns: Sequence[str] | None = None
+    #: The columns of x that calibration and diagnostics are conditional on.
+    conditions: Sequence[int] = ()
+    #: The columns of x that may hold NaN for a missing value.
+    missing: Sequence[int] = ()
+    #: The training prior, where it is known.
+    prior: Any = None
+
+    @abstractmethod
+    def training(self) -> Pairs: ...
+
+    @abstractmethod
+    def calibration(self) -> Pairs | Budget: ...
+
+    @abstractmethod
+    def diagnostics(self) -> Pairs:
+        """Pairs for the check. From a simulator, some repeat θ at faces and corners."""
+
+    @abstractmethod
+    def reserve(self) -> Pairs:
+        """Fresh pairs like `diagnostics`, for the second check of a mended procedure."""
+
+    def example(self) -> Any:
+        """An observation to draw in the report, with a leading axis of 1; None for any."""
+        return None
+
+    def reading(self) -> dict[str, Any]:
+        """JSON for the procedure's `metadata`: how to turn a file's rows into x."""
+        return {}
+
+    def notes(self) -> dict[str, Any]:
+        """JSON for `metrics.json`, such as rows dropped or simulations failed."""
+        return {}

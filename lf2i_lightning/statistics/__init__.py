@@ -1,0 +1,1 @@
+"""Test statistics. Larger always means reject."""

@@ -1,0 +1,1 @@
+"""Simulators with their parameter spaces."""
