@@ -1,0 +1,89 @@
+"""The quantities that coverage is shown against, and their bins."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+_MAX_DISTINCT = 20
+_COARSE_BINS = 5
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A parameter, a condition or the dataset size, with its value for every pair.
+
+    A discrete variable has one bin for each value, and a categorical one has `labels` too.
+    """
+
+    name: str
+    values: np.ndarray
+    edges: np.ndarray
+    centres: np.ndarray
+    discrete: bool = False
+    labels: Sequence[str] | None = None
+
+    @classmethod
+    def categorical(cls, name: str, values: np.ndarray, labels: Sequence[str]) -> "Variable":
+        points = np.arange(len(labels), dtype=np.float64)
+        return cls(name, values, np.r_[points - 0.5, points[-1] + 0.5], points, True, labels)
+
+    @classmethod
+    def numeric(
+        cls, name: str, values: np.ndarray, bounds: Sequence[float] | None = None
+    ) -> "Variable":
+        """Bins of equal width, or of equal count where some of those would be nearly empty."""
+        known = values[np.isfinite(values)]
+        points = np.unique(known) if len(known) else np.zeros(1)
+        if len(points) == 1 or len(points) <= min(_MAX_DISTINCT, len(known) // 2):
+            middles = (points[1:] + points[:-1]) / 2
+            return cls(name, values, np.r_[points[0], middles, points[-1]], points, True)
+        bins = (2, 5, 10, 20)[np.searchsorted([100, 500, 10_000], len(known), "right")]
+        lower, upper = points[[0, -1]] if bounds is None else bounds
+        edges = np.linspace(lower, upper, bins + 1)
+        if np.histogram(known, edges)[0].min() >= len(known) / bins / 4:
+            return cls(name, values, edges, (edges[1:] + edges[:-1]) / 2)
+        edges = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1)))
+        ranks = np.searchsorted(np.sort(known), edges[:-1])
+        middles = (ranks + np.r_[ranks[1:], len(known)]) // 2
+        return cls(name, values, edges, np.sort(known)[middles])
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    @cached_property
+    def bins(self) -> np.ndarray:
+        """The bin of each pair: the nearest for a value out of range, −1 for a missing one."""
+        index = np.searchsorted(self.edges[1:-1], self.values, "right")
+        return np.where(np.isfinite(self.values), index, -1)
+
+    def coarse(self) -> "Variable":
+        """With bins merged, so that the cells of two variables still hold enough pairs."""
+        if self.discrete:
+            return self
+        edges = np.r_[self.edges[: -1 : math.ceil(len(self) / _COARSE_BINS)], self.edges[-1]]
+        return replace(self, edges=edges, centres=(edges[1:] + edges[:-1]) / 2)
+
+    def text(self, value: float) -> str:
+        """`value`, with the digits that it takes to tell the bins apart."""
+        if self.labels is not None:
+            return self.labels[int(value)]
+        narrowest = np.diff(self.edges).min() or 1.0
+        digits = math.ceil(math.log10(max(abs(value) / narrowest, 1))) + 2
+        return f"{float(f'{value:.{max(digits, 3)}g}'):.12g}"
+
+    def describe(self, index: int) -> str:
+        if self.discrete:
+            return f"{self.name} = {self.text(self.centres[index])}"
+        return f"{self.text(self.edges[index])} ≤ {self.name} ≤ {self.text(self.edges[index + 1])}"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "edges": self.edges,
+            "centres": self.centres,
+            "discrete": self.discrete,
+            "labels": self.labels,
+        }

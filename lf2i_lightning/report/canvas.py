@@ -1,0 +1,122 @@
+"""Figures of one style, laid out by arithmetic and without pyplot, so each is drawn only once."""
+
+import io
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+# Okabe and Ito's colours, which readers with any colour vision can tell apart.
+_PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#8C6D31")
+_MAX_TEXT = 48
+_MAX_TICK_LABELS = 12
+_LEGEND_ROW = 0.24
+_DPI = 130
+INK = "#222222"
+
+
+def literal(text: Any, limit: int = _MAX_TEXT) -> str:
+    r"""A user's text as a label: on one line, of bounded length, and never read as mathtext.
+
+    >>> print(literal("cost in $ or $"))
+    cost in \$ or \$
+    """
+    line = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    return (line if len(line) <= limit else f"{line[: limit - 1]}…").replace("$", r"\$")
+
+
+def percent(level: float) -> str:
+    return f"{100 * level:.10g}%"
+
+
+def colours(count: int) -> list[str]:
+    return [_PALETTE[number % len(_PALETTE)] for number in range(count)]
+
+
+def panels(
+    count: int,
+    columns: int = 3,
+    size: tuple[float, float] | None = None,
+    *,
+    right: float = 0.25,
+    share: bool = False,
+) -> tuple[Figure, list[Axes]]:
+    """`count` axes in rows. `size` is that of each, and `right` the margin there, in inches.
+
+    With `share`, all have the same limits, and only the first of each row labels its y axis.
+    """
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    width, height = size or {1: (5.6, 3.2), 2: (3.8, 2.7)}.get(columns, (2.7, 2.2))
+    left, bottom, top, gap_x, gap_y = 0.85, 0.65, 0.35, 0.3 if share else 0.85, 0.95
+    total_x = left + columns * (width + gap_x) - gap_x + right
+    total_y = bottom + rows * (height + gap_y) - gap_y + top
+    figure = Figure((total_x, total_y), dpi=_DPI, layout="none")
+    grid = figure.add_gridspec(rows, columns, wspace=gap_x / width, hspace=gap_y / height)
+    figure.subplots_adjust(
+        left / total_x, bottom / total_y, 1 - right / total_x, 1 - top / total_y
+    )
+    axes: list[Axes] = []
+    for number in range(count):
+        first = axes[0] if share and axes else None
+        panel = figure.add_subplot(grid[divmod(number, columns)], sharex=first, sharey=first)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=9, labelleft=not (share and number % columns))
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        # Fixed places spare matplotlib from measuring every tick label to find them.
+        panel.xaxis.set_label_coords(0.5, -0.36 / height)
+        panel.yaxis.set_label_coords(-0.58 / width, 0.5)
+        panel.set_title("", y=1.0)
+        axes.append(panel)
+    return figure, axes
+
+
+def title(panel: Axes, text: Any) -> None:
+    inches = panel.bbox.width / panel.figure.dpi
+    panel.set_title(literal(text, int(15 * inches)), fontsize=10, y=1.0)
+
+
+def legend(figure: Figure, axes: Iterable[Axes]) -> None:
+    """One legend above the panels, of everything labelled in them. The figure grows to fit it."""
+    entries = {
+        label: handle
+        for panel in axes
+        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+    }
+    if not entries:
+        return
+    width, height = figure.get_size_inches()
+    columns = max(1, int(width / (0.65 + 0.07 * max(map(len, entries)))))
+    taller = height + _LEGEND_ROW * math.ceil(len(entries) / columns)
+    margins = figure.subplotpars
+    figure.set_size_inches(width, taller)
+    figure.subplots_adjust(bottom=margins.bottom * height / taller, top=margins.top * height / taller)
+    figure.legend(
+        entries.values(), entries, loc="upper center", ncols=columns, frameon=False, fontsize=9
+    )
+
+
+def name_ticks(axis: Any, labels: Sequence[str]) -> None:
+    """Label the positions 0, 1, 2 and so on, as far as the labels fit."""
+    shown = range(0, len(labels), math.ceil(len(labels) / _MAX_TICK_LABELS))
+    texts = [literal(labels[number], 12) for number in shown]
+    axis.set_ticks(shown, texts)
+    if axis.axis_name == "y":
+        axis.set_tick_params(labelrotation=60 if max(map(len, texts)) > 5 else 0, labelsize=8)
+    elif sum(map(len, texts)) > 30:
+        axis.set_tick_params(labelrotation=20, labelsize=7, pad=0)
+
+
+def notice(panel: Axes, text: str) -> None:
+    box = {"facecolor": "white", "edgecolor": INK, "alpha": 0.9}
+    panel.text(0.5, 0.5, text, transform=panel.transAxes, ha="center", va="center", bbox=box)
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
+    return buffer.getvalue()
