@@ -1,0 +1,1 @@
+"""The Hydra configs, installed as `lf2i_lightning.conf`."""

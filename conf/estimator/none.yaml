@@ -1,0 +1,4 @@
+# @package _global_
+# For a statistic with nothing to train.
+estimator: null
+optimizer: null

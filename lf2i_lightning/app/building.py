@@ -1,0 +1,90 @@
+"""A run's config as objects. Whatever can be refused without training is refused here."""
+
+import inspect
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from lf2i_lightning.calibration import supported_levels
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.protocols import Source
+from lf2i_lightning.seeds import seeded, stream
+
+
+@dataclass(frozen=True)
+class Method:
+    """A statistic, and the way to calibrate it."""
+
+    statistic: Any
+    calibrator: Any
+
+
+@dataclass(frozen=True)
+class Parts:
+    source: Source
+    estimator: Any
+    method: Method
+    alternatives: dict[str, Method]
+    levels: list[float]
+    sections: list[Any]
+
+
+def build(node: Any) -> Any:
+    """What a config describes, made from plain containers. Our own errors come as they are."""
+    try:
+        return instantiate(node, _convert_="all")
+    except InstantiationException as error:
+        if isinstance(error.__cause__, InputError):
+            raise error.__cause__ from None
+        raise
+
+
+def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:
+    """Call a partial, with a one-line error if the config under `key` has a stray argument."""
+    try:
+        inspect.signature(factory.func).bind(*factory.args, *args, **factory.keywords | kwargs)
+    except TypeError as error:
+        raise InputError(f"{key} doesn't suit {factory.func.__name__}: {error}.") from None
+    return factory(*args, **kwargs)
+
+
+def build_parts(config: dict[str, Any]) -> Parts:
+    source = build(config["data"])
+    with seeded(stream(config["seed"], "initial weights")):
+        estimator = _estimator(config["estimator"], source)
+    main = {key: config[key] for key in ("statistic", "calibrator")}
+    method = _method(main, estimator, source)
+    alternatives = {
+        name: _method(main | changes, estimator, source)
+        for name, changes in (config["alternatives"] or {}).items()
+        if changes is not None
+    }
+    levels = supported_levels(config["levels"], source.calibration(), source.space)
+    sections = [build(section) for section in config["sections"] or ()]
+    return Parts(source, estimator, method, alternatives, levels, sections)
+
+
+def _estimator(node: dict[str, Any] | None, source: Source) -> Any:
+    if node is None:
+        return None
+    factory = build(node)
+    given = {"space": source.space, "shape": source.shape, "n": source.n, "missing": source.missing}
+    if isinstance(embedding := factory.keywords.get("embedding"), partial):
+        given["embedding"] = complete(embedding, "estimator.embedding", shape=source.shape)
+    return complete(factory, "estimator", **given)
+
+
+def _method(nodes: dict[str, Any], estimator: Any, source: Source) -> Method:
+    statistic = build(nodes["statistic"])
+    if isinstance(statistic, partial):
+        # What takes neither is the statistic itself: a function of (x, theta).
+        takes = inspect.signature(statistic.func).parameters
+        offered = {"estimator": estimator, "space": source.space}
+        if given := {name: value for name, value in offered.items() if name in takes}:
+            statistic = complete(statistic, "statistic", **given)
+    calibrator = build(nodes["calibrator"])
+    calibrator.validate(statistic, source.space)
+    return Method(statistic, calibrator)

@@ -1,0 +1,113 @@
+"""What the commands share: Hydra's entry point, and failures as one line and an exit status.
+
+Nothing here imports torch, so that `--help` and a mistyped override answer at once.
+"""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import chdir, contextmanager, suppress
+from functools import partial, update_wrapper
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from lf2i_lightning.app.failures import explain
+
+# A wheel holds the configs as a sub-package; a bare checkout has them beside the package.
+CONFIGS = (
+    "pkg://lf2i_lightning.conf"
+    if find_spec("lf2i_lightning.conf")
+    else str(Path(__file__).parents[2] / "conf")
+)
+
+
+class Terminated(SystemExit):
+    """SIGTERM. It ends a whole sweep, as nothing that spares the other jobs catches it."""
+
+
+def run_command(
+    job: Callable[[DictConfig], Any], config_name: str, arguments: Sequence[str] | None = None
+) -> None:
+    """Run `job` on the config that `arguments` compose, by default those of the command line."""
+    wants_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
+    typed = sys.argv
+    sys.argv = [typed[0], *(typed[1:] if arguments is None else arguments)]
+    task = update_wrapper(partial(_run_job, job), job)
+    try:
+        with own_environment(), _exit_on_sigterm():
+            os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself
+            hydra.main(CONFIGS, config_name, version_base="1.3")(task)()
+    except Terminated:
+        print("error: stopped by SIGTERM before the work was finished.", file=sys.stderr)
+        raise
+    except Exception as error:
+        if wants_traceback or (line := explain(error)) is None:
+            raise
+        print(f"error: {line}", file=sys.stderr)
+        raise SystemExit(1) from None
+    finally:
+        sys.argv = typed
+
+
+@contextmanager
+def own_environment() -> Iterator[None]:
+    """Undo whatever is done to the environment variables and the import path meanwhile."""
+    variables, path = dict(os.environ), list(sys.path)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(variables)
+        sys.path[:] = path
+
+
+@contextmanager
+def heavy_imports() -> Iterator[None]:
+    """Pause the garbage collector, which finds nothing while torch or Lightning is imported."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _run_job(job: Callable[[DictConfig], Any], config: DictConfig) -> Any:
+    runtime = HydraConfig.get().runtime
+    try:
+        with own_environment(), chdir(runtime.cwd):
+            sys.path.append(runtime.cwd)  # a `_target_` may name a module of the user's
+            return job(config)
+    finally:
+        _remove_if_unused(Path(runtime.output_dir), Path(runtime.cwd))
+
+
+def _remove_if_unused(folder: Path, typed_in: Path) -> None:
+    """Hydra makes its dated folder even for a job that writes elsewhere, or nothing."""
+    with suppress(OSError):
+        while folder.is_relative_to(typed_in / "outputs"):
+            folder.rmdir()
+            folder = folder.parent
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    def terminate(number: int, frame: Any) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise Terminated(128 + number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

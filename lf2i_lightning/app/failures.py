@@ -1,0 +1,38 @@
+"""Which exceptions are the user's to mend, and each as one line."""
+
+import errno
+import re
+
+from hydra.errors import HydraException, InstantiationException, MissingConfigException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from yaml import YAMLError
+
+from lf2i_lightning.errors import InputError, RunError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def explain(error: BaseException) -> str | None:
+    """The cause and the remedy; None for a fault in code, whose traceback is what helps."""
+    if isinstance(error, InstantiationException) and error.__cause__ is not None:
+        if (line := explain(error.__cause__)) is not None:
+            return line
+    if isinstance(error, InputError | RunError):
+        return _one_line(str(error))
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        return f"The disk is full ({error}): make room, then run the same command again."
+    if isinstance(error, MissingConfigException):
+        options = f": choose from {', '.join(error.options)}" if error.options else ""
+        return f"There is no config {error.missing_cfg_file}{options}."
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.strerror}: {error.filename}."
+    if isinstance(error, MissingMandatoryValue):
+        return f"{error.full_key} has no value: give it as {error.full_key}=..."
+    if isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
+        text = re.sub(r"\n\s*(object_type=|reference_type=|See https:).*", "", str(error))
+        return f"{_one_line(text).rstrip('.')}. (--help lists the keys and the groups.)"
+    return None
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
