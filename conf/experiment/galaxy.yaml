@@ -1,0 +1,7 @@
+# @package _global_
+# Coverage at every noise level: see docs/conditions.md.
+defaults:
+  - override /task: galaxy
+  - override /prior: uniform
+  - override /estimator: mlp
+  - override /statistic: waldo

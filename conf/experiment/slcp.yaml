@@ -1,0 +1,7 @@
+# @package _global_
+# Five parameters and four modes.
+defaults:
+  - override /task: slcp
+  - override /prior: uniform
+  - override /estimator: flow
+  - override /statistic: posterior

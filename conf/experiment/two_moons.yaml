@@ -1,0 +1,7 @@
+# @package _global_
+# Disjoint sets from the posterior statistic, beside Waldo's.
+defaults:
+  - override /task: two_moons
+  - override /prior: uniform
+  - override /estimator: flow
+  - override /statistic: posterior

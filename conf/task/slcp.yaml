@@ -1,0 +1,3 @@
+_target_: lf2i_lightning.tasks.slcp.SLCP
+interest: null
+observation: null

@@ -1,0 +1,197 @@
+"""Pairs from a task's simulator."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.designs import place, sobol
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.limits import MAX_SIMULATIONS, refuse_above
+from lf2i_lightning.pairs import Datasets, Pairs, as_array
+from lf2i_lightning.priors import as_prior
+from lf2i_lightning.protocols import Budget, Source
+from lf2i_lightning.seeds import stream
+from lf2i_lightning.simulation.calling import CallFailed
+from lf2i_lightning.simulation.failures import Failures, failed_rows
+from lf2i_lightning.simulator import as_count, simulate
+from lf2i_lightning.space import Space
+from lf2i_lightning.tasks.base import Task
+
+log = logging.getLogger(__name__)
+
+# The share of diagnostic pairs that repeat a fixed θ, and the fewest at each such point.
+FIXED_SHARE, REPEATS = 0.4, 300
+_FEWEST_PAIRS = 20
+_PROBES = 8
+
+
+class Simulated(Source):
+    """`train` pairs under the prior, `diagnostics` pairs over the whole space, and a budget of
+    `calibration` observations, each from its own seed stream.
+
+    With `n`, a size or a list of sizes, a pair holds a dataset of n observations. Pairs whose
+    simulation failed are left out, and counted in `notes`.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        prior: Any = None,
+        train: int = 100_000,
+        calibration: int = 300_000,
+        diagnostics: int = 20_000,
+        n: int | Sequence[int] | None = None,
+        seed: int = 0,
+        cache: str | Path | None = None,
+    ) -> None:
+        if not isinstance(task, Task):
+            raise InputError("Simulated data need a task, such as task=on_off.")
+        self.task, self.space, self.seed = task, task.space, seed
+        self.prior = as_prior(prior, self.space)
+        self.n = _as_sizes(n)
+        self.sizes = {
+            name: as_count(size, f"data.{name}", _FEWEST_PAIRS)
+            for name, size in [
+                ("train", train),
+                ("calibration", calibration),
+                ("diagnostics", diagnostics),
+            ]
+        }
+        mean_n = float(np.mean(self.n or 1))
+        for name, size in self.sizes.items():
+            rows = size if name == "calibration" else math.ceil(size * mean_n)
+            refuse_above(MAX_SIMULATIONS, rows, "simulations", f"lower data.{name}")
+        self.simulator = task.simulator(cache)
+        self.shape = self.simulator.shape = self._probe() or (1,)
+        self.columns = _column_names(task.columns, self.shape)
+        self.conditions = self._positions(task.conditions, "conditions")
+        self.missing = self._positions(task.missing, "missing")
+        self.failures = self.simulator.failures = Failures(self.space, self.missing)
+        self._example = self._as_example(task.observation)
+        self._pairs: dict[str, Pairs] = {}
+
+    def training(self) -> Pairs:
+        return self._split("training", lambda seed: self.prior.sample(self.sizes["train"], seed))
+
+    def calibration(self) -> Budget:
+        return Budget(self.simulator, self.sizes["calibration"], self.n)
+
+    def diagnostics(self) -> Pairs:
+        return self._split("diagnostics", self._diagnostic_design)
+
+    def reserve(self) -> Pairs:
+        return self._split("reserve", self._diagnostic_design)
+
+    def example(self) -> np.ndarray | None:
+        return self._example
+
+    def notes(self) -> dict[str, Any]:
+        notes = self.failures.as_dict()
+        if notes["failed"]:
+            notes |= {"summary": self.failures.describe(), "error": self.simulator.first_error}
+        return {"simulations": notes}
+
+    def _diagnostic_design(self, seed: int) -> np.ndarray:
+        count, dimensions = self.sizes["diagnostics"], len(self.space.names)
+        room = int(FIXED_SHARE * count)
+        points = landmarks(self.space, room // REPEATS, stream(self.seed, "landmarks"))
+        fixed = np.repeat(points, room // max(len(points), 1), axis=0)
+        spread = place(self.space, sobol(count - len(fixed), dimensions, seed))
+        return np.random.default_rng(seed).permutation(np.concatenate([spread, fixed]))
+
+    def _split(self, name: str, design: Callable[[int], np.ndarray]) -> Pairs:
+        if name not in self._pairs:
+            theta = design(stream(self.seed, name, "theta"))
+            pairs = self._simulate(theta, stream(self.seed, name, "x"))
+            if len(pairs) < len(theta):
+                log.warning(self.failures.describe())
+            if len(pairs) < _FEWEST_PAIRS:
+                raise InputError(
+                    f"Only {len(pairs)} of {len(theta):,} {name} pairs were simulated without "
+                    "NaN or inf: mend the simulator, or narrow the bounds."
+                )
+            self._pairs[name] = pairs
+        return self._pairs[name]
+
+    def _simulate(self, theta: np.ndarray, seed: int) -> Pairs:
+        if self.n is None or len(self.n) == 1:
+            x = simulate(self.simulator, theta, seed, self.n[0] if self.n else None)
+            good = ~failed_rows(x, self.missing)
+            return Pairs(theta, x) if good.all() else Pairs(theta[good], x[good])
+        sizes = np.resize(self.n, len(theta))
+        values = simulate(self.simulator, np.repeat(theta, sizes, axis=0), seed)
+        datasets = Datasets(values, sizes)
+        failed = np.logical_or.reduceat(failed_rows(values, self.missing), datasets.starts)
+        return Pairs(theta, datasets).take(np.flatnonzero(~failed))
+
+    def _probe(self) -> tuple[int, ...]:
+        """The shape of x, from a few rows that bring a simulator's faults out at once."""
+        theta = place(self.space, sobol(256, len(self.space.names), 0))
+        try:
+            first = self.simulator(theta[:_PROBES], seed=0)
+        except CallFailed:  # it may work in only a small part of the space
+            return self.simulator(theta, seed=0).shape[1:]
+        # Counts can repeat by chance; this many distinct fractions can't.
+        fractions = np.unique(first[np.isfinite(first) & (first != first.round())])
+        if len(fractions) >= _PROBES:
+            second = self.simulator(theta[:_PROBES], seed=1)
+            if np.array_equal(first, second, equal_nan=True):
+                raise InputError(
+                    "The simulator gives the same x at every call, so its noise is not fresh: "
+                    "remove any fixed seed inside it, and draw from its rng argument."
+                )
+        return first.shape[1:]
+
+    def _positions(self, names: Sequence[str] | None, what: str) -> list[int]:
+        names = [names] if isinstance(names, str) else list(names or ())
+        columns = list(self.columns or ())
+        if not set(names) <= set(columns):
+            raise InputError(f"task.{what} must be among the columns {columns}; got {names}.")
+        return [columns.index(name) for name in names]
+
+    def _as_example(self, observation: Any) -> np.ndarray | None:
+        if observation is None:
+            return None
+        x = np.atleast_1d(as_array(observation, "task.observation"))
+        if x.shape in [(size, *self.shape) for size in self.n or ()]:
+            return x[None]
+        if x.shape != self.shape:
+            raise InputError(f"task.observation must have shape {self.shape}; got {x.shape}.")
+        return None if self.n else x[None]
+
+
+def landmarks(space: Space, most: int, seed: int) -> np.ndarray:
+    """Up to `most` of the corners, the centres of the faces and the centre, corners first."""
+    dimensions = len(space.names)
+    rng = np.random.default_rng(seed)
+    faces = rng.permutation(0.5 + np.concatenate([np.eye(dimensions), -np.eye(dimensions)]) / 2)
+    # Where not all fit, corners get at least half of the points.
+    count = min(2**dimensions, max(most - len(faces) - 1, (most + 1) // 2))
+    codes = rng.choice(2**dimensions, count, replace=False)
+    corners = (codes[:, None] >> np.arange(dimensions)) & 1
+    theta = place(space, np.concatenate([corners, np.full((1, dimensions), 0.5), faces]))
+    return theta[np.sort(np.unique(theta, axis=0, return_index=True)[1])][:most]
+
+
+def _as_sizes(n: Any) -> tuple[int, ...] | None:
+    if n is None:
+        return None
+    listed = n if isinstance(n, Sequence) and not isinstance(n, str) and len(n) else [n]
+    sizes = tuple(sorted({as_count(size, "data.n") for size in listed}))
+    return None if sizes == (1,) else sizes
+
+
+def _column_names(names: Sequence[str] | None, shape: tuple[int, ...]) -> list[str] | None:
+    if names is None:
+        return [f"x{number}" for number in range(shape[0])] if len(shape) == 1 else None
+    names = [names] if isinstance(names, str) else [str(name) for name in names]
+    if shape != (len(names),) or len(set(names)) < len(names):
+        raise InputError(
+            f"task.columns must give each column of x a name of its own: the simulator returns "
+            f"observations of shape {shape}, and the names are {names}."
+        )
+    return names

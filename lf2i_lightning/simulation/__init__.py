@@ -1,0 +1,1 @@
+"""What running a simulator takes: its identity, its cache, its failures."""

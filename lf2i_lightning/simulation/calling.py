@@ -1,0 +1,158 @@
+"""One block of calls to the user's function, in this process or in a worker."""
+
+import inspect
+import random
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.pairs import as_array
+from lf2i_lightning.seeds import seeded
+from lf2i_lightning.simulation.dependencies import generators
+from lf2i_lightning.simulation.journal import open_journal
+from lf2i_lightning.simulation.loading import in_one_line
+
+# Each makes a copy, so that a function may write to its argument.
+ARRAYS: dict[str, Callable[[np.ndarray], Any]] = {
+    "torch": lambda theta: torch.tensor(theta, dtype=torch.float64),
+    "numpy": np.array,
+    "float32": lambda theta: torch.tensor(theta, dtype=torch.float32),
+}
+
+
+class CallFailed(InputError):
+    """The function raised, or never gave an observation."""
+
+
+@dataclass
+class Block:
+    """The observations of the calls that returned, by their first row, and the first error."""
+
+    results: dict[int, np.ndarray]
+    error: str | None = None
+
+
+class Caller:
+    """Calls `function` with the first kind of array in `kinds` that it turns out to accept."""
+
+    def __init__(self, function: Callable[..., Any], batched: bool, kinds: list[str]) -> None:
+        self.function, self.batched, self.kinds = function, batched, kinds
+        try:
+            self.takes_rng = "rng" in inspect.signature(function).parameters
+        except ValueError:  # compiled functions may have no signature
+            self.takes_rng = False
+        self._generators: list[Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Caller, (self.function, self.batched, self.kinds)
+
+    def run(self, theta: np.ndarray, seed: int, path: Path | None) -> Block:
+        """Simulate those rows of `theta` that the journal at `path` lacks."""
+        calls = theta[None] if self.batched else theta
+        # A seed for each call, so that a block can be taken up where it was left.
+        seeds = np.random.SeedSequence(seed).generate_state(len(calls)).tolist()
+        with (
+            open_journal(path) as journal,
+            seeded(seed),
+            self._restoring_generators(),
+            warnings.catch_warnings(),
+        ):
+            # NumPy code mostly works on the tensors that we hand it, but grumbles about torch.
+            warnings.filterwarnings("ignore", "__array(_wrap)?__ ", DeprecationWarning)
+            block = Block(journal.results)
+            for number, argument in enumerate(calls):
+                if number in journal.results:
+                    continue
+                try:
+                    x = self._call(argument, seeds[number])
+                except CallFailed as error:
+                    if self.batched:
+                        raise CallFailed(
+                            f"{error}. If it takes one row at a time, set batched to false; "
+                            "if it fails for some rows, return NaN for those."
+                        ) from error.__cause__
+                    # Not journalled, as the cause may be gone by the next run.
+                    block.error = block.error or str(error)
+                else:
+                    journal.add(number, x)
+        return block
+
+    def _call(self, theta: np.ndarray, seed: int) -> np.ndarray:
+        errors: dict[str, Exception] = {}
+        for kind in self.kinds:
+            self._reseed(seed)
+            extra = {"rng": np.random.default_rng(seed)} if self.takes_rng else {}
+            try:
+                output = self.function(ARRAYS[kind](theta), **extra)
+            except MemoryError:
+                raise
+            except Exception as error:
+                errors[kind] = error
+                continue
+            x = self._as_rows(output, theta)
+            if np.isfinite(x).any():
+                self.kinds = [kind]
+            return x
+        kinds = {in_one_line(error): kind for kind, error in reversed(errors.items())}
+        causes = [f"{cause} (given {kind})" for cause, kind in reversed(kinds.items())]
+        cause = "; ".join(causes if len(kinds) > 1 else kinds)
+        raise CallFailed(f"The simulator raised {cause}") from errors[self.kinds[0]]
+
+    def _as_rows(self, output: Any, theta: np.ndarray) -> np.ndarray:
+        x = as_array(np.nan if output is None else output, "The simulator's output")
+        if not self.batched:
+            return x[None].copy()  # the function may reuse its array
+        if x.shape[:1] != theta.shape[:1]:
+            got = "nothing" if output is None else f"shape {x.shape}"
+            raise InputError(
+                f"The simulator returned {got} for theta of shape {theta.shape}: it must return "
+                f"({len(theta)}, ...), a row for each row, or have batched set to false."
+            )
+        return x
+
+    @property
+    def _own_generators(self) -> list[Any]:
+        if self._generators is None:
+            self._generators = generators(self.function)
+        return self._generators
+
+    def _reseed(self, seed: int) -> None:
+        random.seed(seed)
+        np.random.seed([seed, 0])  # a list, or torch's generator would give the same bits
+        torch.default_generator.manual_seed(seed)
+        # Left alone, each worker's copy of these would repeat the others' noise.
+        for number, generator in enumerate(self._own_generators, 1):
+            own = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = type(generator.bit_generator)(own).state
+            elif isinstance(generator, torch.Generator):
+                generator.manual_seed(own)
+            else:
+                generator.seed(own)
+
+    @contextmanager
+    def _restoring_generators(self) -> Iterator[None]:
+        restorers = [_restorer(generator) for generator in self._own_generators]
+        try:
+            yield
+        finally:
+            for restore in restorers:
+                restore()
+
+
+def _restorer(generator: Any) -> Callable[[], None]:
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator.state
+        return lambda: setattr(generator.bit_generator, "state", bits)
+    if isinstance(generator, random.Random):
+        words = generator.getstate()
+        return lambda: generator.setstate(words)
+    state = generator.get_state()
+    return lambda: generator.set_state(state)

@@ -1,0 +1,159 @@
+"""Everything that a function's output depends on, as far as Python can see it."""
+
+import dis
+import hashlib
+import random
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+_PLAIN = (type(None), int, float, complex, str, bytes, range, PurePath, np.generic)
+# What Python itself keeps in a class or a module, and changes as it runs.
+_BOOKKEEPING = {"__builtins__", "__loader__", "__spec__", "__warningregistry__", "__slotnames__"}
+
+
+def fingerprint(function: Any) -> str:
+    """A digest that changes with the code, and with the helpers and values that it refers to."""
+    digest = hashlib.sha256()
+    for value in _reachable(function):
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            digest.update(repr((value.dtype, value.shape)).encode() + value.tobytes())
+        else:
+            digest.update(repr(value if isinstance(value, _PLAIN) else type(value)).encode())
+    return digest.hexdigest()
+
+
+def generators(function: Any) -> list[Any]:
+    """The random generators that `function` keeps, such as a module's `rng`, in a fixed order."""
+    return [
+        value
+        for value in _reachable(function)
+        if isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom)
+    ]
+
+
+def _reachable(root: Any) -> Iterator[Any]:
+    seen: dict[int, Any] = {}  # holding each object keeps its id from being reused
+    pending = [root]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, _PLAIN):
+            yield value
+        elif id(value) in seen:
+            yield seen[id(value)][0]
+        else:
+            seen[id(value)] = (f"object {len(seen)}", value)
+            yield value
+            pending.extend(_parts(value))
+
+
+def _parts(value: Any) -> list[Any]:
+    match value:
+        case _ if isinstance(value, GENERATORS):
+            return []  # reseeded for every call, so their state is no input
+        case np.ndarray():
+            return value.ravel().tolist() if value.dtype.hasobject else []
+        case torch.Tensor():
+            dense = value.detach().to_dense().cpu()
+            return [str(dense.dtype), (dense.float() if dense.itemsize < 4 else dense).numpy()]
+        case set() | frozenset():
+            return [len(value), *sorted(value, key=repr)]
+        case _ if type(value) in (list, tuple):
+            return [len(value), *value]
+        case _ if type(value) is dict:
+            return [len(value), *value.items()]
+        case CodeType():
+            return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case property():
+            return [value.fget]
+        case FunctionType():
+            return _function_parts(value)
+        case ModuleType():
+            file = vars(value).get("__file__")
+            if _is_installed(value.__name__, file):
+                return [_release(value.__name__)]
+            compiled = file and not file.endswith(".py")
+            return [Path(str(file)).read_bytes()] if compiled else _members(value)
+        case type():
+            home = sys.modules.get(value.__module__)
+            if home and _is_installed(home.__name__, vars(home).get("__file__")):
+                return [value.__qualname__, _release(value.__module__)]
+            return [value.__qualname__, value.__bases__, *_members(value)]
+    return _object_parts(value)
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    parts: list[Any] = [function.__qualname__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that is not yet assigned
+            parts.append(cell.cell_contents)
+    home = function.__globals__
+    if _is_installed(home.get("__name__", ""), function.__code__.co_filename):
+        return [*parts, _release(home.get("__name__", ""))]
+    parts += [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)]
+    for step in _instructions(function.__code__):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in home:
+            parts.append(home[step.argval])
+        elif step.opname == "IMPORT_NAME":
+            with suppress(ImportError, ValueError):  # the function may do without it
+                spec = find_spec(step.argval)
+                if spec and not _is_installed(spec.name, spec.origin):
+                    parts.append(import_module(spec.name))
+    return parts
+
+
+def _object_parts(value: Any) -> list[Any]:
+    attributes = getattr(value, "__dict__", {})
+    try:
+        state = value.__reduce_ex__(4)
+    except Exception:  # locks, open files and the like refuse in many ways
+        return [type(value), dict(attributes)]
+    pieces = [state] if isinstance(state, str) else state
+    listed = [list(piece) if isinstance(piece, Iterator) else piece for piece in pieces]
+    return [type(value), attributes.get("__wrapped__"), getattr(value, "__self__", None), *listed]
+
+
+def _members(owner: Any) -> list[Any]:
+    return [member for member in vars(owner).items() if member[0] not in _BOOKKEEPING]
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+@cache
+def _is_installed(module: str, file: str | None) -> bool:
+    """Whether code is a library's, which is known by its release and not read."""
+    if file is None or file in ("built-in", "frozen") or file.startswith("<frozen"):
+        return module.partition(".")[0] in sys.stdlib_module_names or module.startswith("torch.")
+    path = Path(file)
+    return (
+        module.partition(".")[0] == "lf2i_lightning"
+        or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+        or path.is_relative_to(sysconfig.get_path("stdlib"))
+    )
+
+
+def _release(module: str) -> str:
+    """A library's version, and its file's date, which any reinstallation changes."""
+    package = getattr(sys.modules.get(module.partition(".")[0]), "__dict__", {})
+    file = Path(package.get("__file__") or sys.executable)
+    return f"{module} {package.get('__version__')} {file.exists() and file.stat().st_mtime_ns}"

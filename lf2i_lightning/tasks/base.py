@@ -1,0 +1,36 @@
+"""A simulated problem: a space, and a way to draw x given θ."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.simulator import Simulator
+from lf2i_lightning.space import Space
+
+
+class Task(ABC):
+    space: Space
+    #: The names of x's columns; None for `x0`, `x1`, ..., or where x is no table row.
+    columns: Sequence[str] | None = None
+    #: The columns, by name, that calibration and diagnostics are conditional on.
+    conditions: Sequence[str] = ()
+    #: The columns, by name, in which NaN is a missing value and no failure.
+    missing: Sequence[str] = ()
+    #: One observation to draw in the report.
+    observation: Any = None
+
+    @abstractmethod
+    def draw(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """x `(N, ...)` for θ `(N, all parameters)`."""
+
+    def simulate(self, theta: Any, rng: np.random.Generator | None = None) -> np.ndarray:
+        """`draw` for θ in any form. Without `rng`, it follows NumPy's global seed."""
+        rng = rng or np.random.default_rng(np.random.randint(2**31))
+        return np.asarray(self.draw(self.space.as_theta(theta), rng), dtype=np.float64)
+
+    def simulator(self, cache: str | Path | None = None) -> Simulator:
+        """How a run simulates. Formulas are faster than a disk, so by default nothing is cached."""
+        return Simulator(self.simulate, arrays="numpy")
