@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from functools import partial, update_wrapper
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +20,9 @@ from omegaconf import DictConfig
 
 from lf2i_lightning.app.failures import explain
 
-# A wheel holds the configs as a sub-package; a bare checkout has them beside the package.
-CONFIGS = (
-    "pkg://lf2i_lightning.conf"
-    if find_spec("lf2i_lightning.conf")
-    else str(Path(__file__).parents[2] / "conf")
-)
+# A wheel holds the configs as a sub-package; a checkout has them beside the package.
+_BESIDE = Path(__file__).resolve().parents[2] / "conf"
+CONFIGS = str(_BESIDE) if (_BESIDE / "command.yaml").exists() else "pkg://lf2i_lightning.conf"
 
 
 class Terminated(SystemExit):

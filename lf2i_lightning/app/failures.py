@@ -3,7 +3,12 @@
 import errno
 import re
 
-from hydra.errors import HydraException, InstantiationException, MissingConfigException
+from hydra.errors import (
+    HydraException,
+    InstantiationException,
+    MissingConfigException,
+    OverrideParseException,
+)
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
@@ -14,9 +19,9 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def explain(error: BaseException) -> str | None:
     """The cause and the remedy; None for a fault in code, whose traceback is what helps."""
-    if isinstance(error, InstantiationException) and error.__cause__ is not None:
-        if (line := explain(error.__cause__)) is not None:
-            return line
+    cause = error.__cause__ if isinstance(error, InstantiationException) else None
+    if cause is not None and (line := explain(cause)) is not None:
+        return line
     if isinstance(error, InputError | RunError):
         return _one_line(str(error))
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
@@ -26,6 +31,11 @@ def explain(error: BaseException) -> str | None:
         return f"There is no config {error.missing_cfg_file}{options}."
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.strerror}: {error.filename}."
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Can't read the override {error.override!r}: write key=value or key=[a,b], and a "
+            """value with spaces or signs in quotes, as in "key='a=b c'"."""
+        )
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} has no value: give it as {error.full_key}=..."
     if isinstance(error, HydraException | OmegaConfBaseException | YAMLError):

@@ -1,0 +1,93 @@
+"""A run's config as plain values, with the checks that need neither torch nor data."""
+
+import copy
+import math
+from pathlib import Path
+from typing import Any, cast
+
+from omegaconf import DictConfig, OmegaConf
+
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.levels import as_level
+
+# Our own folder inside cache_dir: old files are deleted from it, and from nowhere else.
+_CACHE = "lf2i-cache"
+# These say where and how loudly a run works, so they may change when it is resumed.
+_INCIDENTAL = ("run_dir", "overwrite", "cache_dir", "cache_gigabytes", "logger")
+_INCIDENTAL_TO_TRAINER = (
+    *("accelerator", "devices", "num_nodes", "strategy"),
+    *("enable_progress_bar", "enable_model_summary", "log_every_n_steps"),
+)
+
+
+def resolve(config: DictConfig) -> dict[str, Any]:
+    if config.run_dir is None:
+        raise InputError("run_dir must name a folder; leave it out for a new, dated one.")
+    cache = None if config.cache_dir is None else str(_path(config.cache_dir) / _CACHE)
+    settings = _plain(config, run_dir=str(_path(config.run_dir)), cache_dir=cache)
+    _require(settings, "seed", int, minimum=0)
+    _require(settings, "cache_gigabytes", int | float, minimum=0)
+    if not isinstance(settings["overwrite"], bool):
+        raise InputError(f"overwrite must be true or false; got {settings['overwrite']!r}.")
+    if (levels := settings["levels"]) is not None:
+        levels = levels if isinstance(levels, list) and levels else [levels]
+        settings["levels"] = sorted({as_level(level) for level in levels})
+    if settings["objective"] is not None:
+        settings["objective"] = as_level(settings["objective"])
+    if settings["estimator"] is not None:
+        _require(settings, "optimizer.steps", int, minimum=1)
+        _require(settings, "optimizer.batch_size", int, minimum=1)
+        _require(settings, "optimizer.learning_rate", int | float, minimum=0)
+        _require(settings, "optimizer.weight_decay", int | float, minimum=0)
+    for key in ("trainer.max_epochs", "trainer.check_val_every_n_epoch"):
+        _require(settings, key, int | None, minimum=1)
+    for name, changes in (settings["alternatives"] or {}).items():
+        if changes is not None and not (
+            isinstance(changes, dict) and set(changes) <= {"statistic", "calibrator"}
+        ):
+            raise InputError(f"alternatives.{name} may hold a statistic and a calibrator only.")
+    return settings
+
+
+def identity(config: DictConfig) -> dict[str, Any]:
+    """The settings that decide a run's results: two runs with the same are the same run."""
+    settings = _plain(config, run_dir="", cache_dir=None)
+    for key in _INCIDENTAL:
+        del settings[key]
+    for key in _INCIDENTAL_TO_TRAINER:
+        settings["trainer"].pop(key, None)
+    return settings
+
+
+def flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested dicts under dotted keys.
+
+    >>> flatten({"data": {"train": 5, "n": [1, 2]}})
+    {'data.train': 5, 'data.n': [1, 2]}
+    """
+    if not isinstance(tree, dict):
+        return {prefix.rstrip("."): tree}
+    return {
+        key: value
+        for name, branch in tree.items()
+        for key, value in flatten(branch, f"{prefix}{name}.").items()
+    }
+
+
+def _plain(config: DictConfig, **replaced: Any) -> dict[str, Any]:
+    config = copy.deepcopy(config)
+    for key, value in replaced.items():
+        config[key] = value
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def _path(value: Any) -> Path:
+    return Path(str(value)).expanduser().absolute()
+
+
+def _require(settings: dict[str, Any], key: str, kind: Any, minimum: int) -> None:
+    value = flatten(settings).get(key, minimum)
+    is_number = isinstance(value, kind) and not isinstance(value, bool)
+    if not is_number or (value is not None and not minimum <= value < math.inf):
+        what = "number" if issubclass(float, kind) else "whole number"
+        raise InputError(f"{key} must be a {what}, {minimum} or more; got {value!r}.")

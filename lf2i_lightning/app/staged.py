@@ -1,0 +1,53 @@
+"""Calibration as a stage of a run, which a later attempt needn't repeat."""
+
+from contextlib import suppress
+from typing import cast
+
+from pytorch_lightning import LightningModule, Trainer
+
+from lf2i_lightning.app.building import Method, Parts
+from lf2i_lightning.app.folder import RunFolder
+from lf2i_lightning.app.stages import Stages
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.procedure import Procedure, load
+from lf2i_lightning.training.callbacks import Calibrate
+
+
+class StagedCalibrate(Calibrate):
+    """Takes up the procedure of an earlier attempt, if that came so far."""
+
+    def __init__(
+        self,
+        method: Method,
+        name: str | None,
+        parts: Parts,
+        folder: RunFolder,
+        stages: Stages,
+        seed: int,
+    ) -> None:
+        super().__init__(
+            method.statistic,
+            parts.source,
+            name=name,
+            calibrator=method.calibrator,
+            levels=parts.levels,
+            seed=seed,
+        )
+        self.saved_in, self.stages = folder.procedure(name), stages
+        self.own = {"statistic": method.statistic, "estimator": parts.estimator}
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        stage = "calibration" if self.name is None else f"calibration of {self.name}"
+        earlier = None
+        with suppress(InputError):
+            earlier = load(self.saved_in, **self.own)
+        # A slow rank mustn't find what the first has just saved, and leave it to work alone.
+        if trainer.strategy.reduce_boolean_decision(earlier is not None):
+            self.stages.begin("calibration", f"Using the {stage} that was done before")
+            self.stages.reused.append(stage)
+            self.procedure = cast(Procedure, earlier)
+            return
+        self.stages.begin("calibration", f"Calibrating {self.name or ''}".rstrip())
+        super().on_fit_end(trainer, pl_module)
+        if trainer.is_global_zero:
+            self.procedure.save(self.saved_in, overwrite=True)

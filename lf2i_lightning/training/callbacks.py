@@ -1,0 +1,186 @@
+"""Calibration and diagnostics, as callbacks for any Trainer and any LightningModule."""
+
+import inspect
+import json
+import signal
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from lf2i_lightning import storage
+from lf2i_lightning.batching import sharded
+from lf2i_lightning.calibration import calibrate, calibrate_source
+from lf2i_lightning.data.simulated import Simulated
+from lf2i_lightning.diagnostics.diagnosis import Diagnosis, diagnose
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.pairs import Pairs, as_observations
+from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.protocols import Source
+from lf2i_lightning.report.run import write_report
+from lf2i_lightning.seeds import stream
+from lf2i_lightning.space import Space
+from lf2i_lightning.tasks.function import FunctionTask
+from lf2i_lightning.training.history import LossHistory
+from lf2i_lightning.training.weights import BestWeights
+
+HEADLINE = ("coverage", "worst_coverage", "mean_size")
+
+
+class Calibrate(Callback):
+    """After training, computes `statistic` on the best weights and calibrates it: see `procedure`.
+
+    `options` are those of `lf.calibrate`, such as `theta` and `x`, or `simulator` and `budget`.
+    A `Source` may stand for the space and the pairs. The procedure is saved if `folder` is given.
+    `name` tells a second statistic or calibrator from the first in the diagnostics.
+    """
+
+    procedure: Procedure
+
+    def __init__(
+        self,
+        statistic: Any,
+        space: Space | Source,
+        *,
+        name: str | None = None,
+        folder: str | Path | None = None,
+        **options: Any,
+    ) -> None:
+        self.statistic, self.space, self.name, self.options = statistic, space, name, options
+        self.folder = None if folder is None else Path(folder)
+        self.function: Any = calibrate_source if isinstance(space, Source) else calibrate
+        try:
+            inspect.signature(self.function).bind(statistic, space, **options)
+        except TypeError as error:
+            raise InputError(f"Calibrate takes the options of lf.calibrate: {error}.") from None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
+        if self.folder is not None and storage.exists(self.folder, "procedure"):
+            raise InputError(f"{self.folder} already holds a procedure: choose another folder.")
+        if _find(BestWeights, _after(self, trainer)):
+            raise InputError("Put BestWeights before Calibrate among the Trainer's callbacks.")
+        present = _callbacks(trainer)
+        missing = [kind() for kind in (LossHistory, BestWeights) if not _find(kind, present)]
+        trainer.callbacks = [*missing, *present]  # type: ignore[attr-defined]
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with sharded():
+            self.procedure = self.function(self.statistic, self.space, **self.options)
+        if self.folder is not None and trainer.is_global_zero:
+            self.procedure.save(self.folder)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        if isinstance(exception, SIGTERMException):
+            exception.code = 128 + signal.SIGTERM  # Lightning's is 0, with nothing calibrated
+
+
+class Diagnose(Callback):
+    """After `Calibrate`, measures coverage and set size on unused pairs: see `diagnosis`.
+
+    Give `theta` and `x`, or a `simulator` for `count` pairs, or neither if `Calibrate` has a
+    `Source`. The metrics go to the Trainer's loggers, and with the report to `folder` if given.
+    `validation` are held-out training pairs, on which the estimator's health is judged.
+    """
+
+    diagnosis: Diagnosis
+
+    def __init__(
+        self,
+        *,
+        theta: Any = None,
+        x: Any = None,
+        simulator: Any = None,
+        count: int = 10_000,
+        validation: Pairs | None = None,
+        seed: int = 0,
+        folder: str | Path | None = None,
+    ) -> None:
+        self.theta, self.x, self.simulator, self.count = theta, x, simulator, count
+        self.validation, self.seed = validation, seed
+        self.folder = None if folder is None else Path(folder)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        calibrations = _find(Calibrate, _callbacks(trainer))
+        if not calibrations or _find(Calibrate, _after(self, trainer)):
+            raise InputError("Put Calibrate before Diagnose among the Trainer's callbacks.")
+        self.main, *self.others = calibrations
+        if stage == "fit":
+            self.pairs = self._own_pairs()  # now, so that bad ones are refused before training
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        procedure = self.main.procedure
+        losses = _find(LossHistory, _callbacks(trainer))[0].losses
+        alternatives = {
+            other.name or f"alternative {number}": other.procedure
+            for number, other in enumerate(self.others, 1)
+        }
+        with sharded():
+            self.diagnosis = diagnose(
+                procedure,
+                self._final_check() if self.pairs is None else self.pairs,
+                procedure.levels,
+                alternatives=alternatives,
+                seed=self.seed,
+                validation=self.validation,
+                losses=losses,
+            )
+        if not trainer.is_global_zero:
+            return
+        metrics = self.diagnosis.metrics()
+        if self.folder is not None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_report(self.folder, procedure, self.diagnosis, losses=losses, facts={})
+            storage.write_atomically(self.folder / "metrics.json", json.dumps(metrics).encode())
+        for logger in trainer.loggers:
+            logger.log_metrics(_headline(metrics), trainer.global_step)
+            logger.save()
+
+    def _own_pairs(self) -> Pairs | None:
+        given = [value is not None for value in (self.theta, self.x, self.simulator)]
+        space, options = self.main.space, self.main.options
+        if isinstance(space, Source):
+            if not any(given):
+                return None
+            space, options = space.space, {"columns": space.columns, "n": space.n}
+        if given == [True, True, False]:
+            return Pairs(
+                space.as_theta(self.theta), as_observations(self.x, options.get("columns"))
+            )
+        if given == [False, False, True]:
+            task = FunctionTask(self.simulator, space.bounds, space.interest)
+            seed = stream(self.seed, "Diagnose")
+            return Simulated(
+                task, None, diagnostics=self.count, n=options.get("n"), seed=seed
+            ).diagnostics()
+        raise InputError("Give Diagnose either theta and x, or a simulator.")
+
+    def _final_check(self) -> Pairs:
+        source = self.main.space
+        return source.reserve() if self.main.procedure.check.mended else source.diagnostics()
+
+
+def _headline(metrics: dict[str, Any]) -> dict[str, float]:
+    """Coverage and size at each level, under the names that loggers show."""
+    return {
+        f"{name}/{level}": found[name]
+        for level, found in metrics["levels"].items()
+        for name in HEADLINE
+        if found[name] is not None
+    }
+
+
+def _callbacks(trainer: Trainer) -> list[Callback]:
+    return trainer.callbacks  # type: ignore[attr-defined]
+
+
+def _after(callback: Callback, trainer: Trainer) -> list[Callback]:
+    return _callbacks(trainer)[_callbacks(trainer).index(callback) + 1 :]
+
+
+def _find(kind: type, callbacks: list[Callback]) -> list[Any]:
+    return [callback for callback in callbacks if isinstance(callback, kind)]

@@ -1,0 +1,65 @@
+"""The callback that leaves a module ready to be calibrated."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.utilities import move_data_to_device
+
+from lf2i_lightning.training.history import logged
+
+
+class BestWeights(Callback):
+    """After training: the best weights, eval mode, the training device, and then `finish()`.
+
+    Lightning itself leaves the last weights, in train mode, on the CPU. The best are those of the
+    Trainer's `ModelCheckpoint`, if it monitors anything, or else those with the lowest `monitor`.
+    If that was never logged, or is None, the last weights stay.
+    """
+
+    def __init__(self, monitor: str | None = "val_loss") -> None:
+        self.monitor = monitor
+        self.lowest = math.inf
+        self.weights: dict[str, Any] | None = None
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.monitor is None or trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        value = logged(trainer, self.monitor)
+        if value is not None and value < self.lowest:
+            self.lowest = value
+            self.weights = copy.deepcopy(move_data_to_device(pl_module.state_dict(), "cpu"))
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        weights = self.monitor and (_checkpointed_best(trainer) or self.weights)
+        if weights:
+            pl_module.load_state_dict(weights)
+        self.lowest, self.weights = math.inf, None  # a later fit is judged on its own
+        pl_module.to(trainer.strategy.root_device).eval()
+        if callable(finish := getattr(pl_module, "finish", None)):
+            finish()
+        if trainer.world_size > 1:
+            # Ranks share out the rows, so they must hold one statistic, to the last bit.
+            state = move_data_to_device(pl_module.state_dict(), "cpu")
+            pl_module.load_state_dict(trainer.strategy.broadcast(state))
+        pl_module.eval()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"lowest": self.lowest, "weights": self.weights}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.lowest, self.weights = state_dict["lowest"], state_dict["weights"]
+
+
+def _checkpointed_best(trainer: Trainer) -> dict[str, Any] | None:
+    for callback in trainer.checkpoint_callbacks:
+        if isinstance(callback, ModelCheckpoint) and callback.monitor and callback.best_model_path:
+            # This Trainer wrote the file, and a user's hyperparameters may not be plain values.
+            checkpoint = trainer.strategy.checkpoint_io.load_checkpoint(
+                callback.best_model_path, torch.device("cpu"), weights_only=False
+            )
+            return checkpoint["state_dict"]
+    return None
