@@ -49,7 +49,9 @@ def surface(local: LocalCoverage, first: str, second: str) -> Surface:
     shown = (weight >= _MIN_PAIRS) & (left**8 @ count @ right**8 >= 0.5)
     scale = np.divide(weight, left**2 @ count @ right**2, out=np.zeros(shape), where=shown)
     effective = weight * scale
-    return Surface((edges_0, edges_1), Tally(np.minimum(left @ hits @ right * scale, effective), effective))
+    return Surface(
+        (edges_0, edges_1), Tally(np.minimum(left @ hits @ right * scale, effective), effective)
+    )
 
 
 def _pixels(variable: Variable) -> tuple[np.ndarray, np.ndarray]:

@@ -28,10 +28,6 @@ def literal(text: Any, limit: int = _MAX_TEXT) -> str:
     return (line if len(line) <= limit else f"{line[: limit - 1]}…").replace("$", r"\$")
 
 
-def percent(level: float) -> str:
-    return f"{100 * level:.10g}%"
-
-
 def colours(count: int) -> list[str]:
     return [_PALETTE[number % len(_PALETTE)] for number in range(count)]
 
@@ -41,24 +37,26 @@ def panels(
     columns: int = 3,
     size: tuple[float, float] | None = None,
     *,
+    left: float = 0.85,
     right: float = 0.25,
     share: bool = False,
+    tight: bool = False,
 ) -> tuple[Figure, list[Axes]]:
-    """`count` axes in rows. `size` is that of each, and `right` the margin there, in inches.
+    """`count` axes in rows. `size` is that of each, `left` and `right` the margins, in inches.
 
     With `share`, all have the same limits, and only the first of each row labels its y axis.
+    With `tight`, there is no room for labels between them.
     """
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     width, height = size or {1: (5.6, 3.2), 2: (3.8, 2.7)}.get(columns, (2.7, 2.2))
-    left, bottom, top, gap_x, gap_y = 0.85, 0.65, 0.35, 0.3 if share else 0.85, 0.95
+    bottom, top = 0.65, 0.35
+    gap_x, gap_y = (0.15, 0.15) if tight else (0.35 if share else 0.85, 0.95)
     total_x = left + columns * (width + gap_x) - gap_x + right
     total_y = bottom + rows * (height + gap_y) - gap_y + top
     figure = Figure((total_x, total_y), dpi=_DPI, layout="none")
     grid = figure.add_gridspec(rows, columns, wspace=gap_x / width, hspace=gap_y / height)
-    figure.subplots_adjust(
-        left / total_x, bottom / total_y, 1 - right / total_x, 1 - top / total_y
-    )
+    figure.subplots_adjust(left / total_x, bottom / total_y, 1 - right / total_x, 1 - top / total_y)
     axes: list[Axes] = []
     for number in range(count):
         first = axes[0] if share and axes else None
@@ -69,7 +67,7 @@ def panels(
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         # Fixed places spare matplotlib from measuring every tick label to find them.
         panel.xaxis.set_label_coords(0.5, -0.36 / height)
-        panel.yaxis.set_label_coords(-0.58 / width, 0.5)
+        panel.yaxis.set_label_coords((0.27 - left) / width, 0.5)
         panel.set_title("", y=1.0)
         axes.append(panel)
     return figure, axes
@@ -94,7 +92,9 @@ def legend(figure: Figure, axes: Iterable[Axes]) -> None:
     taller = height + _LEGEND_ROW * math.ceil(len(entries) / columns)
     margins = figure.subplotpars
     figure.set_size_inches(width, taller)
-    figure.subplots_adjust(bottom=margins.bottom * height / taller, top=margins.top * height / taller)
+    figure.subplots_adjust(
+        bottom=margins.bottom * height / taller, top=margins.top * height / taller
+    )
     figure.legend(
         entries.values(), entries, loc="upper center", ncols=columns, frameon=False, fontsize=9
     )

@@ -1,0 +1,77 @@
+"""Credible sets of highest posterior density, from one draw of samples for each observation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from lf2i_lightning.batching import chunks, progress
+from lf2i_lightning.pairs import Pairs, by_size
+from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.seeds import stream
+from lf2i_lightning.space import Space
+
+_VALUES_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True)
+class CredibleSets:
+    """`covered` and `size` are `(N, levels)`; `outside`, `(N,)`, is the mass beyond the bounds."""
+
+    covered: np.ndarray
+    size: np.ndarray
+    outside: np.ndarray
+
+
+def samples_needed(levels: Sequence[float]) -> int:
+    """With the truth as one more, 99 samples split an exact posterior into hundredths."""
+    return max(100, math.ceil(round(1 / (1 - max(levels)), 6))) - 1
+
+
+def credible_sets(
+    density: Statistic, space: Space, pairs: Pairs, levels: Sequence[float], seed: int
+) -> CredibleSets:
+    """`density` scores −log p(θ | x), and its estimator samples. Sets are cut to the space."""
+    count, interest = samples_needed(levels), space.of_interest
+    truth = pairs.theta[:, space.columns(space.interest)]
+    covered, size = np.zeros((len(pairs), len(levels)), bool), np.zeros((len(pairs), len(levels)))
+    outside = np.zeros(len(pairs))
+    for rows, x in by_size(pairs.x):
+        step = _VALUES_AT_ONCE // (count + math.prod(x.shape[1:]) // 10)
+        for part in progress(chunks(len(rows), step), "Credible sets"):
+            chosen, batch = rows[part], np.asarray(x[np.arange(len(rows))[part]], np.float64)
+            drawn = density.estimator.sample(batch, count, stream(seed, "credible", chosen[0]))
+            outside[chosen] = _beyond_bounds(space, drawn).mean(1)
+            theta = np.concatenate([truth[chosen, None], drawn[..., : len(space.interest)]], 1)
+            summary = density.summarize(torch.from_numpy(batch))
+            scores = density.score(summary[:, None], torch.from_numpy(theta)).double().numpy()
+            inside = interest.holds(theta.reshape(-1, theta.shape[-1])).reshape(scores.shape)
+            covered[chosen], size[chosen] = _highest_density(scores, inside, np.array(levels))
+    return CredibleSets(covered, size, outside)
+
+
+def _highest_density(
+    scores: np.ndarray, inside: np.ndarray, levels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From −log p at the truth (column 0) and at the samples. A set's size is E[1{θ ∈ set} / p]."""
+    scores = np.nan_to_num(scores, nan=700).clip(max=700)
+    truth, drawn = scores[:, :1], scores[:, 1:]
+    count = drawn.shape[1]
+    cut = np.quantile(drawn, levels, axis=1, method="weibull").T
+    # Categories tie, and a tie must not be broken by rounding.
+    reach = cut + 1e-6 * (1 + abs(cut))
+    members = drawn[:, None] <= reach[..., None]
+    weights = np.where(inside[:, 1:], np.exp(drawn), 0)
+    total = np.einsum("nls,ns->nl", members, weights)
+    # The sample that sets the cut is on the boundary by construction, not by chance.
+    boundary = np.take_along_axis(weights, np.where(members, drawn[:, None], -np.inf).argmax(-1), 1)
+    total -= boundary * (1 - np.round(levels * (count + 1), 9) % 1)
+    return (truth <= reach) & inside[:, :1], total / count
+
+
+def _beyond_bounds(space: Space, samples: Any) -> np.ndarray:
+    columns = space.columns(space.interest + space.nuisances)[: samples.shape[-1]]
+    return ((samples < space.lower[columns]) | (samples > space.upper[columns])).any(-1)

@@ -1,0 +1,165 @@
+"""Every diagnostic of a procedure, on pairs that nothing was fitted to."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.diagnostics import methods as known
+from lf2i_lightning.diagnostics.effort import affordable_rows
+from lf2i_lightning.diagnostics.health import Health, Losses, estimates_of
+from lf2i_lightning.diagnostics.layout import Layout
+from lf2i_lightning.diagnostics.methods import Method
+from lf2i_lightning.diagnostics.scoring import Scorer
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.levels import as_level
+from lf2i_lightning.pairs import Datasets, Pairs
+from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.protocols import HasDensity, HasMoments
+from lf2i_lightning.seeds import stream
+from lf2i_lightning.statistics.posterior import Posterior
+from lf2i_lightning.statistics.waldo import Waldo
+
+DATASET_SIZE = "dataset size n"
+_MAX_HEALTH_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`statistic` and `p_value` are at the true θ, for the spread pairs inside the space."""
+
+    procedure: Procedure
+    pairs: Pairs
+    levels: list[float]
+    layout: Layout
+    methods: dict[str, Method]
+    health: Health
+    statistic: np.ndarray
+    p_value: np.ndarray
+
+    @property
+    def level(self) -> float:
+        """The level of figures that show just one."""
+        return known.headline_level(self.levels)
+
+    def metrics(self) -> dict[str, Any]:
+        """Strict JSON, with None for what could not be measured. `docs/report.md` lists it."""
+        layout, ours = self.layout, self.methods[known.OURS]
+        groups = self._groups(ours, self.level)
+        return _as_json(
+            {
+                "verdict": self.procedure.verdict,
+                "check": self.procedure.check.as_dict(),
+                "levels": {str(level): ours.figures_at(level) for level in self.levels},
+                "groups": {name: {**group, "level": self.level} for name, group in groups.items()},
+                "health": self.health.as_dict(),
+                "diagnostic_pairs": {
+                    "spread": layout.spread.sum(),
+                    "at_fixed_points": (~layout.spread).sum(),
+                    "outside_space": (~layout.space.holds(layout.theta)).sum(),
+                },
+                "interest": layout.space.interest,
+                "variables": {name: one.as_dict() for name, one in layout.variables.items()},
+                "fixed_points": dict(zip(layout.space.names, layout.points.T, strict=True)),
+                "methods": {name: self._details(one) for name, one in self.methods.items()},
+            }
+        )
+
+    def _groups(self, method: Method, level: float) -> dict[str, Any]:
+        local = method.coverage[level]
+        return {name: local.within(mask).as_dict() for name, mask in self.pairs.groups.items()}
+
+    def _details(self, method: Method) -> dict[str, Any]:
+        levels = {
+            str(level): {
+                **method.figures_at(level),
+                "groups": self._groups(method, level),
+                "fixed_points": method.coverage[level].at_fixed_points().as_dict(),
+                "curves": method.curves_at(level),
+            }
+            for level in self.levels
+        }
+        return {"description": method.description, "levels": levels}
+
+
+def diagnose(
+    procedure: Procedure,
+    pairs: Pairs,
+    levels: Sequence[float],
+    *,
+    alternatives: Mapping[str, Procedure] | None = None,
+    seed: int = 0,
+    validation: Pairs | None = None,
+    losses: Losses | None = None,
+    sets: int | None = None,
+) -> Diagnosis:
+    """Score our sets, the `alternatives`, and the uncalibrated sets that the estimator offers.
+
+    `validation` holds held-out pairs from the training prior, for the estimator's health. `sets`
+    is how many observations get their sets measured; by default, as many as are quick.
+    """
+    levels, space = sorted({as_level(level) for level in levels}), procedure.space
+    if not levels or not len(pairs):
+        raise InputError("Diagnostics need at least one level and one labelled pair.")
+    if taken := set(alternatives or {}) & {known.OURS, known.CREDIBLE}:
+        raise InputError(f"The names {sorted(taken)} are taken: give the alternatives others.")
+    layout = Layout(space, pairs.theta, _covariates(procedure, pairs))
+    scorer = Scorer(pairs, layout, levels, seed, sets)
+
+    procedures = {known.OURS: procedure, **(alternatives or {})}
+    descriptions = dict.fromkeys(procedures, "an alternative procedure")
+    descriptions[known.OURS] = known.DESCRIPTIONS[known.OURS]
+    for name, uncalibrated in _uncalibrated(procedure).items():
+        procedures.setdefault(name, uncalibrated)
+        descriptions.setdefault(name, known.DESCRIPTIONS[name])
+    methods = {
+        name: scorer.of_procedure(one, descriptions[name]) for name, one in procedures.items()
+    }
+
+    estimator, mass_outside, estimates = procedure.estimator, None, {}
+    if isinstance(estimator, HasDensity) and hasattr(estimator, "sample"):
+        methods[known.CREDIBLE], mass_outside = scorer.of_posterior(Posterior(estimator, space))
+    if isinstance(estimator, HasMoments):
+        held_out = pairs.take(scorer.spread) if validation is None else validation
+        rows = affordable_rows(space, procedure.test_statistic.summary_cost)
+        rows = min(rows, _MAX_HEALTH_ROWS)
+        chosen = np.random.default_rng(stream(seed, "health")).permutation(len(held_out))[:rows]
+        estimates = estimates_of(estimator, space, held_out.take(np.sort(chosen)))
+    health = Health(estimates, validation is not None, mass_outside, losses or {})
+    return Diagnosis(procedure, pairs, levels, layout, methods, health, *scorer.at_truth(procedure))
+
+
+def _covariates(procedure: Procedure, pairs: Pairs) -> dict[str, np.ndarray]:
+    covariates = {}
+    if procedure.conditions:
+        columns = procedure.columns
+        names = [columns[index] if columns else f"x[{index}]" for index in procedure.conditions]
+        covariates = dict(zip(names, procedure.conditions_of(pairs.x).T, strict=True))
+    if isinstance(pairs.x, Datasets) and np.ptp(pairs.x.sizes):
+        covariates[DATASET_SIZE] = pairs.x.sizes
+    return covariates
+
+
+def _uncalibrated(procedure: Procedure) -> dict[str, Procedure]:
+    """What the statistic and the estimator would give with a χ² cut-off."""
+    statistic, space = procedure.test_statistic, procedure.space
+    if isinstance(statistic, Waldo):
+        return {known.PREDICTION_AND_CHI_SQUARED: procedure.with_chi_squared()}
+    found = (
+        {known.CHI_SQUARED: procedure.with_chi_squared()} if statistic.chi_squared_factor else {}
+    )
+    if isinstance(procedure.estimator, HasMoments) and not space.of_interest.categories:
+        found[known.PREDICTION] = procedure.with_chi_squared(Waldo(procedure.estimator, space))
+    return found
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,113 @@
+"""Signs of a poor estimator. These cost set size, and never the calibrated sets' coverage."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.pairs import Pairs
+from lf2i_lightning.space import Space
+
+Losses = Mapping[str, Sequence[tuple[float, float]]]
+
+# A finding must be this large, and three standard errors from nothing.
+_BIAS, _WIDTH_RATIO = 0.1, 1.1
+_MASS_OUTSIDE = 0.01
+# A late rise of the loss is unstable past this share of its whole fall, and this size.
+_RISE_SHARE, _MIN_RISE = 0.2, 0.05
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One parameter's true values, with the estimator's mean and standard deviation for each."""
+
+    truth: np.ndarray
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @property
+    def pulls(self) -> np.ndarray:
+        """Under the training prior, exact moments give these mean 0 and mean square 1."""
+        return (self.mean - self.truth) / self.deviation
+
+    def as_dict(self) -> dict[str, float]:
+        pulls, root = self.pulls, np.sqrt(len(self.truth))
+        spread = np.sqrt(np.mean(pulls**2))
+        return {
+            "bias": pulls.mean(),
+            "bias_error": pulls.std() / root,
+            "pull_rms": spread,
+            "pull_rms_error": (pulls**2).std() / root / (2 * max(spread, 1e-12)),
+            "rms_error": np.sqrt(np.mean((self.mean - self.truth) ** 2)),
+        }
+
+
+@dataclass(frozen=True)
+class Health:
+    """`under_prior` says that the pairs followed the training prior, as these checks assume."""
+
+    estimates: dict[str, Estimates]
+    under_prior: bool
+    mass_outside: float | None
+    losses: Losses
+
+    def findings(self) -> list[str]:
+        found = loss_findings(self.losses)
+        for name, estimates in self.estimates.items():
+            found += _moment_findings(name, **estimates.as_dict())
+        if self.mass_outside is not None and self.mass_outside > _MASS_OUTSIDE:
+            found.append(f"{self.mass_outside:.1%} of the posterior's mass is outside the bounds.")
+        return found
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "findings": self.findings(),
+            "under_prior": self.under_prior,
+            "mass_outside": self.mass_outside,
+            "parameters": {name: one.as_dict() for name, one in self.estimates.items()},
+        }
+
+
+def estimates_of(estimator: Any, space: Space, pairs: Pairs) -> dict[str, Estimates]:
+    """For each continuous parameter that the estimator's `moments` describe."""
+    mean, covariance = map(np.asarray, estimator.moments(pairs.x))
+    found = {}
+    for number, name in enumerate((space.interest + space.nuisances)[: mean.shape[1]]):
+        variance = covariance[:, number, number]
+        usable = np.isfinite(mean[:, number] + variance) & (variance > 0)
+        if name not in space.categories and usable.any():
+            truth = pairs.theta[usable, space.names.index(name)]
+            found[name] = Estimates(truth, mean[usable, number], np.sqrt(variance[usable]))
+    return found
+
+
+def loss_findings(losses: Losses) -> list[str]:
+    curves = {name: np.array([value for _, value in points]) for name, points in losses.items()}
+    if not all(np.isfinite(curve).all() for curve in curves.values()):
+        return ["The loss was not finite at some steps: lower the learning rate."]
+    validation = curves.get("val_loss", np.zeros(0))
+    if len(validation) < 4:
+        return []
+    fall = max(curve[0] for curve in curves.values() if len(curve)) - validation.min()
+    rise = (validation - np.minimum.accumulate(validation))[len(validation) // 2 :].max()
+    if rise <= max(_RISE_SHARE * fall, _MIN_RISE):
+        return []
+    return [
+        f"The loss is unstable: late in training, the validation loss rose {rise:.2g} above its "
+        "best. Lower the learning rate or, if it rose steadily, train on more pairs."
+    ]
+
+
+def _moment_findings(
+    name: str, bias: float, bias_error: float, pull_rms: float, pull_rms_error: float, **_: float
+) -> list[str]:
+    found = []
+    if abs(bias) > max(_BIAS, 3 * bias_error):
+        found.append(f"The estimate of {name} is biased by {bias:+.2f} of its standard deviation.")
+    if abs(pull_rms - 1) > 3 * pull_rms_error and not 1 / _WIDTH_RATIO < pull_rms < _WIDTH_RATIO:
+        found.append(
+            f"The posterior of {name} is too {'narrow' if pull_rms > 1 else 'wide'}: "
+            f"its errors are {pull_rms:.2f} times as large as it claims."
+        )
+    return found

@@ -1,0 +1,88 @@
+"""Running each method on the diagnostic pairs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.diagnostics.credible import credible_sets, samples_needed
+from lf2i_lightning.diagnostics.effort import affordable_rows, scores_per_set
+from lf2i_lightning.diagnostics.layout import Layout
+from lf2i_lightning.diagnostics.methods import CREDIBLE, DESCRIPTIONS, Method
+from lf2i_lightning.diagnostics.sizes import Sizes
+from lf2i_lightning.pairs import Pairs
+from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.seeds import stream
+
+_MAX_SETS = 5_000
+_MAX_AT_TRUTH = 20_000
+# Microseconds that go with each score: looking up the null, or sorting and weighing a sample.
+_OVERHEAD = 0.3
+
+
+class Scorer:
+    """Costly work takes the first rows of one shuffle, so that methods meet the same pairs.
+
+    `sets` is how many sets to measure; by default, as many as are quick.
+    """
+
+    def __init__(
+        self, pairs: Pairs, layout: Layout, levels: Sequence[float], seed: int, sets: int | None
+    ) -> None:
+        self.pairs, self.layout, self.levels, self.seed, self.sets = (
+            pairs,
+            layout,
+            levels,
+            seed,
+            sets,
+        )
+        self.order = np.random.default_rng(stream(seed, "diagnostics")).permutation(len(pairs))
+        self.spread = self.order[layout.spread[self.order]]
+        self._observed: dict[Statistic, Any] = {}
+
+    def of_procedure(self, procedure: Procedure, description: str) -> Method:
+        space, observed = procedure.space, self._observe(procedure)
+        covered = procedure.covered(Pairs(self.pairs.theta, observed), self.levels)
+        cost = scores_per_set(space) * (procedure.test_statistic.score_cost + _OVERHEAD)
+        rows = self.spread[: self.sets or min(affordable_rows(space, cost), _MAX_SETS)]
+        continuous = [name not in space.categories for name in space.interest]
+        names = np.array(space.interest)[continuous].tolist()
+        sizes = [
+            Sizes(
+                rows, one.size, dict(zip(names, (one.upper - one.lower).T[continuous], strict=True))
+            )
+            for one in procedure.confidence_sets_at(observed.take(rows), self.levels)
+        ]
+        everywhere = np.arange(len(self.pairs))
+        return Method.on(self.layout, self.levels, description, everywhere, covered, sizes)
+
+    def of_posterior(self, density: Statistic) -> tuple[Method, float]:
+        """Its credible sets, and its mean mass outside the bounds."""
+        space = self.layout.space
+        sample_cost = getattr(density.estimator, "sample_cost", density.score_cost)
+        cost = samples_needed(self.levels) * (sample_cost + density.score_cost + _OVERHEAD)
+        count = max(affordable_rows(space, cost + 2 * density.summary_cost), self.sets or 0)
+        rows = np.union1d(self.order[:count], self.spread[:1])
+        found = credible_sets(density, space, self.pairs.take(rows), self.levels, self.seed)
+        spread = self.layout.spread[rows]
+        sizes = [Sizes(rows[spread], size, {}) for size in found.size[spread].T]
+        method = Method.on(
+            self.layout, self.levels, DESCRIPTIONS[CREDIBLE], rows, found.covered, sizes
+        )
+        return method, float(found.outside[spread].mean())
+
+    def at_truth(self, procedure: Procedure) -> tuple[np.ndarray, np.ndarray]:
+        """The statistic and the p-value at the true θ, for spread pairs inside the space."""
+        space, rows = procedure.space, self.spread[:_MAX_AT_TRUTH]
+        rows = rows[space.holds(self.pairs.theta[rows])]
+        observed = self._observe(procedure).take(rows)
+        theta = self.pairs.theta[rows][:, space.columns(space.interest)]
+        return procedure.statistic(observed, theta), procedure.p_value(observed, theta)
+
+    def _observe(self, procedure: Procedure) -> Any:
+        """Each statistic reads x once, however many procedures share it."""
+        statistic = procedure.test_statistic
+        if statistic not in self._observed:
+            self._observed[statistic] = procedure.observe(self.pairs.x)
+        return self._observed[statistic]
