@@ -1,0 +1,72 @@
+"""Dealing a catalogue's rows into training, calibration, diagnostics and the reserve."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.data.catalogue_rows import NO_OBJECT
+from lf2i_lightning.errors import InputError
+
+# In the order dealt, so that a change to the training size leaves the held-out rows as they were.
+SHARES = {"diagnostics": 0.16, "reserve": 0.08, "calibration": 0.38, "train": 0.38}
+# More rows than these buy little, and are better spent on training.
+_ENOUGH = {"diagnostics": 50_000, "reserve": 50_000, "calibration": 200_000}
+FEWEST = {"diagnostics": 1, "reserve": 0, "calibration": 20, "train": 20}
+
+
+def check_size(split: str, size: Any) -> None:
+    is_number = isinstance(size, int | float) and not isinstance(size, bool)
+    if size is not None and not (is_number and size >= 0 and (size < 1 or size % 1 == 0)):
+        raise InputError(
+            f"data.{split} must be a number of rows, a fraction such as 0.3, or null; got {size!r}. "
+            f"A file of its own goes in data.{split}_path."
+        )
+
+
+def split_sizes(rows: int, asked: Mapping[str, float | None]) -> dict[str, int]:
+    """Rows for each split in `asked`. Those given as None share what the others leave.
+
+    >>> split_sizes(1000, {"train": 0.5, "calibration": None, "diagnostics": 100, "reserve": 0})
+    {'diagnostics': 100, 'reserve': 0, 'calibration': 400, 'train': 500}
+    """
+    sizes = {
+        split: int(size * rows + 1e-6) if isinstance(size, float) and size <= 1 else int(size)
+        for split, size in asked.items()
+        if size is not None
+    }
+    if (left := rows - sum(sizes.values())) < 0:
+        given = ", ".join(f"data.{split}={asked[split]}" for split in sizes)
+        raise InputError(
+            f"{given} need {sum(sizes.values()):,} rows, and {rows:,} are usable: ask for fewer, "
+            "or give fractions that add up to 1 at most."
+        )
+    free = [split for split in SHARES if split in asked and split not in sizes]
+    for number, split in enumerate(free):
+        size = round(left * SHARES[split] / sum(SHARES[other] for other in free[number:]))
+        sizes[split] = min(size, _ENOUGH.get(split, size)) if len(asked) > 1 else size
+        left -= sizes[split]
+    return {split: sizes[split] for split in SHARES if split in asked}
+
+
+def deal(objects: np.ndarray, sizes: Mapping[str, int], seed: int) -> dict[str, np.ndarray]:
+    """Row numbers for each split, at random. Rows of one object stay together."""
+    random = np.random.default_rng(seed)
+    _, first, inverse = np.unique(objects, return_index=True, return_inverse=True)
+    leaders = np.where(objects == NO_OBJECT, np.arange(len(objects)), first[inverse])
+    ranks = random.permutation(len(objects))[leaders]
+    order = np.argsort(ranks, kind="stable")
+    # Each cut moves on to where the next object starts.
+    starts = np.append(np.flatnonzero(np.diff(ranks[order], prepend=-1)), len(order))
+    cuts = starts[np.searchsorted(starts, np.cumsum(list(sizes.values())))]
+    parts = np.split(order, cuts)[:-1]
+    return {split: random.permutation(part) for split, part in zip(sizes, parts, strict=True)}
+
+
+def select(selected: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """As many rows as possible, of which `share` are `selected` ones."""
+    random = np.random.default_rng(seed)
+    inside, outside = (random.permutation(np.flatnonzero(side)) for side in (selected, ~selected))
+    total = min(len(inside) / share, len(outside) / (1 - share) if share < 1 else np.inf)
+    chosen = [inside[: round(total * share)], outside[: round(total * (1 - share))]]
+    return np.sort(np.concatenate(chosen))

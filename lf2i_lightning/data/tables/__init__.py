@@ -1,0 +1,1 @@
+"""Tables in the field's file formats, read and written in chunks."""

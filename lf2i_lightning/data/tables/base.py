@@ -1,0 +1,109 @@
+"""What every format's reader offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lf2i_lightning.data.tables.cells import Chunk
+from lf2i_lightning.data.tables.layout import Layout
+from lf2i_lightning.data.tables.names import listing, plain
+from lf2i_lightning.errors import InputError
+
+CHUNK_ROWS = 65_536
+CHUNK_BYTES = 32 * 2**20
+
+
+class Table(ABC):
+    """One open file.
+
+    `source` is the file to read, which is an unpacked copy if `path` is compressed. `expected`
+    holds names that the caller will ask for: they tell the table from the file's other content.
+    """
+
+    names: list[str]
+    #: False where the file names no columns, so that they are col1, col2, ...
+    named = True
+    #: Whether a line of empty cells between two rows is a row too.
+    keep_empty = False
+    empty_rows = 0
+
+    def __init__(
+        self, path: Path, source: Path, layout: Layout, expected: Sequence[str], stack: ExitStack
+    ) -> None:
+        self.path, self.layout = path, layout
+        self.expected = {plain(name) for name in expected}
+        self.open(source, stack)
+
+    @abstractmethod
+    def open(self, source: Path, stack: ExitStack) -> None:
+        """Set `names`, and leave whatever must be closed on `stack`."""
+
+    @abstractmethod
+    def chunks(self, columns: Mapping[str, int]) -> Iterator[Chunk]:
+        """The columns with these positions in `names`, under the caller's names for them."""
+
+    @abstractmethod
+    def count(self, columns: Sequence[int]) -> int:
+        """The number of rows."""
+
+    def library(self, module: str, extra: str) -> Any:
+        try:
+            return import_module(module)
+        except ImportError:
+            raise InputError(
+                f"Reading {self.path} needs {module}: pip install 'lf2i-lightning[{extra}]'."
+            ) from None
+
+    def choose(self, candidates: Mapping[str, Sequence[str]], what: str) -> str:
+        """Which of the file's tables, given with their column names, is meant."""
+        option = f"{self.layout.prefix}key"
+        if not candidates:
+            raise InputError(f"{self.path} holds no {what}: give a file that has a table.")
+        if self.layout.key is not None:
+            key = str(self.layout.key).strip("/") or "/"
+            if key not in candidates:
+                raise InputError(
+                    f"{self.path} has no {what} {key!r}: set {option} to one of "
+                    f"{listing(list(candidates))}."
+                )
+            return key
+        fitting = [
+            key for key, names in candidates.items() if self.expected & set(map(plain, names))
+        ]
+        if len(keys := fitting or list(candidates)) > 1:
+            raise InputError(
+                f"{self.path} holds several tables: set {option} to one of {listing(keys)}."
+            )
+        return keys[0]
+
+
+class SlicedTable(Table):
+    """A format that can read any range of rows."""
+
+    @abstractmethod
+    def read(self, column: int, rows: slice) -> pa.Array: ...
+
+    def row_bytes(self, columns: Sequence[int]) -> float:
+        sample = slice(0, min(self.count(columns), 8))
+        return sum(self.read(column, sample).nbytes for column in columns) / sample.stop
+
+    def chunks(self, columns: Mapping[str, int]) -> Iterator[Chunk]:
+        count = self.count(list(columns.values()))
+        if not count:
+            return
+        size = self.row_bytes(list(columns.values()))
+        step = int(np.clip(CHUNK_BYTES / max(size, 1), 1, CHUNK_ROWS))
+        for start in range(0, count, step):
+            rows = slice(start, min(start + step, count))
+            cells = {name: self.read(column, rows) for name, column in columns.items()}
+            yield Chunk(cells, np.arange(rows.start, rows.stop), "row", self.path, self.layout)
+
+
+def numbered(count: int) -> list[str]:
+    return [f"col{number}" for number in range(1, count + 1)]

@@ -1,0 +1,187 @@
+"""Columns of cells, whatever their file format, as numbers or as text."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lf2i_lightning.data.tables.layout import Layout
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.limits import MAX_ROW_WIDTH, refuse_above
+
+#: Words for "no value". In a column of text only these spellings count, as "Na" is an element.
+NO_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "--")
+NO_NUMBER = tuple({word.lower() for word in NO_TEXT} | {"none", "<na>", "-", "?", "\\n"})
+NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
+
+
+def as_arrow(values: Any) -> pa.Array:
+    """A NumPy column of any byte order, masked or not. Cells of several axes are flattened."""
+    mask = np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
+    values = np.asarray(values)
+    if values.ndim > 1:
+        flat = np.ma.masked_array(values, False if mask is None else mask).reshape(-1)
+        return pa.FixedSizeListArray.from_arrays(as_arrow(flat), math.prod(values.shape[1:]))
+    if values.dtype == object and len(values) and isinstance(values[0], np.ndarray):
+        offsets = np.cumsum([0, *(cell.size for cell in values)])
+        flat = np.concatenate([cell.ravel() for cell in values])
+        return pa.LargeListArray.from_arrays(offsets, as_arrow(flat))
+    if values.dtype.kind == "S":
+        values = np.strings.decode(values, "utf-8")
+    if values.dtype.kind == "f":
+        values = values.astype(np.float64)
+    return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of a file. `places` holds the `unit` (line or row) that each came from."""
+
+    columns: Mapping[str, pa.Array]
+    places: np.ndarray
+    unit: str
+    path: Path
+    layout: Layout
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def take(self, rows: np.ndarray) -> "Chunk":
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns, places=self.places[rows])
+
+    def refuse(self, row: int, name: str, problem: str) -> NoReturn:
+        where = f"{self.path}, {self.unit} {self.places[row]}, column {name!r}"
+        raise InputError(f"{where}: {problem}.")
+
+    def texts(self, name: str) -> pa.Array:
+        """The cells as they are written, less the spaces around them; null for an empty cell."""
+        column = self.columns[name]
+        if pa.types.is_nested(column.type):
+            self.refuse(0, name, "its cells are arrays, where one value a row is needed")
+        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        return pc.if_else(pc.equal(text, ""), None, text)
+
+    def words(self, name: str, keep: Collection[str] = ()) -> pa.Array:
+        """`texts` for comparing: null for any missing value not in `keep`, and 7.0 the same as 7."""
+        text = pc.replace_substring_regex(self.texts(name), r"^(-?\d+)\.0*$", r"\1")
+        nulls = pa.array({*NO_TEXT, *map(str, self.layout.nulls_of(name))} - set(keep), pa.string())
+        return pc.if_else(pc.is_in(text, nulls), None, text)
+
+    def holds_text(self, name: str) -> bool:
+        """Whether most cells are words, rather than numbers or arrays."""
+        kind = self.columns[name].type
+        if pa.types.is_nested(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            return False
+        words = self.words(name).drop_null()
+        numeric = pc.match_substring_regex(words, r"^([(\[{].*|[<>+−-]?[\d.,\s'eEdD+-]*\d\.?%?)$")
+        return numeric.true_count * 2 < len(words)
+
+    def integers(self, name: str) -> np.ndarray:
+        """Exact 64-bit flags. A missing one has every bit set."""
+        try:
+            whole = self.words(name).cast(pa.decimal128(20)).fill_null(-1).to_pylist()
+        except pa.ArrowInvalid as error:
+            raise InputError(f"{self.path}: {name!r} must hold whole numbers: {error}.") from None
+        return np.array([int(value) % 2**64 for value in whole], dtype=np.uint64)
+
+    def numbers(self, name: str, ragged: bool = False) -> np.ndarray:
+        """`(N,)`, or `(N, k)` for array cells, with NaN for what is missing.
+
+        Arrays of unequal length are refused, or padded with NaN if `ragged`.
+        """
+        column = self.columns[name]
+        if not pa.types.is_nested(column.type):
+            column = self._split_arrays(column)
+        if not pa.types.is_nested(column.type):
+            return self._floats(name, column, np.arange(len(column)))
+        rows = np.arange(len(column))
+        while pa.types.is_nested(column.type):
+            if not hasattr(column.type, "value_type"):
+                self.refuse(0, name, f"{column.type} is no number or array: name one of its fields")
+            rows = np.repeat(rows, pc.list_value_length(column).fill_null(0).to_numpy())
+            column = column.flatten()
+        values, lengths = self._floats(name, column, rows), np.bincount(rows, minlength=len(self))
+        width = int(lengths.max(initial=0))
+        refuse_above(MAX_ROW_WIDTH, width, f"values in a cell of {name}", "summarise them first")
+        if len(values) == len(self) * width:
+            return values.reshape(len(self), width)
+        if not ragged and len(odd := np.flatnonzero((lengths > 0) & (lengths < width))):
+            self.refuse(
+                odd[0],
+                name,
+                f"its arrays vary in length ({lengths[odd[0]]} here, {width} elsewhere): choose "
+                f"elements, as in '{name}[0]' or '{name}[:2]', or reduce them, as in 'sum({name})'",
+            )
+        padded = np.full((len(self), width), np.nan)
+        padded[np.arange(width) < lengths[:, None]] = values
+        return padded
+
+    def _split_arrays(self, column: pa.Array) -> pa.Array:
+        """Text such as "(1, 2)" or "[1 2]" as lists of text."""
+        if not _is_text(column) or not pc.match_substring_regex(column, r"^\s*[(\[{]").true_count:
+            return column
+        bare = pc.replace_substring_regex(column, r"[\[\]{}]|^\s*\(|\)\s*$", " ")
+        bare = pc.utf8_trim(bare, " ,\t\r\n")
+        bare = pc.if_else(pc.is_in(pc.utf8_lower(bare), pa.array(NO_NUMBER)), None, bare)
+        return pc.split_pattern_regex(bare, r"\s*[,;]\s*|\s+")
+
+    def _floats(self, name: str, column: pa.Array, rows: np.ndarray) -> np.ndarray:
+        nulls = self.layout.nulls_of(name)
+        if _is_text(column) or pa.types.is_dictionary(column.type):
+            column = self._parse(name, column.cast(pa.string()), rows, nulls)
+        try:
+            values = np.array(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            self.refuse(0, name, f"it holds {column.type}, not numbers: leave it out")
+        for null in nulls:
+            if not isinstance(null, str):  # in a single-precision file, the value is rounded
+                values[(values == null) | (values == float(np.float32(null)))] = np.nan
+        return values
+
+    def _parse(self, name: str, column: pa.Array, rows: np.ndarray, nulls: list[Any]) -> pa.Array:
+        decimal, thousands = self.layout.decimal or ".", self.layout.thousands
+        if decimal == "." and not thousands:
+            try:
+                return column.cast(pa.float64())
+            except pa.ArrowInvalid:
+                pass
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(column))
+        absent = pa.array([*NO_NUMBER, *(null.lower() for null in nulls if isinstance(null, str))])
+        text = pc.if_else(pc.is_in(text, absent), None, text)
+        if thousands:
+            text = pc.replace_substring(text, thousands, "")
+        if decimal == ",":  # a point may then separate thousands, so it must not pass as decimal
+            text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
+        for pattern, spelling in _SPELLINGS:
+            text = pc.replace_substring_regex(text, pattern, spelling)
+        wrong = pc.index(pc.match_substring_regex(text, f"^{NUMBER}$"), False).as_py()
+        if wrong >= 0:
+            cell = column[wrong].as_py().strip()
+            self.refuse(rows[wrong], name, f"{cell[:40]!r} is not a number: {self._remedy(cell)}")
+        return text.cast(pa.float64())
+
+    def _remedy(self, cell: str) -> str:
+        prefix = self.layout.prefix
+        if cell.startswith(("<", ">")):
+            return "declare a feature with such limits in data.censored when training"
+        if cell.strip("+-0123456789").strip(".,' \xa0\u202f0123456789") == "":
+            return (
+                f"say what its marks mean, as in \"{prefix}decimal=','\" or "
+                f"\"{prefix}thousands=','\""
+            )
+        skip = f", leave the line out with {prefix}skip=[LINE]" if self.unit == "line" else ""
+        return f"correct it{skip}, or add it to {prefix}null_values if it means missing"
+
+
+# The typographic minus, Fortran's exponent, and truth values.
+_SPELLINGS = (("−", "-"), (r"([\d.])d([+-]?\d)", r"\1e\2"), ("^true$", "1"), ("^false$", "0"))
+
+
+def _is_text(column: pa.Array) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)

@@ -1,0 +1,198 @@
+"""One table from one file or many, in any format."""
+
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow.compute as pc
+
+from lf2i_lightning.data.tables.arrays import Hdf5, Npy, Npz
+from lf2i_lightning.data.tables.base import Table
+from lf2i_lightning.data.tables.cells import Chunk, as_arrow
+from lf2i_lightning.data.tables.compression import opener
+from lf2i_lightning.data.tables.fits import Fits
+from lf2i_lightning.data.tables.layout import Layout
+from lf2i_lightning.data.tables.names import listing, plain
+from lf2i_lightning.data.tables.parquet import Parquet
+from lf2i_lightning.data.tables.root import Root
+from lf2i_lightning.data.tables.text import Ecsv, Text
+from lf2i_lightning.errors import InputError
+
+#: Each format's reader, and the bytes that its files start with.
+FORMATS: dict[str, tuple[type[Table], bytes]] = {
+    "parquet": (Parquet, b"PAR1\x15"),
+    "hdf5": (Hdf5, b"\x89HDF"),
+    "fits": (Fits, b"SIMPLE  ="),
+    "root": (Root, b"root\0"),
+    "npy": (Npy, b"\x93NUMPY"),
+    "npz": (Npz, b"PK\x03\x04"),
+    "ecsv": (Ecsv, b"# %ECSV"),
+    "text": (Text, b""),
+}
+
+
+class Files:
+    """The rows of `paths` one after another, with columns matched by name in each file.
+
+    A name also finds a column that differs from it in case or spacing, unless that column's own
+    name is in `expected`: where both z and Z are in use, one never stands in for the other.
+    A file that names no columns takes the list in `default_names` that is as long as its rows.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        layout: Layout | None = None,
+        expected: Collection[str] = (),
+        default_names: Sequence[Sequence[str]] = (),
+    ) -> None:
+        self.paths, self.layout = list(paths), layout or Layout()
+        self.expected, self.default_names = set(expected), list(filter(None, default_names))
+        self.keep_empty, self.empty_rows = False, 0
+        # The first file stays open, as unpacking it again may take long.
+        self._stack = ExitStack()
+        self.first = self._stack.enter_context(self._opened(self.paths[0]))
+        self.names = self.first.names
+        if not self.first.named:
+            self.default_names = [self.names]
+
+    def __enter__(self) -> "Files":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def find(self, name: str) -> str | None:
+        """The first file's name for a column, if it has the column."""
+        position = self._position(self.first, name)
+        return None if position is None else self.names[position]
+
+    def require(self, names: Collection[str]) -> None:
+        self._positions(self.first, names)
+
+    def count(self, names: Collection[str]) -> int:
+        total = 0
+        for table in self._tables():
+            with _faults_of(table.path):
+                total += table.count(list(self._positions(table, names).values()))
+        return total
+
+    def chunks(self, names: Collection[str]) -> Iterator[Chunk]:
+        self.empty_rows = 0
+        for table in self._tables():
+            positions = self._positions(table, names)
+            # Astropy may save a column's mask as a second column.
+            masks = {
+                name: table.names.index(mask)
+                for name, position in positions.items()
+                if (mask := f"{table.names[position]}.mask") in table.names
+            }
+            wanted = positions | {f"{name}.mask": position for name, position in masks.items()}
+            with _faults_of(table.path):
+                for chunk in table.chunks(wanted):
+                    yield _masked(chunk, masks)
+            self.empty_rows += table.empty_rows
+
+    def _tables(self) -> Iterator[Table]:
+        self.first.keep_empty = self.keep_empty
+        yield self.first
+        for path in self.paths[1:]:
+            with self._opened(path) as table:
+                table.keep_empty = self.keep_empty
+                yield table
+
+    @contextmanager
+    def _opened(self, path: Path) -> Iterator[Table]:
+        with ExitStack() as stack:
+            with _faults_of(path):
+                table = _open(path, self.layout, self.expected, stack)
+            if self.layout.names:
+                if len(self.layout.names) != len(table.names):
+                    raise InputError(
+                        f"{path} has {len(table.names)} columns, and {self.layout.prefix}names has "
+                        f"{len(self.layout.names)}: give one name for each."
+                    )
+                table.names, table.named = [str(name) for name in self.layout.names], True
+            elif not table.named and self.default_names:
+                fitting = [names for names in self.default_names if len(names) == len(table.names)]
+                if not fitting:
+                    raise InputError(
+                        f"{path} has no header and {len(table.names)} columns, where "
+                        f"{listing(self.default_names[0])} are expected: give it a header, or name "
+                        f"its columns with {self.layout.prefix}names=[a,b,...]."
+                    )
+                table.names, table.named = list(fitting[0]), True
+            yield table
+
+    def _position(self, table: Table, name: str) -> int | None:
+        if table.names.count(name) == 1:
+            return table.names.index(name)
+        found = [at for at, column in enumerate(table.names) if column == name] or [
+            at
+            for at, column in enumerate(table.names)
+            if plain(column) == plain(name) and column not in self.expected
+        ]
+        if len(found) > 1:
+            raise InputError(
+                f"{table.path} has {len(found)} columns that could be {name!r}, numbers "
+                f"{[at + 1 for at in found]}: rename them, or set {self.layout.prefix}names."
+            )
+        return found[0] if found else None
+
+    def _positions(self, table: Table, names: Collection[str]) -> dict[str, int]:
+        found = {name: self._position(table, name) for name in names}
+        if lacking := [name for name, position in found.items() if position is None]:
+            option = f"{self.layout.prefix}names"
+            remedy = (
+                f"it has {listing(table.names)}. Correct the name, or rename them with {option}"
+                if table.named
+                else f"it has no header, so its columns are col1 to col{len(table.names)}. Use "
+                f"those names, or give your own as {option}=[a,b,...]"
+            )
+            raise InputError(f"{table.path} has no column {listing(lacking)[1:-1]}: {remedy}.")
+        return {name: position for name, position in found.items() if position is not None}
+
+
+def _open(path: Path, layout: Layout, expected: Collection[str], stack: ExitStack) -> Table:
+    opens = opener(path)
+    with opens(path, "rb") as file:
+        start = file.read(16).removeprefix(b"\xef\xbb\xbf")
+    name = layout.format or next(key for key in FORMATS if start.startswith(FORMATS[key][1]))
+    if name not in FORMATS:
+        raise InputError(f"{layout.prefix}format must be one of {list(FORMATS)}; got {name!r}.")
+    reader, source = FORMATS[name][0], path
+    if opens is not open and not issubclass(reader, Text):
+        source = Path(stack.enter_context(TemporaryDirectory(dir=layout.scratch_folder()))) / "copy"
+        with opens(path, "rb") as packed, source.open("wb") as unpacked:
+            shutil.copyfileobj(packed, unpacked)
+    return reader(path, source, layout, list(expected), stack)
+
+
+@contextmanager
+def _faults_of(path: Path) -> Iterator[None]:
+    """Each library has its own errors for a damaged file, with no common base."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{path} can't be read ({type(error).__name__}: {cause}): check that it is whole, and "
+            "a table in one of the formats " + ", ".join(FORMATS) + "."
+        ) from error
+
+
+def _masked(chunk: Chunk, names: Collection[str]) -> Chunk:
+    columns = dict(chunk.columns)
+    for name in names:
+        mask = chunk.numbers(f"{name}.mask") == 1
+        if mask.ndim == 1:
+            columns[name] = pc.if_else(mask, None, columns[name])
+        else:
+            columns[name] = as_arrow(np.ma.masked_array(chunk.numbers(name), mask))
+    return replace(chunk, columns=columns)

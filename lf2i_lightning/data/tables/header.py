@@ -1,0 +1,178 @@
+"""Finding the delimiter, the header and the first row of delimited text."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from lf2i_lightning.data.tables.cells import NO_NUMBER, NUMBER
+from lf2i_lightning.data.tables.layout import Layout
+from lf2i_lightning.data.tables.names import plain
+from lf2i_lightning.errors import InputError
+
+SPACES = " "
+_DELIMITERS = ("\t", ";", "|", ",")
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
+_NUMBER = re.compile(rf"{NUMBER}|[<>+−-]?[\d.,]*\d([ed][+-]?\d+)?|[(\[].*\d.*[)\]]", re.IGNORECASE)
+
+Lines = dict[int, str]
+Rows = dict[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Header:
+    delimiter: str
+    decimal: str
+    width: int
+    #: None if the file names no columns.
+    names: list[str] | None
+    first_line: int
+    numeric: Collection[int]
+
+
+def is_comment(line: str, layout: Layout) -> bool:
+    mark = "#" if layout.comment is None else layout.comment
+    return bool(mark) and line.lstrip().startswith(mark) and not line.startswith("#N/A")
+
+
+def tidy(line: str, delimiter: str) -> str:
+    return line.replace("\t", " ").strip() + "\n" if delimiter == SPACES else line
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([tidy(line, delimiter)], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def find_header(lines: Lines, layout: Layout, expected: Collection[str], path: object) -> Header:
+    """The layout of a file, from its first `lines` that are not blank, by line number."""
+    body = {number: line for number, line in lines.items() if not is_comment(line, layout)}
+    delimiter = _SPELLED.get(layout.delimiter or "", layout.delimiter) or _delimiter(body)
+    if len(delimiter) != 1:
+        raise InputError(f"{layout.prefix}delimiter must be one character, tab or space.")
+    rows = {number: split(line, delimiter) for number, line in body.items()}
+    rows = {number: row for number, row in rows.items() if any(row)}
+    if not rows:
+        raise InputError(f"{path} has no rows: give a file with a header and one row a line.")
+    width, typical = _typical(rows)
+    filled = _commonest([_filled(row) for row in typical])
+    numeric = {
+        column
+        for column, cells in enumerate(zip(*typical, strict=True))
+        if sum(map(_is_number, cells)) >= max(1, sum(map(_is_word, cells)))
+    }
+
+    def hits(row: Sequence[str]) -> int:
+        return len(set(map(plain, row)) & set(expected))
+
+    def is_data(row: Sequence[str]) -> bool:
+        cells = [row[column] for column in numeric if column < len(row)]
+        clean = any(map(_is_number, cells)) and not any(map(_is_word, cells))
+        return clean and len(row) >= filled and not (row is first and hits(row) > len(row) / 2)
+
+    def is_header(row: Sequence[str]) -> bool:
+        words = not numeric or any(_is_word(row[at]) for at in numeric if at < len(row))
+        full = len(row) >= filled and _filled(row) <= width and sum(map(bool, row)) * 2 >= filled
+        return full and (words or hits(row) > 0)
+
+    first = next(iter(rows.values()))
+    start = next((number for number, row in rows.items() if is_data(row)), max(rows) + 1)
+    above = {number: row for number, row in rows.items() if number < start}
+    headers = {number: row for number, row in above.items() if is_header(row)}
+    comments = [line for number, line in lines.items() if number < start and number not in body]
+    commented = [names for names in _commented(comments, delimiter) if is_header(names)]
+    best = max(
+        headers, key=lambda at: (hits(headers[at]), sum(map(bool, headers[at]))), default=None
+    )
+    names = max(commented, key=hits, default=None)
+    if (best is not None and (names is None or hits(headers[best]) >= max(1, hits(names)))) or (
+        best is not None and names is not None and not hits(names)
+    ):
+        names, start = headers[best], best + 1
+    else:
+        # Rows with a fault are still rows, and are reported when read.
+        start = next((at for at, row in above.items() if _mostly_numbers(row)), start)
+    if not layout.names and not hits(names or ()):
+        for number, row in above.items():
+            if hits(row):
+                raise InputError(
+                    f"{path}: line {number} names {_filled(row)} columns, but the rows below have "
+                    f"{width} cells split at {delimiter!r}: correct it, or set "
+                    f"{layout.prefix}delimiter or {layout.prefix}names."
+                )
+    if names is not None:
+        names = names[: max(_filled(names), filled)]
+    cells = [row[column] for row in typical for column in numeric]
+    decimal = layout.decimal or ("." if layout.thousands == "," else _decimal(cells))
+    return Header(delimiter, decimal, len(names or range(width)), names, start, numeric)
+
+
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _is_word(cell: str) -> bool:
+    return not _is_number(cell) and cell.lower() not in NO_NUMBER
+
+
+def _mostly_numbers(row: Sequence[str]) -> bool:
+    return sum(map(_is_number, row)) >= max(1, sum(map(_is_word, row)))
+
+
+def _filled(row: Sequence[str]) -> int:
+    """The length of a row, less the empty cells at its end."""
+    return max((number for number, cell in enumerate(row, 1) if cell), default=0)
+
+
+def _commonest(values: Sequence[int]) -> int:
+    """Later values win a tie, as titles come first."""
+    return Counter(reversed(values)).most_common(1)[0][0]
+
+
+def _typical(rows: Rows) -> tuple[int, list[list[str]]]:
+    """The usual width of the rows that hold a number, and the rows of that width."""
+    chosen = [row for row in rows.values() if any(map(_is_number, row))] or list(rows.values())
+    width = _commonest([len(row) for row in chosen])
+    return width, [row for row in chosen if len(row) == width]
+
+
+def _delimiter(body: Lines) -> str:
+    """The mark that cuts most lines into as many cells, and most of those into numbers."""
+    counts, scores = {}, {}
+    for delimiter in (*_DELIMITERS, SPACES):
+        if delimiter != SPACES and not any(delimiter in line for line in body.values()):
+            continue
+        rows = {number: split(line, delimiter) for number, line in body.items()}
+        width, typical = _typical(rows) if rows else (0, [])
+        if width > 1 or delimiter == SPACES:
+            counts[delimiter] = sum(any(map(_is_number, row)) for row in typical)
+            scores[delimiter] = sum(not _is_word(cell) for row in typical for cell in row) / (
+                width or 1
+            )
+    marks = [mark for mark in counts if mark != SPACES and counts[mark] * 2 > counts[SPACES] - 1]
+    return max(marks, key=scores.__getitem__, default=SPACES)
+
+
+def _commented(comments: Sequence[str], delimiter: str) -> list[list[str]]:
+    """Every way to read column names from the comments, the likeliest first."""
+    bare = [line.strip().lstrip("#%!/").strip() for line in comments]
+    # Source Extractor numbers its columns, one to a line.
+    listed = [found.groups() for line in bare if (found := re.match(r"(\d+)\s+(\S+)", line))]
+    in_order = [int(number) for number, _ in listed] == list(range(1, len(listed) + 1))
+    readings = [[name for _, name in listed]] if listed and in_order else []
+    for line in filter(None, reversed(bare)):
+        for mark in dict.fromkeys((delimiter, *_DELIMITERS, SPACES)):
+            names = split(line, mark)
+            # ANNZ and other ROOT tools put each column's type before its name, as in F:MAG_U.
+            if all(re.match(r"[A-Z]{1,2}:\w", name) for name in names):
+                names = [name.partition(":")[2] for name in names]
+            readings.append(names)
+    return readings
+
+
+def _decimal(cells: Sequence[str]) -> str:
+    """A comma only where it can't be a mark between thousands."""
+    commas = [cell for cell in cells if re.fullmatch(r"[+−-]?[\d.]*,\d+([eE][+-]?\d+)?", cell)]
+    sure = any(not re.fullmatch(r"[+−-]?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
+    return "," if sure else "."

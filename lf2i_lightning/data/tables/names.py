@@ -1,0 +1,24 @@
+"""Matching the user's names and patterns to a file's columns."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+
+
+def plain(name: str) -> str:
+    """A name without what people change in retyping it: case, padding, and spaces for `_`."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def matching(pattern: str, names: Sequence[str], avoid: Collection[str] = ()) -> list[str]:
+    """The names that fit a pattern of `*` and `?`; case counts only if some fit with it."""
+    names = [name for name in dict.fromkeys(names) if name and name not in avoid]
+    pattern = pattern.replace("[", "[[]")
+    exact = [name for name in names if fnmatchcase(name, pattern)]
+    return exact or [name for name in names if fnmatchcase(plain(name), plain(pattern))]
+
+
+def listing(names: Sequence[str], most: int = 30) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return f"{[name[:60] for name in names[:most]]}{more}"
