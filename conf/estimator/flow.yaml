@@ -1,0 +1,16 @@
+# @package _global_
+# A spline flow: moments, draws and cheap densities.
+estimator:
+  _target_: lf2i_lightning.estimators.flow.Flow
+  _partial_: true
+  embedding: null
+  # null: 64 for a small problem, else 128.
+  width: null
+  depth: 3
+  transforms: null
+  bins: 8
+optimizer:
+  learning_rate: 0.005
+  weight_decay: 0.01
+  batch_size: 512
+  steps: 1500

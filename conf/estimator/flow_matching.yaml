@@ -1,0 +1,15 @@
+# @package _global_
+# Flow matching: moments, draws and densities.
+estimator:
+  _target_: lf2i_lightning.estimators.flow_matching.FlowMatching
+  _partial_: true
+  embedding: null
+  # null: 64 for a small problem, else 128.
+  width: null
+  depth: 3
+  solver_steps: 5
+optimizer:
+  learning_rate: 0.005
+  weight_decay: 0.01
+  batch_size: 512
+  steps: 1500

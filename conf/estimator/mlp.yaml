@@ -1,0 +1,14 @@
+# @package _global_
+# A perceptron for the mean and covariance.
+estimator:
+  _target_: lf2i_lightning.estimators.predictor.Predictor
+  _partial_: true
+  embedding: null
+  # null: 64 for a small problem, else 128.
+  width: null
+  depth: 3
+optimizer:
+  learning_rate: 0.005
+  weight_decay: 0.01
+  batch_size: 512
+  steps: 2000

@@ -1,0 +1,2 @@
+_target_: lf2i_lightning.statistics.acore.ACORE
+_partial_: true

@@ -1,0 +1,129 @@
+"""What all estimators share."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lf2i_lightning.batching import chunks
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.estimators.batches import read_batch
+from lf2i_lightning.networks.encoders import Batch, Ragged
+from lf2i_lightning.pairs import Pairs, as_observations, by_size
+from lf2i_lightning.saveable import Saveable
+from lf2i_lightning.space import Space
+
+
+@contextmanager
+def frozen(module: nn.Module) -> Iterator[None]:
+    """No gradients, dropout or batch statistics, whichever mode the module was left in."""
+    training = [part for part in module.modules() if part.training]
+    for part in training:
+        part.training = False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+class Estimator(nn.Module, Saveable):
+    """A model of θ given x, trained by `prepare`, descent on `loss`, and `finish`, in that order.
+
+    `shape` is that of one observation, `n` holds the dataset sizes (None for single
+    observations), and `missing` the columns in which NaN is a missing value.
+    """
+
+    #: False for an estimator with no `loss`, which does any fitting in `finish`.
+    trainable = True
+    _lower: Tensor
+    _range: Tensor
+
+    def __init__(
+        self,
+        space: Space,
+        shape: Sequence[int],
+        n: Sequence[int] | int | None = None,
+        missing: Sequence[int] = (),
+    ) -> None:
+        super().__init__()
+        self.space, self.shape = space, tuple(int(size) for size in np.atleast_1d(shape))
+        self.n = None if n is None else tuple(int(size) for size in np.atleast_1d(n))
+        self.missing = tuple(int(column) for column in missing)
+        if not all(0 <= column < math.prod(self.shape) for column in self.missing):
+            raise InputError(
+                f"missing must number columns of x, from 0 to {math.prod(self.shape) - 1}; "
+                f"got {list(self.missing)}."
+            )
+        #: The space's columns, those of interest first: the order of moments and samples.
+        self.order = space.columns([*space.interest, *space.nuisances])
+        categorical = space.columns(list(space.categories))
+        #: The places in `order` of the categorical parameters, and of the continuous ones.
+        self.labels = [i for i, column in enumerate(self.order) if column in categorical]
+        self.continuous = [i for i in range(len(self.order)) if i not in self.labels]
+        lower, upper = torch.tensor(np.stack([space.lower, space.upper])[:, self.order])
+        self.register_buffer("_lower", lower.clone(), persistent=False)
+        self.register_buffer("_range", upper - lower, persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self._lower.device
+
+    def prepare(self, training: Pairs) -> None:
+        """Fit what needs no descent, such as scalers."""
+
+    def loss(self, theta: Tensor, x: Batch) -> Tensor:
+        """The mean loss of a batch, in physical units, `theta` in the space's order."""
+        raise NotImplementedError(f"{type(self).__name__} is not trained by descent.")
+
+    def finish(self, training: Pairs, validation: Pairs) -> None:
+        """Fit what depends on the final weights."""
+
+    def to_unit(self, theta: Tensor) -> Tensor:
+        """The leading parameters, in the order `order`, as float64 in the unit cube."""
+        size = theta.shape[-1]
+        return (theta.double() - self._lower[:size]) / self._range[:size]
+
+    def from_unit(self, unit: Tensor) -> Tensor:
+        upper = torch.as_tensor(self.space.upper[self.order], device=unit.device)
+        return (self._lower + unit.double() * self._range).clamp(self._lower, upper)
+
+    def shaped(self, x: Batch) -> Batch:
+        """`x` as `(N, *shape)`, or as `(N, n, *shape)` if this estimator takes datasets."""
+        if isinstance(x, Ragged):
+            if self.n is not None and x.values[0].numel() == math.prod(self.shape):
+                return Ragged(x.values.reshape(-1, *self.shape), x.sizes)
+            raise self._wrong_shape(f"datasets of {tuple(x.values.shape[1:])}")
+        own = [size for size in self.shape if size != 1]
+        given = [size for size in x.shape[1:] if size != 1]
+        if given == own:
+            return x.reshape(len(x), *([] if self.n is None else [1]), *self.shape)
+        if self.n is not None and given[1:] == own and given[0] > 0:
+            return x.reshape(len(x), given[0], *self.shape)
+        raise self._wrong_shape(str(tuple(x.shape)))
+
+    def evaluate(self, function: Callable[[Any], Tensor], x: Any, rows: int = 4096) -> Tensor:
+        """`function` of the user's `x`, in chunks of at most `rows` on this device, to the CPU."""
+        x = as_observations(x)
+        if isinstance(x, np.ndarray) and x.shape == self.shape and x.size > 1:
+            x = x[None]
+        numbers, results = [], []
+        with frozen(self):
+            for group, values in by_size(x):
+                size = min(rows, max(32, 2**17 // max(1, math.prod(values.shape[1:]))))
+                for part in chunks(len(group), size):
+                    chunk = read_batch(values, np.arange(part.start, part.stop), self.device)
+                    results.append(function(self.shaped(chunk)).cpu())
+                numbers.append(group)
+        result = torch.cat(results)
+        return result if len(numbers) == 1 else result[np.concatenate(numbers).argsort()]
+
+    def _wrong_shape(self, given: str) -> InputError:
+        axes = ", ".join(map(str, ("N", *([] if self.n is None else ["n"]), *self.shape)))
+        remedy = "; for datasets, build it with n" if self.n is None else ""
+        return InputError(f"This estimator takes x of shape ({axes}); got {given}{remedy}.")

@@ -1,0 +1,222 @@
+"""What the posterior density estimators share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lf2i_lightning.estimators.base import frozen
+from lf2i_lightning.estimators.batches import spread_rows, tiled
+from lf2i_lightning.estimators.neural import (
+    SPEED,
+    MomentEstimator,
+    held_inside,
+    paired_rows,
+    require_positive,
+)
+from lf2i_lightning.networks import gaussian
+from lf2i_lightning.networks.backbone import adjust, silence
+from lf2i_lightning.networks.bounds import SoftClip
+from lf2i_lightning.networks.encoders import Batch
+from lf2i_lightning.networks.factors import Choice, Factor, joined
+from lf2i_lightning.networks.fitting import descend, perceptron
+from lf2i_lightning.pairs import Pairs, as_observations, take
+from lf2i_lightning.space import Space
+
+_TILE = 4096
+# The moments are distilled from this many observations, draws for each, and steps.
+_ROWS, _DRAWS, _STEPS = 10_000, 16, 600
+
+
+class Density(MomentEstimator):
+    """p(θ | x) on the space, as a Gaussian reshaped by a chain of factors.
+
+    A soft clip maps the continuous parameters to unbounded z, and the backbone's Gaussian whitens
+    z into r. The factors model, in turn, the categories of interest, the r of interest, and then
+    the nuisances' likewise, so leaving the last ones out marginalises the nuisances exactly.
+    """
+
+    def assemble(
+        self, embedding: nn.Module | None, width: int, depth: int, factor: Callable[..., Factor]
+    ) -> None:
+        """Build the networks; `factor(size, context)` makes one for continuous coordinates."""
+        context = seen = max(width // 2, 2)
+        self.build(embedding, len(self.continuous), context, width, depth)
+        self.clip = SoftClip(len(self.continuous))
+        self.places: list[list[int]] = []
+        factors: list[Factor] = []
+        tested, size = len(self.space.interest), len(self.order)
+        for part in (range(tested), range(tested, size)):
+            for place in (place for place in self.labels if place in part):
+                factors.append(Choice(int(self._range[place]) + 1, seen, width))
+                self.places.append([place])
+                seen += factors[-1].width
+            if places := [place for place in self.continuous if place in part]:
+                factors.append(factor(len(places), seen))
+                self.places.append(places)
+                seen += len(places)
+        #: How many of the factors are those of the parameters of interest.
+        self.marginal = sum(places[0] < tested for places in self.places)
+        self.factors: Any = nn.ModuleList(factors)
+        self.distilled = perceptron(context, width, width, gaussian.packed_width(size))
+        silence(self.distilled[-1])
+        self.distilled.requires_grad_(False)
+
+    @property
+    def score_cost(self) -> float:
+        """Rough microseconds for one density, once x is summarised."""
+        return 0.1 + sum(factor.work for factor in self.factors[: self.marginal]) / SPEED
+
+    @property
+    def sample_cost(self) -> float:
+        return 0.1 + sum(factor.work for factor in self.factors) / SPEED
+
+    def fit_scales(self, unit: Tensor, x: Any) -> None:
+        unit = unit[:, self.continuous]
+        self.backbone.encoder.fit(x)
+        self.backbone.fit_baseline(x, unit)
+        self.clip.fit(unit, self.backbone.spread)
+        self.backbone.fit_baseline(x, self.clip.inverse(unit)[0])
+
+    def loss(self, theta: Tensor, x: Batch) -> Tensor:
+        packed, context = self.backbone(self.shaped(x))
+        unit = self.to_unit(theta[:, self.order])
+        # Labels go nearer the faces than densities are read, so the pile-up there isn't seen.
+        z = self.clip.inverse(unit[:, self.continuous], nearer=0.03)[0].float()
+        residuals = gaussian.whiten(packed, z)
+        loss = residuals.square().sum(1) / 2 + gaussian.unpack(packed)[1].sum(1)
+        # The Gaussian keeps to z's own moments: the factors don't pull on it.
+        values = self._values(unit, residuals.detach())
+        for factor, places in zip(self.factors, self.places, strict=True):
+            loss = loss + factor.loss(values[:, places], context)
+            context = joined(context, factor.encode(values[:, places]))
+        return loss.mean()
+
+    def finish(self, training: Pairs, validation: Pairs) -> None:
+        """Distil the moments from the density's own draws, so that they cost one small network."""
+        rows = spread_rows(len(training), _ROWS)
+        summary = self.summarize(take(as_observations(training.x), rows)).to(self.device)
+        draws = _DRAWS * min(8, _ROWS // len(rows))
+        noise = _stratified(len(rows), draws, len(self.order)).to(self.device)
+        with frozen(self):
+            unit = tiled(self._draw, summary[:, None], noise, _TILE).float()
+            (rough, spread), context = self._rough(summary), self._split(summary)[1]
+
+        def loss(batch: Tensor) -> Tensor:
+            packed = adjust(rough[batch], spread[batch], self.distilled(context[batch]))
+            return self.moment_loss(packed[:, None], unit[batch])
+
+        self.distilled.requires_grad_(True)
+        steps = _STEPS * (1 + len(self.order) // 3)
+        descend(self.distilled.parameters(), loss, len(rows), steps, rate=5e-3, batch=256)
+        self.distilled.requires_grad_(False).zero_grad()
+
+    def summarize(self, x: Any) -> Tensor:
+        """All that the density reads of x, `(N, k)`."""
+        return self.evaluate(self._summary, x)
+
+    def log_density(self, summary: Tensor, theta: Tensor) -> Tensor:
+        """log p(θ of interest | x) from `(A, B, k)` and `(A, B, p)`, which broadcast."""
+        with frozen(self):
+            return tiled(self._log_density, summary.float(), theta, _TILE)
+
+    def log_prob(self, theta: Any, x: Any) -> np.ndarray:
+        """log p(θ | x), `(N,)`, for the parameters of interest; −inf outside the bounds."""
+        tested = self.space.of_interest
+        theta = tested.as_theta(theta)
+        rows, summary = paired_rows(torch.tensor(theta), self.summarize(x))
+        bounds = Space(tested.bounds)
+        return np.where(bounds.holds(theta), self.log_density(summary, rows)[:, 0].numpy(), -np.inf)
+
+    def sample(self, x: Any, count: int, seed: int = 0) -> np.ndarray:
+        """`(N, count, all parameters)`, those of interest first, every row with its own noise."""
+        require_positive(count=count)
+        summary, generator = self.summarize(x), torch.Generator().manual_seed(seed)
+        noise = torch.randn(len(summary), count, len(self.order), generator=generator)
+        if not len(summary):
+            return noise.double().numpy()
+
+        def physical(summary: Tensor, noise: Tensor) -> Tensor:
+            theta = self.from_unit(self._draw(summary.to(self.device), noise.to(self.device)))
+            theta[..., self.labels] = theta[..., self.labels].round()
+            return theta.cpu()
+
+        with frozen(self):
+            return tiled(physical, summary[:, None], noise, _TILE).numpy()
+
+    def unit_moments(self, x: Batch) -> Tensor:
+        summary = self._summary(x)
+        return held_inside(adjust(*self._rough(summary), self.distilled(self._split(summary)[1])))
+
+    def _summary(self, x: Batch) -> Tensor:
+        return torch.cat(self.backbone(x), 1)
+
+    def _split(self, summary: Tensor) -> tuple[Tensor, ...]:
+        return summary.split(self.backbone.split, -1)
+
+    def _values(self, unit: Tensor, residuals: Tensor) -> Tensor:
+        """What the factors model: r at the continuous places, and the index at the others."""
+        if not self.labels:
+            return residuals
+        size = unit.shape[-1]
+        values = (unit * self._range[:size]).float().expand(*residuals.shape[:-1], size).clone()
+        values[..., self.continuous[: residuals.shape[-1]]] = residuals
+        return values
+
+    def _log_density(self, summary: Tensor, theta: Tensor) -> Tensor:
+        packed, context = self._split(summary.to(self.device))
+        unit = self.to_unit(theta.to(self.device))
+        continuous = [place for place in self.continuous if place < unit.shape[-1]]
+        packed = gaussian.leading(packed, len(continuous))
+        z, log_slope = self.clip.inverse(unit[..., continuous])
+        values = self._values(unit, gaussian.whiten(packed, z.float()).clamp(-1e6, 1e6))
+        total = (log_slope - self._range[continuous].log()).sum(-1)
+        total = total - gaussian.unpack(packed)[1].sum(-1)
+        for number, places in enumerate(self.places[: self.marginal]):
+            total = total + self.factors[number].log_prob(values[..., places], context)
+            if number + 1 < self.marginal:
+                context = joined(context, self.factors[number].encode(values[..., places]))
+        return total.cpu()
+
+    def _draw(self, summary: Tensor, noise: Tensor) -> Tensor:
+        """Points of the unit cube from summaries `(N, 1, k)` and noise `(N, count, p)`."""
+        packed, context = self._split(summary)
+        values = torch.empty_like(noise)
+        for factor, places in zip(self.factors, self.places, strict=True):
+            values[..., places] = factor.draw(noise[..., places], context)
+            if places is not self.places[-1]:
+                context = joined(context, factor.encode(values[..., places]))
+        offsets = values[..., self.continuous] @ gaussian.cholesky(packed[:, 0]).mT
+        unit = values / self._range
+        unit[..., self.continuous] = self.clip(gaussian.unpack(packed)[0] + offsets)
+        return unit
+
+    def _rough(self, summary: Tensor) -> tuple[Tensor, Tensor]:
+        """The backbone's Gaussian carried into the cube, and its sd, for `distilled` to adjust."""
+        packed = self._split(summary)[0]
+        mean, log_scale, slopes = gaussian.unpack(packed)
+        sd = gaussian.cholesky(packed).norm(dim=-1)
+        centre = self.clip.hold(mean)
+        below, above = self.clip(centre - sd), self.clip(centre + sd)
+        own = ((above - below) / 2).clamp(min=1e-12).float()
+        middle, spread = summary.new_full((2, len(summary), len(self.order)), 0.5)
+        middle[:, self.continuous], spread[:, self.continuous] = ((above + below) / 2).float(), own
+        scales, stretch = spread.log(), own / sd
+        scales[:, self.continuous] = log_scale + stretch.log()
+        rows, columns = gaussian.below_diagonal(len(self.continuous), self.device)
+        every_row, every_column = gaussian.below_diagonal(len(self.order), self.device)
+        places = torch.tensor(self.continuous, dtype=torch.long, device=self.device)
+        tilts = summary.new_zeros(len(summary), len(every_row))
+        kept = torch.isin(every_row, places) & torch.isin(every_column, places)
+        tilts[:, kept] = slopes * stretch[:, rows] / stretch[:, columns]
+        return torch.cat([middle, scales, tilts], 1), spread
+
+
+def _stratified(rows: int, draws: int, size: int) -> Tensor:
+    """Standard normal `(rows, draws, size)`: for each row, a Latin hypercube of mirrored pairs."""
+    half = (rows, draws // 2, size)
+    levels = (torch.rand(half).argsort(1) + torch.rand(half)) / draws
+    noise = torch.special.ndtri(levels.clamp(min=1e-6)) * (2 * torch.randint(2, half) - 1)
+    return torch.cat([noise, -noise], 1)

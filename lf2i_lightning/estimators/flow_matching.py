@@ -1,0 +1,34 @@
+"""The posterior as a continuous flow."""
+
+from collections.abc import Sequence
+
+from torch import nn
+
+from lf2i_lightning.estimators.density import Density
+from lf2i_lightning.estimators.neural import require_positive
+from lf2i_lightning.networks.field import VelocityField
+from lf2i_lightning.space import Space
+
+
+class FlowMatching(Density):
+    """Conditional flow matching. Draws and densities take `solver_steps` midpoint steps."""
+
+    def __init__(
+        self,
+        space: Space,
+        shape: Sequence[int],
+        n: Sequence[int] | None = None,
+        missing: Sequence[int] = (),
+        embedding: nn.Module | None = None,
+        width: int | None = None,
+        depth: int = 3,
+        solver_steps: int = 5,
+    ) -> None:
+        super().__init__(space, shape, n, missing)
+        require_positive(solver_steps=solver_steps)
+        wide = self.choose_width(width)
+
+        def factor(size: int, context: int) -> VelocityField:
+            return VelocityField(size, context, wide, depth, solver_steps)
+
+        self.assemble(embedding, wide, depth, factor)

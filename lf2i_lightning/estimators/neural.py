@@ -1,0 +1,135 @@
+"""Estimators built on a `Backbone`."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.estimators.base import Estimator, frozen
+from lf2i_lightning.estimators.batches import read_batch, spread_rows
+from lf2i_lightning.networks import gaussian
+from lf2i_lightning.networks.backbone import Backbone
+from lf2i_lightning.networks.encoders import Batch, Encoder, Ragged, SetEncoder, observations
+from lf2i_lightning.pairs import Pairs, as_observations
+
+# Scalers and the linear baseline are fitted on a sample of at most these many rows and values.
+_SAMPLE_ROWS, _SAMPLE_VALUES = 50_000, 10_000_000
+#: Multiply-adds in a microsecond, roughly, for a small network on a CPU.
+SPEED = 25_000
+
+
+def require_positive(**options: int | None) -> None:
+    for name, value in options.items():
+        if value is not None and not (isinstance(value, int | np.integer) and value > 0):
+            raise InputError(f"The estimator's {name} must be a positive integer; got {value!r}.")
+
+
+def cost_of(module: nn.Module) -> float:
+    """Rough microseconds for one row through a perceptron."""
+    return sum(weights.numel() for weights in module.parameters()) / SPEED
+
+
+class NeuralEstimator(Estimator, ABC):
+    backbone: Backbone
+
+    def build(
+        self,
+        embedding: nn.Module | None,
+        size: int,
+        context: int,
+        width: int,
+        depth: int,
+        pooled: bool = True,
+    ) -> None:
+        require_positive(width=width, depth=depth)
+        single = Encoder(self.shape, self.missing, embedding)
+        encoder = SetEncoder(single, width // 2 + 1) if self.n and pooled else single
+        self._prepare_embedding = getattr(embedding, "prepare", None)
+        self.backbone = Backbone(encoder, size, context, width, depth)
+
+    def choose_width(self, width: int | None) -> int:
+        """The layers' width: as given, or to suit the size of the problem."""
+        require_positive(width=width)
+        small = math.prod(self.shape) <= 4 and len(self.order) <= 2
+        return width or (64 if small else 128)
+
+    @property
+    def summary_cost(self) -> float:
+        """Rough microseconds for one row through the backbone."""
+        values = math.prod(self.shape) / 50
+        each = cost_of(self.backbone.encoder) + values
+        return cost_of(self.backbone.trunk) + each * float(np.mean(self.n or 1))
+
+    def prepare(self, training: Pairs) -> None:
+        values = math.prod(self.shape) * float(np.mean(self.n or 1))
+        rows = spread_rows(len(training), min(_SAMPLE_ROWS, int(_SAMPLE_VALUES / values) + 32))
+        x = self.shaped(read_batch(as_observations(training.x), rows, self.device))
+        theta = torch.as_tensor(self.space.as_theta(training.theta[rows]), device=self.device)
+        if cause := self.fault_in(theta, x):
+            raise InputError(f"The training pairs {cause}.")
+        if self._prepare_embedding:
+            single = training.x if self.n is None else observations(x).numpy(force=True)
+            self._prepare_embedding(as_observations(single))
+        with frozen(self):
+            self.fit_scales(self.to_unit(theta[:, self.order]), x)
+
+    def fault_in(self, theta: Tensor, x: Batch) -> str | None:
+        """What makes these pairs unfit to train on, with the remedy."""
+        values = (x.values if isinstance(x, Ragged) else x).reshape(-1, math.prod(self.shape))
+        bad = ~values.isfinite()
+        bad[:, self.missing] = values[:, self.missing].isinf()
+        if bad.any():
+            columns = bad.any(0).nonzero()[:5, 0].tolist()
+            return f"have NaN or inf in columns {columns} of x: drop the rows, or declare `missing`"
+        if not theta.isfinite().all():
+            return "have NaN or inf in theta: drop those rows"
+        return None
+
+    @abstractmethod
+    def fit_scales(self, unit: Tensor, x: Any) -> None:
+        """Fit the encoder and the baseline to a sample, with θ in the unit cube."""
+
+
+class MomentEstimator(NeuralEstimator):
+    @abstractmethod
+    def unit_moments(self, x: Batch) -> Tensor:
+        """The posterior's moments in the unit cube, as packed Gaussians."""
+
+    def moment_loss(self, packed: Tensor, unit: Tensor) -> Tensor:
+        loss = gaussian.surprise(packed, unit).mean()
+        if self.labels:
+            # A category that x settles would drive its variance, and the loss, down without end.
+            loss = loss + 1e-3 * (-2 * gaussian.unpack(packed)[1][..., self.labels]).exp().mean()
+        return loss
+
+    def moments(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Posterior mean `(N, p)` and covariance `(N, p, p)`, parameters of interest first."""
+
+        def physical(chunk: Batch) -> Tensor:
+            packed = self.unit_moments(chunk).double()
+            factor = gaussian.cholesky(packed) * self._range[:, None]
+            mean = self.from_unit(gaussian.unpack(packed)[0])
+            return torch.cat([mean[:, None], factor @ factor.mT], 1)
+
+        both = self.evaluate(physical, x).numpy()
+        return both[:, 0].copy(), both[:, 1:].copy()
+
+
+def held_inside(packed: Tensor) -> Tensor:
+    """Packed Gaussians with their means moved into the unit cube."""
+    mean, log_scale, slopes = gaussian.unpack(packed)
+    return torch.cat([mean.clamp(0, 1), log_scale, slopes], -1)
+
+
+def paired_rows(first: Tensor, second: Tensor) -> Sequence[Tensor]:
+    """θ and summaries of x as `(N, 1, ·)`, ready to broadcast."""
+    if len(first) != len(second) and 1 not in (len(first), len(second)):
+        raise InputError(
+            f"theta has {len(first):,} rows and x has {len(second):,}: give as many, or one."
+        )
+    return first[:, None], second[:, None]

@@ -1,0 +1,19 @@
+"""The statistic that suits an estimator and a space."""
+
+from typing import Any
+
+from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.space import Space
+from lf2i_lightning.statistics.pairing import space_of
+from lf2i_lightning.statistics.posterior import Posterior
+from lf2i_lightning.statistics.waldo import Waldo
+
+
+def choose_statistic(estimator: Any, space: Space | None = None) -> Statistic:
+    """Waldo; the posterior if a parameter of interest is categorical; ACORE for odds."""
+    space = space_of(estimator, space)
+    if hasattr(estimator, "log_prob") and (
+        space.of_interest.categories or not hasattr(estimator, "moments")
+    ):
+        return Posterior(estimator, space)
+    return Waldo(estimator, space)

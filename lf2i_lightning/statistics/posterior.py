@@ -1,0 +1,45 @@
+"""The posterior-density statistic."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.estimators.density import Density
+from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.space import Space
+from lf2i_lightning.statistics.pairing import ask_pairs, raw_summary, require, space_of
+
+#: T where the density is zero.
+_IMPOSSIBLE = 1e30
+
+
+class Posterior(Statistic):
+    """T = −log p(θ | x), from `estimator.log_prob`, with nuisances marginalised.
+
+    Its sets may be disjoint, and are the smallest on average under the training prior.
+    """
+
+    def __init__(self, estimator: Any, space: Space | None = None) -> None:
+        require(estimator, "log_prob", "posterior")
+        self.estimator, self.space = estimator, space_of(estimator, space)
+        modelled = getattr(estimator, "space", self.space).interest
+        if set(modelled) != set(self.space.interest):
+            raise InputError(
+                f"The estimator gives the density of {list(modelled)}: test those, or build it on "
+                f"a space with interest={list(self.space.interest)}."
+            )
+        self._columns = [self.space.interest.index(name) for name in modelled]
+        self.score_cost = getattr(estimator, "score_cost", 1.0)
+        self.summary_cost = estimator.summary_cost if isinstance(estimator, Density) else 0.02
+
+    def summarize(self, x: Tensor) -> Tensor:
+        if isinstance(self.estimator, Density):
+            return self.estimator.summarize(x)
+        return raw_summary(x)
+
+    def score(self, summary: Tensor, theta: Tensor) -> Tensor:
+        theta = theta[..., self._columns]
+        if isinstance(self.estimator, Density):
+            return -self.estimator.log_density(summary, theta)
+        return (-ask_pairs(self.estimator, "log_prob", summary, theta)).clamp(max=_IMPOSSIBLE)
