@@ -16,7 +16,7 @@ class Worst:
     """The region with the best evidence of low coverage.
 
     The lowest of many noisy rates is low even for exact sets: `by_chance` is what those would
-    typically show here, and `beyond_chance` says that they would do this badly under 1% of the time.
+    typically show here, and `beyond_chance` says that under 1% of them would do this badly.
     """
 
     where: str

@@ -60,16 +60,21 @@ def _highest_density(
     scores = np.nan_to_num(scores, nan=700).clip(max=700)
     truth, drawn = scores[:, :1], scores[:, 1:]
     count = drawn.shape[1]
-    cut = np.quantile(drawn, levels, axis=1, method="weibull").T
-    # Categories tie, and a tie must not be broken by rounding.
-    reach = cut + 1e-6 * (1 + abs(cut))
-    members = drawn[:, None] <= reach[..., None]
+    # Weibull's quantile gives a set the right mass on average, and Hazen's the right size.
+    covered = (truth <= _cuts(drawn, levels, "weibull")) & inside[:, :1]
+    members = drawn[:, None] <= _cuts(drawn, levels, "hazen")[..., None]
     weights = np.where(inside[:, 1:], np.exp(drawn), 0)
     total = np.einsum("nls,ns->nl", members, weights)
     # The sample that sets the cut is on the boundary by construction, not by chance.
     boundary = np.take_along_axis(weights, np.where(members, drawn[:, None], -np.inf).argmax(-1), 1)
-    total -= boundary * (1 - np.round(levels * (count + 1), 9) % 1)
-    return (truth <= reach) & inside[:, :1], total / count
+    total -= boundary * (1 - np.round(levels * count + 0.5, 9) % 1)
+    return covered, total / count
+
+
+def _cuts(scores: np.ndarray, levels: np.ndarray, method: Any) -> np.ndarray:
+    """Each row's quantiles, a hair higher: categories tie, and rounding must not part them."""
+    cuts = np.quantile(scores, levels, axis=1, method=method).T
+    return cuts + 1e-6 * (1 + abs(cuts))
 
 
 def _beyond_bounds(space: Space, samples: Any) -> np.ndarray:

@@ -23,7 +23,7 @@ from lf2i_lightning.statistics.posterior import Posterior
 from lf2i_lightning.statistics.waldo import Waldo
 
 DATASET_SIZE = "dataset size n"
-_MAX_HEALTH_ROWS = 5_000
+_MIN_HEALTH_ROWS, _MAX_HEALTH_ROWS = 1_000, 5_000
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def diagnose(
     if isinstance(estimator, HasMoments):
         held_out = pairs.take(scorer.spread) if validation is None else validation
         rows = affordable_rows(space, procedure.test_statistic.summary_cost)
-        rows = min(rows, _MAX_HEALTH_ROWS)
+        rows = min(max(rows, _MIN_HEALTH_ROWS), _MAX_HEALTH_ROWS)
         chosen = np.random.default_rng(stream(seed, "health")).permutation(len(held_out))[:rows]
         estimates = estimates_of(estimator, space, held_out.take(np.sort(chosen)))
     health = Health(estimates, validation is not None, mass_outside, losses or {})

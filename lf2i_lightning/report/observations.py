@@ -64,7 +64,7 @@ def plot_sets(
     sets: Sequence[ConfidenceSets],
     labels: Sequence[Any] | None = None,
 ) -> Path:
-    """A PNG of the first few rows' sets. `sets` holds one `ConfidenceSets` of `x` for each level."""
+    """A PNG of the first few rows' sets. `sets` holds a `ConfidenceSets` of `x` for each level."""
     write_atomically(Path(path), png(sets_figure(procedure, x, sets, labels)))
     return Path(path)
 

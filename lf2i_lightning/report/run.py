@@ -67,7 +67,7 @@ def _verdict(procedure: Procedure) -> Section:
 def _comparison(diagnosis: Diagnosis, metrics: Mapping[str, Any]) -> Section:
     counts = metrics["diagnostic_pairs"]
     names = " ".join(f"{name}: {one.description}." for name, one in diagnosis.methods.items())
-    text = f"Coverage and size are averages over {counts['spread']:,} pairs that nothing was fitted to."
+    text = f"Averages are over {counts['spread']:,} pairs that nothing was fitted to."
     if counts["at_fixed_points"]:
         text += (
             f" Another {counts['at_fixed_points']:,} repeat {len(diagnosis.layout.points)} "
