@@ -86,6 +86,11 @@ class Simulated(Source):
     def reserve(self) -> Pairs:
         return self._split("reserve", self._diagnostic_design)
 
+    def under_prior(self, count: int) -> Pairs:
+        """Pairs like `training`'s, which the estimator has not seen."""
+        count = as_count(count, "pairs", _FEWEST_PAIRS)
+        return self._split(f"{count} further", lambda seed: self.prior.sample(count, seed))
+
     def example(self) -> np.ndarray | None:
         return self._example
 

@@ -1,0 +1,99 @@
+"""A model's marginal distributions of θ given x, from whichever method it offers."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from lf2i_lightning.batching import chunks, progress
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.pairs import Observations, as_array, take
+from lf2i_lightning.seeds import stream
+
+_HALVINGS = 60
+
+
+class Marginals:
+    """F̂(θⱼ | x) for each parameter j, from the first of these that `model` has:
+
+    - `cdf(theta, x)`, or being such a function: `(N, p)` and `(N, ...)` to `(N, p)`;
+    - `sample(x, count, seed)`: `(N, count, p)`;
+    - `moments(x)`: mean `(N, p)` and covariance `(N, p, p)`, taken as a normal's.
+    """
+
+    def __init__(self, model: Any, draws: int, seed: int) -> None:
+        offered = [name for name in ("cdf", "sample", "moments") if hasattr(model, name)]
+        if not offered and not callable(model):
+            raise InputError(
+                "Cal-PIT needs a function cdf(theta, x), or a model with cdf, sample or moments; "
+                f"got {type(model).__name__}."
+            )
+        self.kind = offered[0] if offered else "cdf"
+        self.method = getattr(model, self.kind, model)
+        self.draws, self.seed = draws, seed
+
+    def cdf(
+        self, theta: np.ndarray, x: Observations, rng: np.random.Generator | None = None
+    ) -> np.ndarray:
+        """F̂ at `theta` `(N, G, p)`. With `rng`, ranks among draws are spread to be uniform."""
+        parts = [
+            self._cdf(theta[rows], take(x, np.arange(rows.start, rows.stop)), rows.start, rng)
+            for rows in progress(chunks(len(x), 2**24 // (self.draws * theta[0].size)), "PIT")
+        ]
+        values = np.concatenate(parts)
+        if not ((values >= 0) & (values <= 1)).all():
+            raise InputError(f"The model's {self.kind} gave a CDF that is NaN or outside [0, 1].")
+        return values
+
+    def quantiles(self, levels: np.ndarray, x: Observations, span: np.ndarray) -> np.ndarray:
+        """The inverse of `cdf` at `levels` `(N, G, p)`. A search keeps within `span` `(2, p)`."""
+        if self.kind == "moments":
+            mean, sd = self._normal(x, levels.shape[-1])
+            return mean + sd * ndtri(levels)
+        if self.kind == "sample":
+            draws = np.sort(self._sample(x, 0, levels.shape[-1]), 1)
+            ranks = (levels * (self.draws + 1) - 0.5).round().clip(0, self.draws - 1)
+            return np.take_along_axis(draws, ranks.astype(int), 1)
+        lower, upper = (np.broadcast_to(end, levels.shape) for end in span)
+        for _ in range(_HALVINGS):
+            middle = (lower + upper) / 2
+            below = self.cdf(middle, x) < levels
+            lower, upper = np.where(below, middle, lower), np.where(below, upper, middle)
+        return (lower + upper) / 2
+
+    def _cdf(
+        self, theta: np.ndarray, x: Observations, start: int, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        count, points, width = theta.shape
+        if self.kind == "moments":
+            mean, sd = self._normal(x, width)
+            return ndtr((theta - mean) / sd)
+        if self.kind == "sample":
+            draws = self._sample(x, start, width)[:, :, None]
+            below, ties = (draws < theta[:, None]).sum(1), (draws == theta[:, None]).sum(1)
+            share = 0.5 if rng is None else rng.random(theta.shape)
+            return (below + share * (ties + 1)) / (self.draws + 1)
+        repeated = take(x, np.repeat(np.arange(count), points))
+        values = self.method(theta.reshape(-1, width), repeated)
+        return self._shaped(values, (count * points, width)).reshape(theta.shape)
+
+    def _normal(self, x: Observations, width: int) -> tuple[np.ndarray, np.ndarray]:
+        mean, covariance = self.method(x)
+        variance = np.diagonal(self._shaped(covariance, (len(x), width, width)), 0, 1, 2)
+        return self._shaped(mean, (len(x), width))[:, None], np.sqrt(variance)[:, None]
+
+    def _sample(self, x: Observations, start: int, width: int) -> np.ndarray:
+        draws = self.method(x, self.draws, seed=stream(self.seed, "draws", start))
+        draws = self._shaped(draws, (len(x), self.draws, width))
+        if np.isnan(draws).any():
+            raise InputError("The model's sample gave NaN: leave out the rows where it does.")
+        return draws
+
+    def _shaped(self, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+        array = as_array(values, f"The model's {self.kind}")
+        if array.squeeze().shape != tuple(size for size in shape if size != 1):
+            raise InputError(
+                f"The model's {self.kind} must give shape {shape}, with theta's columns in their "
+                f"order; got {array.shape}."
+            )
+        return array.reshape(shape)
