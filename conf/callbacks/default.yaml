@@ -5,4 +5,4 @@ defaults:
 early_stopping:
   _target_: lf2i_lightning.training.stopping.StopWhenOverfitting
   monitor: val_loss
-  patience: 6
+  patience: 10

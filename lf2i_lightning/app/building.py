@@ -63,6 +63,8 @@ def build_parts(config: dict[str, Any]) -> Parts:
         if changes is not None
     }
     levels = supported_levels(config["levels"], source.calibration(), source.space)
+    if config["objective"] is not None:
+        supported_levels([config["objective"]], source.calibration(), source.space)
     sections = [build(section) for section in config["sections"] or ()]
     return Parts(source, estimator, method, alternatives, levels, sections)
 

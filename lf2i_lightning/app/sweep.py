@@ -94,11 +94,10 @@ def _conclude(folder: Path) -> str | None:
     paths = sorted((folder / _RECORDS).glob("*.json"), key=lambda path: int(path.stem))
     records = {path.stem: json.loads(path.read_bytes()) for path in paths}
     jobs = [
-        (varied, record["metrics"])
+        (varied, record.get("metrics"))
         for varied, record in zip(_varied(list(records.values())), records.values(), strict=True)
-        if "metrics" in record
     ]
-    if jobs:
+    if any(metrics for _, metrics in jobs):
         from lf2i_lightning.report.sweep import write_sweep_report
 
         print(f"Sweep report: {write_sweep_report(folder, jobs).absolute()}")

@@ -34,7 +34,7 @@ class StopWhenOverfitting(Callback):
     """Stops on overfitting alone. A plateau doesn't count: a one-cycle schedule gains most last."""
 
     def __init__(
-        self, monitor: str = "val_loss", patience: int = 6, training_loss: str = "train_loss"
+        self, monitor: str = "val_loss", patience: int = 10, training_loss: str = "train_loss"
     ) -> None:
         if not isinstance(patience, int) or patience < 2:
             raise InputError(f"patience must be 2 or more validations; got {patience!r}.")
