@@ -5,3 +5,9 @@ defaults:
   - override /prior: uniform
   - override /estimator: flow
   - override /statistic: posterior
+
+alternatives:
+  Waldo:
+    statistic:
+      _target_: lf2i_lightning.statistics.waldo.Waldo
+      _partial_: true

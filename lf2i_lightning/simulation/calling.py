@@ -97,7 +97,9 @@ class Caller:
                 errors[kind] = error
                 continue
             x = self._as_rows(output, theta)
-            if np.isfinite(x).any():
+            axes = tuple(range(1, x.ndim))
+            # A failure may be returned before the function has made any use of its argument.
+            if len(self.kinds) > 1 and (np.isfinite(x).any(axes) & ~np.isinf(x).any(axes)).any():
                 self.kinds = [kind]
             return x
         kinds = {in_one_line(error): kind for kind, error in reversed(errors.items())}

@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from lf2i_lightning.simulation.loading import NamedFunction
+
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _PLAIN = (type(None), int, float, complex, str, bytes, range, PurePath, np.generic)
 # What Python itself keeps in a class or a module, and changes as it runs.
@@ -75,6 +77,8 @@ def _parts(value: Any) -> list[Any]:
             return [len(value), *value.items()]
         case CodeType():
             return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+        case NamedFunction():
+            return [value.__wrapped__]
         case MethodType():
             return [value.__func__, value.__self__]
         case staticmethod() | classmethod():
@@ -109,6 +113,8 @@ def _function_parts(function: FunctionType) -> list[Any]:
     for step in _instructions(function.__code__):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in home:
             parts.append(home[step.argval])
+        elif step.opname == "LOAD_GLOBAL" and step.argval in ("globals", "eval", "exec"):
+            parts += [member for member in home.items() if member[0] not in _BOOKKEEPING]
         elif step.opname == "IMPORT_NAME":
             with suppress(ImportError, ValueError):  # the function may do without it
                 spec = find_spec(step.argval)

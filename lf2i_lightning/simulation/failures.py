@@ -35,7 +35,7 @@ class Failures:
 
     def as_dict(self) -> dict[str, Any]:
         """The totals, and the regions with failures, the worst first."""
-        regions = [
+        regions: list[dict[str, Any]] = [
             {"region": self._describe(column, number), "rows": good + bad, "failed": bad}
             for column, counts in enumerate(self._counts)
             for number, (good, bad) in enumerate(counts.tolist())
