@@ -24,10 +24,26 @@ def pairs_needed(level: float) -> int:
     return math.ceil(round(TAIL_PAIRS / (1 - level), 6))
 
 
-def require_support(level: float, pairs: int) -> None:
-    """Refuse a level whose tail the calibration pairs have hardly sampled."""
+def require_support(level: float, pairs: int, budget: int) -> None:
+    """Refuse a level whose tail was hardly sampled.
+
+    Of a total `budget`, `pairs` calibrate the rarest category or dataset size.
+    """
     if pairs < pairs_needed(level):
+        needed = math.ceil(1.001 * pairs_needed(level) * max(budget, 1) / max(pairs, 1))
         raise InputError(
-            f"Level {level} needs a budget of at least {pairs_needed(level):,} calibration pairs, "
-            f"checks aside, and there are {pairs:,}: calibrate on more, or ask for a lower level."
+            f"Level {level} needs a budget of about {needed:,} calibration pairs, and there are "
+            f"{budget:,}: calibrate on more, or ask for a lower level."
         )
+
+
+def checked_levels(levels: Any, pairs: int, budget: int) -> list[float]:
+    """The `levels` asked for, all supported, or else the usual ones that are."""
+    if levels is None:
+        levels = [each for each in DEFAULT_LEVELS if pairs >= pairs_needed(each)] or DEFAULT_LEVELS
+    chosen = [as_level(each) for each in (levels if hasattr(levels, "__len__") else [levels])]
+    if not chosen:
+        raise InputError("levels is empty: give at least one, such as [0.9].")
+    for level in chosen:
+        require_support(level, pairs, budget)
+    return list(dict.fromkeys(chosen))

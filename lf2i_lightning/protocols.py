@@ -59,6 +59,10 @@ class Statistic(Saveable, ABC):
         """A point estimate `(N, p)`, if there is a cheaper one than the minimum of T."""
         return None
 
+    def for_shape(self, shape: tuple[int, ...]) -> "Statistic":
+        """This statistic for rows of x of that shape, should `score` depend on it."""
+        return self
+
     def accepts_missing(self) -> Sequence[int]:
         """The columns of x in which NaN means a declared missing value."""
         return getattr(self.estimator, "missing", ())

@@ -1,0 +1,1 @@
+_target_: lf2i_lightning.calibrators.chi_squared.ChiSquared

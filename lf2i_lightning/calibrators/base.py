@@ -1,0 +1,59 @@
+"""What a calibrator is given, and what it returns.
+
+A null distribution speaks in normal scores: z = Φ⁻¹(1 − p), so that z ≤ Φ⁻¹(level) is accepted.
+It lives on the unit cube of one stratum: continuous parameters of interest first, then
+conditions, then continuous nuisances. Each category and dataset size is a stratum of its own.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from lf2i_lightning.observing import Seen
+from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.saveable import Saveable
+from lf2i_lightning.space import Space
+
+if TYPE_CHECKING:
+    from lf2i_lightning.calibrators.problem import Problem
+
+#: One tensor for each axis of the cube. They broadcast, so a shared axis is worked on once.
+Coordinates = Sequence[Tensor]
+
+
+class Null(Saveable, ABC):
+    """The law of T, given the parameters of interest and the conditions."""
+
+    #: The m of `context`.
+    context_width: int = 0
+    #: Whether thresholds jump between tied values, so that a set may have tiny pieces.
+    ragged: bool = False
+
+    def context(self, seen: Seen) -> Tensor:
+        """`(N, m)`: whatever else the law reads from an observation."""
+        return seen.x[:, :0]
+
+    @abstractmethod
+    def normal_score(self, value: Tensor, at: Coordinates, context: Tensor) -> Tensor:
+        """z for values of T. `context` is `(..., m)`, and all three broadcast."""
+
+    @abstractmethod
+    def critical_value(self, z: Tensor, at: Coordinates, context: Tensor) -> Tensor:
+        """The largest T whose normal score is within `z`."""
+
+
+class Calibrator(ABC):
+    #: The share of a simulation budget to spend, evenly over the space, before `fit`.
+    upfront: float = 1.0
+    #: Whether to mend a failed check. Reference methods are left as they are, for comparison.
+    mends: bool = False
+    #: Whether the null is learned, so that the number of pairs limits the levels.
+    learns: bool = True
+
+    def validate(self, statistic: Statistic, space: Space) -> None:  # noqa: B027
+        """Raise `InputError` if this calibrator can't serve them."""
+
+    @abstractmethod
+    def fit(self, problem: "Problem") -> Null: ...

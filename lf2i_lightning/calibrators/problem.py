@@ -1,0 +1,124 @@
+"""One stratum's calibration problem, in the coordinates of its unit cube."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lf2i_lightning.calibrators.conditions import Conditions
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.observing import Seen, observe, score_rows
+from lf2i_lightning.pairs import Rows
+from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.space import Space
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Valid pairs, with T at their true θ. `theta` holds all parameters, in physical units."""
+
+    theta: np.ndarray
+    seen: Seen
+    value: Tensor
+
+    @classmethod
+    def of(
+        cls,
+        statistic: Statistic,
+        space: Space,
+        theta: np.ndarray,
+        x: Rows,
+        conditions: Sequence[int],
+    ) -> "Sample":
+        seen = observe(statistic, x, conditions)
+        if not seen.valid.all():
+            theta, seen = theta[seen.valid.numpy()], seen[seen.valid]
+        if not len(seen):
+            return cls(theta, seen, torch.zeros(0, dtype=torch.float64))
+        interest = torch.from_numpy(theta[:, space.columns(space.interest)])
+        value = score_rows(statistic, seen.summary, interest)
+        if len(broken := (~value.isfinite()).nonzero()[:, 0]):
+            where = dict(zip(space.names, theta[broken[0]].tolist(), strict=True))
+            raise InputError(
+                f"The statistic is not finite for {len(broken):,} of {len(value):,} pairs, such as "
+                f"one at {where}: make it finite over the whole space, faces included."
+            )
+        return cls(theta, seen, value)
+
+    @classmethod
+    def join(cls, parts: Sequence["Sample"]) -> "Sample":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.theta for part in parts]),
+            Seen.join([part.seen for part in parts]),
+            torch.cat([part.value for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
+        return Sample(self.theta[rows], self.seen[rows], self.value[rows])
+
+
+def continuous(space: Space, names: Sequence[str]) -> list[int]:
+    """The columns of those of `names` that are not categorical."""
+    return space.columns([name for name in names if name not in space.categories])
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`sample` is in random order. With a simulator, `simulate(theta)` may add `spare` pairs."""
+
+    statistic: Statistic
+    space: Space
+    shape: tuple[int, ...]
+    categories: dict[str, int]
+    conditions: Conditions
+    sample: Sample
+    seed: int
+    simulate: Callable[[np.ndarray], Sample] | None = None
+    spare: int = 0
+    #: θ and flattened x of the pairs that trained the statistic: they tell about x, not about T.
+    training: tuple[np.ndarray, Tensor] | None = None
+
+    @property
+    def interest(self) -> list[int]:
+        return continuous(self.space, self.space.interest)
+
+    @property
+    def nuisances(self) -> list[int]:
+        return continuous(self.space, self.space.nuisances)
+
+    @property
+    def known(self) -> int:
+        """How many axes a test is told: the parameters of interest and the conditions."""
+        return len(self.interest) + len(self.conditions)
+
+    @property
+    def dimensions(self) -> int:
+        return self.known + len(self.nuisances)
+
+    @property
+    def parameter_axes(self) -> list[int]:
+        return [*range(len(self.interest)), *range(self.known, self.dimensions)]
+
+    def locate(self, theta: np.ndarray, conditions: Tensor) -> Tensor:
+        """Points of the cube, `(N, dimensions)`."""
+        unit = torch.from_numpy(self.space.to_unit(theta)).clamp(0, 1)
+        known = self.conditions.to_unit(conditions)
+        return torch.cat([unit[:, self.interest], known, unit[:, self.nuisances]], 1).float()
+
+    def points(self, sample: Sample) -> Tensor:
+        return self.locate(sample.theta, sample.seen.conditions)
+
+    def theta_at(self, points: Tensor) -> np.ndarray:
+        """All parameters in physical units, from points of the cube."""
+        unit = np.zeros((len(points), len(self.space.names)))
+        unit[:, self.interest + self.nuisances] = points[:, self.parameter_axes].numpy()
+        theta = self.space.from_unit(unit)
+        theta[:, self.space.columns(list(self.categories))] = list(self.categories.values())
+        return theta

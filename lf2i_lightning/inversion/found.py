@@ -1,0 +1,36 @@
+"""What a search is given, and what it finds. Everything here is in the unit cube."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+#: For observations `rows` `(A,)` and points `(A or 1, B, d)`: `(A, B)` finite values.
+#: A margin is T less its critical value, so a set is where it is not positive.
+Field = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Found:
+    """Each observation's measure `size`, and a box `lower`, `upper` for each piece of `owner`."""
+
+    size: Tensor
+    owner: Tensor
+    lower: Tensor
+    upper: Tensor
+
+
+def per_owner(values: Tensor, owner: Tensor, count: int, how: str, empty: float) -> Tensor:
+    """`values` reduced over the rows of each of `count` owners."""
+    index = owner.reshape(-1, *[1] * (values.ndim - 1)).expand_as(values)
+    start = values.new_full((count, *values.shape[1:]), empty)
+    return start.scatter_reduce_(0, index, values, how, include_self=False)
+
+
+def single_point(margin: Field, count: int) -> Found:
+    """With no continuous parameter, a set holds the category or it doesn't."""
+    inside = margin(torch.arange(count), torch.zeros(1, 1, 0, dtype=torch.float64))[:, 0] <= 0
+    owner = inside.nonzero()[:, 0]
+    nothing = torch.zeros(len(owner), 0, dtype=torch.float64)
+    return Found(inside.double(), owner, nothing, nothing)

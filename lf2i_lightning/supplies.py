@@ -1,0 +1,213 @@
+"""How labelled pairs, or a simulation budget, are shared between calibration and its checks."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, product
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.batching import chunks
+from lf2i_lightning.calibrators.problem import Sample
+from lf2i_lightning.designs import place, with_faces
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.limits import MAX_SIMULATIONS, refuse_above
+from lf2i_lightning.pairs import Datasets, Pairs, Rows, by_size
+from lf2i_lightning.protocols import Budget
+from lf2i_lightning.seeds import stream
+from lf2i_lightning.shapes import Shape
+from lf2i_lightning.simulation.failures import Failures
+from lf2i_lightning.simulator import as_simulator, simulate
+from lf2i_lightning.space import Space
+
+log = logging.getLogger(__name__)
+
+DEFAULT_BUDGET = 4_000_000
+_DEFAULT_VALUES, _DEFAULT_SECONDS = 40_000_000, 1800
+_PILOT = 8
+_VALUES_PER_BLOCK = 2**23
+
+Reduce = Callable[[np.ndarray, Rows], Sample]
+
+
+@dataclass(frozen=True)
+class Share:
+    """One stratum's pairs, and with a simulator, leave to `simulate` as many again as are `spare`."""
+
+    shape: Shape
+    categories: dict[str, int]
+    sample: Sample
+    simulate: Callable[[np.ndarray], Sample] | None = None
+    spare: int = 0
+
+
+def category_combinations(space: Space) -> list[dict[str, int]]:
+    indices = product(*(range(len(labels)) for labels in space.categories.values()))
+    return [dict(zip(space.categories, each, strict=True)) for each in indices]
+
+
+def rows_of(space: Space, theta: np.ndarray, categories: dict[str, int]) -> np.ndarray:
+    values = theta[:, space.columns(list(categories))]
+    return np.flatnonzero((values == list(categories.values())).all(1))
+
+
+def _held_back(total: int, own_check: bool) -> tuple[int, int]:
+    """How many pairs to keep for the check, and for the second one that follows any mending."""
+    if not own_check or total < 6000:
+        return 0, 0
+    return min(math.ceil(total / 5.9), 100_000), min(total // 10, 50_000)
+
+
+class Labelled:
+    """Pairs that the user brought."""
+
+    def __init__(self, pairs: Pairs, space: Space, seed: int, own_check: bool) -> None:
+        space.require_inside(pairs.theta, "widen the space, or leave those pairs out")
+        self.space, self.budget, self._all = space, len(pairs), pairs
+        order = np.random.default_rng(stream(seed, "split")).permutation(len(pairs))
+        bounds = np.cumsum(_held_back(len(pairs), own_check))
+        self._check, self._reserve, calibration = np.split(order, bounds)
+        self._calibration = pairs.take(calibration)
+        x = self._calibration.x
+        sizes = x.sizes if isinstance(x, Datasets) else np.zeros(len(x))
+        every = np.unique(pairs.x.sizes) if isinstance(pairs.x, Datasets) else [0]
+        self.pairs = min(
+            int((sizes[rows_of(space, self._calibration.theta, categories)] == size).sum())
+            for categories in category_combinations(space)
+            for size in every
+        )
+
+    def example(self) -> Pairs:
+        rows, x = next(by_size(self._calibration.take(np.arange(min(64, self.pairs))).x))
+        return Pairs(self._calibration.theta[rows], np.asarray(x[np.arange(len(rows))]))
+
+    def shares(self, reduce: Reduce, upfront: float) -> Iterator[Share]:
+        for rows, x in by_size(self._calibration.x):
+            sample = reduce(self._calibration.theta[rows], x)
+            for categories in category_combinations(self.space):
+                own = (
+                    sample[rows_of(self.space, sample.theta, categories)] if categories else sample
+                )
+                yield Share(tuple(x.shape[1:]), categories, own)
+
+    def check(self) -> Pairs:
+        return self._all.take(self._check)
+
+    def reserve(self) -> Pairs:
+        return self._all.take(self._reserve)
+
+    def notes(self, used: int) -> dict[str, Any]:
+        if not (dropped := len(self._calibration) - used):
+            return {}
+        log.warning(
+            "%d calibration pairs hold NaN or inf and were left out: coverage is that of valid "
+            "observations.",
+            dropped,
+        )
+        return {"invalid_calibration_pairs": dropped}
+
+
+class Simulated:
+    """Pairs at parameter values of our choosing, faces and corners among them."""
+
+    def __init__(self, budget: Budget, space: Space, seed: int, own_check: bool) -> None:
+        if space.support is not None:
+            space = Space(space.bounds, space.interest)
+        self.space, self._seed, self._own_check = space, seed, own_check
+        self._simulator = as_simulator(budget.simulator)
+        if self._simulator.failures is None:
+            self._simulator.failures = Failures(space)
+        self._sizes: list[int | None] = [None] if budget.n is None else sorted(set(budget.n))  # type: ignore[assignment]
+        self._calls, self._width = count(), 1
+        self._plan(budget.rows)
+
+    def _plan(self, rows: int) -> None:
+        refuse_above(MAX_SIMULATIONS, rows, "simulations", "lower the budget")
+        self.budget = rows
+        datasets = max(0, rows - _PILOT * (self._sizes[0] or 1)) // sum(n or 1 for n in self._sizes)
+        held = _held_back(datasets * len(self._sizes), self._own_check)
+        self._check, self._reserve = (each // len(self._sizes) for each in held)
+        strata = len(category_combinations(self.space))
+        self.pairs = (datasets - self._check - self._reserve) // strata
+
+    def example(self, fit_default_budget: bool = False) -> Pairs:
+        theta = place(self.space, 0.1 + 0.8 * with_faces(_PILOT, len(self.space.names), 0))
+        start = time.perf_counter()
+        x = self._simulate(theta, self._sizes[0])
+        self._width = max(1, x[0].size // (self._sizes[0] or 1))
+        if fit_default_budget:
+            self._plan(min(DEFAULT_BUDGET, _DEFAULT_VALUES // self._width))
+            self._refuse_if_slow(time.perf_counter() - start)
+        return Pairs(theta, x)
+
+    def _refuse_if_slow(self, pilot_seconds: float) -> None:
+        """Time batches of growing size, as a small one may be all overhead."""
+        rows, seconds, each = _PILOT, pilot_seconds, self._sizes[0] or 1
+        while seconds * self.budget / (rows * each) > _DEFAULT_SECONDS:
+            if seconds > 2 and rows > _PILOT or rows >= 4096:
+                raise InputError(
+                    f"The default budget of {self.budget:,} simulations would take about "
+                    f"{seconds * self.budget / (rows * each) / 3600:.1f} hours: pass budget=, "
+                    "such as 30_000."
+                )
+            rows, start = rows * (2 if seconds > 1 else 8), time.perf_counter()
+            simulate(self._simulator, self._design(rows, "timing"), self._seed, self._sizes[0])
+            seconds = time.perf_counter() - start
+
+    def shares(self, reduce: Reduce, upfront: float) -> Iterator[Share]:
+        for n, categories in product(self._sizes, category_combinations(self.space)):
+            first = min(self.pairs, max(int(upfront * self.pairs), 500))
+            theta = self._design(first, "calibration", n or 0, *categories.values())
+            theta[:, self.space.columns(list(categories))] = list(categories.values())
+            shapes: list[Shape] = []
+            draw = partial(self._sample, reduce, n, shapes)
+            sample = draw(theta)
+            yield Share(shapes[0], categories, sample, draw, self.pairs - first)
+
+    def check(self) -> Pairs:
+        return self._pairs(self._check, "check")
+
+    def reserve(self) -> Pairs:
+        return self._pairs(self._reserve, "reserve")
+
+    def notes(self, used: int) -> dict[str, Any]:
+        failures = self._simulator.failures
+        if failures is None or not (sentence := failures.describe()):
+            return {}
+        log.warning(sentence)
+        return {"simulations": failures.as_dict()}
+
+    def _design(self, rows: int, *purpose: str | int) -> np.ndarray:
+        seed = stream(self._seed, "design", *purpose)
+        unit = with_faces(rows, len(self.space.names), seed)
+        return place(self.space, unit[np.random.default_rng(seed).permutation(rows)])
+
+    def _simulate(self, theta: np.ndarray, n: int | None) -> np.ndarray:
+        return simulate(self._simulator, theta, stream(self._seed, "noise", next(self._calls)), n)
+
+    def _sample(
+        self, reduce: Reduce, n: int | None, shapes: list[Shape], theta: np.ndarray
+    ) -> Sample:
+        """Block by block, so that wide observations never pile up."""
+        samples = []
+        for rows in chunks(len(theta), _VALUES_PER_BLOCK // (self._width * (n or 1))):
+            x = self._simulate(theta[rows], n)
+            shapes.append(x.shape[1:])
+            samples.append(reduce(theta[rows], x))
+        return Sample.join(samples)
+
+    def _pairs(self, each: int, purpose: str) -> Pairs:
+        if not each:
+            return Pairs(np.zeros((0, len(self.space.names))), np.zeros(0))
+        thetas = [self._design(each, purpose, n or 0) for n in self._sizes]
+        xs = [self._simulate(theta, n) for theta, n in zip(thetas, self._sizes, strict=True)]
+        if len(xs) == 1:
+            return Pairs(thetas[0], xs[0])
+        values = np.concatenate([x.reshape(-1, *x.shape[2:]) for x in xs])
+        return Pairs(
+            np.concatenate(thetas), Datasets(values, np.repeat(np.array(self._sizes), each))
+        )
