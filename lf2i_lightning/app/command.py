@@ -16,6 +16,7 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lf2i_lightning.app.failures import explain
@@ -27,6 +28,10 @@ CONFIGS = str(_BESIDE) if (_BESIDE / "command.yaml").exists() else "pkg://lf2i_l
 
 class Terminated(SystemExit):
     """SIGTERM. It ends a whole sweep, as nothing that spares the other jobs catches it."""
+
+
+class _Failed(BaseException):
+    """Carries a single job's error past Hydra, which would print a line of its own."""
 
 
 def run_command(
@@ -44,9 +49,10 @@ def run_command(
     except Terminated:
         print("error: stopped by SIGTERM before the work was finished.", file=sys.stderr)
         raise
-    except Exception as error:
+    except (Exception, _Failed) as caught:
+        error = caught.args[0] if isinstance(caught, _Failed) else caught
         if wants_traceback or (line := explain(error)) is None:
-            raise
+            raise error from error.__cause__
         print(f"error: {line}", file=sys.stderr)
         raise SystemExit(1) from None
     finally:
@@ -81,6 +87,10 @@ def _run_job(job: Callable[[DictConfig], Any], config: DictConfig) -> Any:
         with own_environment(), chdir(runtime.cwd):
             sys.path.append(runtime.cwd)  # a `_target_` may name a module of the user's
             return job(config)
+    except Exception as error:
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            raise
+        raise _Failed(error) from None
     finally:
         _remove_if_unused(Path(runtime.output_dir), Path(runtime.cwd))
 

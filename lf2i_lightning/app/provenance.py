@@ -14,7 +14,7 @@ import numpy as np
 
 from lf2i_lightning.app.settings import flatten
 from lf2i_lightning.batching import chunks
-from lf2i_lightning.pairs import Pairs, StoredRows, by_size
+from lf2i_lightning.pairs import Pairs, Rows, StoredRows, by_size
 from lf2i_lightning.protocols import Source
 
 _LIBRARIES = (
@@ -55,11 +55,9 @@ def code_digest() -> str:
 def data_digests(source: Source, trains: bool) -> dict[str, str]:
     """One for each split. A simulator's calibration pairs are drawn later, so they have none."""
     splits = {"calibration": source.calibration(), "diagnostics": source.diagnostics()}
-    if trains:
+    if trains or isinstance(splits["calibration"], Pairs):
         splits["training"] = source.training()
-    return {
-        name: digest(_contents(pairs)) for name, pairs in splits.items() if isinstance(pairs, Pairs)
-    }
+    return {name: pairs_digest(pairs) for name, pairs in splits.items() if isinstance(pairs, Pairs)}
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -72,21 +70,17 @@ def digest(parts: Iterable[Any]) -> str:
     return total.hexdigest()
 
 
-def _contents(pairs: Pairs) -> Iterable[Any]:
-    yield pairs.theta
-    for rows, x in by_size(pairs.x):
-        yield rows
-        while isinstance(x, StoredRows) and not hasattr(x, "digest") and _knows_digest(x.store):
-            yield x.rows
-            x = x.store
-        if hasattr(x, "digest"):
-            yield x.digest()
-            continue
-        for part in chunks(len(x), _VALUES_AT_ONCE // max(1, math.prod(x.shape[1:]))):
-            yield np.asarray(x[np.arange(part.start, part.stop)])
+def pairs_digest(pairs: Pairs) -> str:
+    groups = ((rows, _rows_digest(x)) for rows, x in by_size(pairs.x))
+    return digest([pairs.theta, *(part for group in groups for part in group)])
 
 
-def _knows_digest(store: Any) -> bool:
-    return hasattr(store, "digest") or (
-        isinstance(store, StoredRows) and _knows_digest(store.store)
-    )
+def _rows_digest(x: Rows) -> str:
+    """Reads every row, unless the store offers a `digest()` of its own."""
+    store, rows = x, np.arange(len(x))
+    while isinstance(store, StoredRows) and not hasattr(store, "digest"):
+        store, rows = store.store, store.rows[rows]
+    if hasattr(store, "digest"):
+        return digest([rows, store.digest()])
+    parts = chunks(len(x), _VALUES_AT_ONCE // max(1, math.prod(x.shape[1:])))
+    return digest(np.asarray(x[np.arange(part.start, part.stop)]) for part in parts)

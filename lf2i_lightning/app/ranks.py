@@ -15,6 +15,7 @@ import yaml
 
 from lf2i_lightning.app.failures import explain
 from lf2i_lightning.app.folder import RunFolder
+from lf2i_lightning.app.stages import Stages
 
 
 @contextmanager
@@ -50,7 +51,7 @@ if __name__ == "__main__":
     with open(sys.argv[1], encoding="utf-8") as file:
         settings = yaml.safe_load(file)
     try:
-        run(settings, RunFolder(settings["run_dir"], {}, overwrite=False))
+        run(settings, RunFolder(settings["run_dir"], {}, overwrite=False), Stages())
     except Exception as error:
         if (line := explain(error)) is None:
             raise

@@ -20,9 +20,9 @@ from lf2i_lightning.seeds import seeded, stream
 from lf2i_lightning.storage import write_atomically
 
 
-def run(settings: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
+def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str, Any]:
     """Do what is left of the run, and return its metrics. Only the first rank writes."""
-    stages = Stages("data")
+    stages.begin("data")
     with seeded(stream(settings["seed"], "run")), ExitStack() as stack:
         parts = build_parts(settings)
         digests = data_digests(parts.source, trains=parts.estimator is not None)

@@ -35,6 +35,8 @@ class StagedCalibrate(Calibrate):
         )
         self.saved_in, self.stages = folder.procedure(name), stages
         self.own = {"statistic": method.statistic, "estimator": parts.estimator}
+        if embedding := getattr(parts.estimator, "arguments", dict)().get("embedding"):
+            self.own["embedding"] = embedding
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         stage = "calibration" if self.name is None else f"calibration of {self.name}"

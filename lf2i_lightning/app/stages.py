@@ -5,12 +5,12 @@ import time
 
 
 class Stages:
-    def __init__(self, first: str) -> None:
+    def __init__(self) -> None:
         #: The stages whose results came from an earlier attempt, or from the cache.
         self.reused: list[str] = []
         self.quiet = False
         self._spent: dict[str, float] = {}
-        self._current, self._since = first, time.perf_counter()
+        self._current, self._since = "setup", time.perf_counter()
 
     def begin(self, name: str, announcement: str | None = None) -> None:
         self._lap()

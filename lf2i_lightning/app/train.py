@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -12,6 +13,7 @@ from lf2i_lightning.app import sweep
 from lf2i_lightning.app.command import heavy_imports, run_command
 from lf2i_lightning.app.folder import RunFolder
 from lf2i_lightning.app.settings import identity, resolve
+from lf2i_lightning.app.stages import Stages
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -27,10 +29,11 @@ def job(config: DictConfig) -> float | None:
     return None
 
 
-def _run(config: DictConfig) -> dict:
+def _run(config: DictConfig) -> dict[str, Any]:
     settings = resolve(config)
     folder = RunFolder(settings["run_dir"], identity(config), settings["overwrite"])
     folder.require_same_config()
+    stages = Stages()
     with heavy_imports():
         from lf2i_lightning.app.run import run
-    return run(settings, folder)
+    return run(settings, folder, stages)

@@ -11,16 +11,18 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from lf2i_lightning import storage
 from lf2i_lightning.batching import sharded
-from lf2i_lightning.calibration import calibrate, calibrate_source
+from lf2i_lightning.calibration import _pairs_or_budget as pairs_or_budget
+from lf2i_lightning.calibration import calibrate, calibrate_source, supported_levels
 from lf2i_lightning.data.simulated import Simulated
 from lf2i_lightning.diagnostics.diagnosis import Diagnosis, diagnose
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.pairs import Pairs, as_observations
 from lf2i_lightning.procedure import Procedure
-from lf2i_lightning.protocols import Source
+from lf2i_lightning.protocols import Source, Statistic
 from lf2i_lightning.report.run import write_report
 from lf2i_lightning.seeds import stream
 from lf2i_lightning.space import Space
+from lf2i_lightning.statistics.function import Function
 from lf2i_lightning.tasks.function import FunctionTask
 from lf2i_lightning.training.history import LossHistory
 from lf2i_lightning.training.weights import BestWeights
@@ -54,6 +56,15 @@ class Calibrate(Callback):
             inspect.signature(self.function).bind(statistic, space, **options)
         except TypeError as error:
             raise InputError(f"Calibrate takes the options of lf.calibrate: {error}.") from None
+        if isinstance(space, Source):
+            data, space = space.calibration(), space.space
+        else:
+            keys = ("theta", "x", "columns", "simulator", "budget", "n")
+            data = pairs_or_budget(space, *(options.get(key) for key in keys))
+        supported_levels(options.get("levels"), data, space)
+        if calibrator := options.get("calibrator"):
+            is_ours = isinstance(statistic, Statistic)
+            calibrator.validate(statistic if is_ours else Function(statistic, ()), space)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import LightningModule, Trainer
 
 from lf2i_lightning.errors import InputError
-from lf2i_lightning.training.history import logged
+from lf2i_lightning.training.history import WatchesTrainingLoss, is_validating_a_fit, logged
 
 
 def is_overfitting(validation: Sequence[float], training: Sequence[float], patience: int) -> bool:
@@ -30,34 +30,28 @@ def is_overfitting(validation: Sequence[float], training: Sequence[float], patie
     return bool(worse and rising and np.mean(training[-patience:]) < training[best])
 
 
-class StopWhenOverfitting(Callback):
+class StopWhenOverfitting(WatchesTrainingLoss):
     """Stops on overfitting alone. A plateau doesn't count: a one-cycle schedule gains most last."""
 
-    def __init__(
-        self, monitor: str = "val_loss", patience: int = 10, training_loss: str = "train_loss"
-    ) -> None:
+    def __init__(self, monitor: str = "val_loss", patience: int = 10) -> None:
+        super().__init__()
         if not isinstance(patience, int) or patience < 2:
             raise InputError(f"patience must be 2 or more validations; got {patience!r}.")
-        self.monitor, self.patience, self.training_loss = monitor, patience, training_loss
+        self.monitor, self.patience = monitor, patience
         self.validation: list[float] = []
         self.training: list[float] = []
-        self._fresh = False
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._fresh = trainer.state.fn == "fit" and not trainer.sanity_checking
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self._fresh:
+        if not is_validating_a_fit(trainer):
             return
-        self._fresh = False
-        losses = [logged(trainer, name) for name in (self.monitor, self.training_loss)]
-        if losses[0] is None or losses[1] is None:
+        validation, training = logged(trainer, self.monitor), self.recent_training_loss(trainer)
+        if validation is None or training is None:
             raise InputError(
-                f"Early stopping reads {self.monitor} and {self.training_loss}, but the module "
-                f"logs {list(trainer.callback_metrics)}: give it their names."
+                f"Early stopping needs a loss from training_step, and {self.monitor} to be logged; "
+                f"the module logs {list(trainer.callback_metrics)}."
             )
-        self.validation.append(losses[0])
-        self.training.append(losses[1])
+        self.validation.append(validation)
+        self.training.append(training)
         self._decide(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

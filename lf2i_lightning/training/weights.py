@@ -9,7 +9,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.utilities import move_data_to_device
 
-from lf2i_lightning.training.history import logged
+from lf2i_lightning.training.history import is_validating_a_fit, logged
 
 
 class BestWeights(Callback):
@@ -26,7 +26,7 @@ class BestWeights(Callback):
         self.weights: dict[str, Any] | None = None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.monitor is None or trainer.state.fn != "fit" or trainer.sanity_checking:
+        if self.monitor is None or not is_validating_a_fit(trainer):
             return
         value = logged(trainer, self.monitor)
         if value is not None and value < self.lowest:
