@@ -31,8 +31,6 @@ from lf2i_lightning.tasks.muon.features import FEATURES, compute_features
 GRANULARITIES = ("energy_sum", "features", "full")
 _FEWEST_EVENTS, _MOST_EVENTS = 20, 20_000_000
 _BLOCK = 250
-# Of the simulated events that calibrate and check, the share at the two ends of the range.
-_AT_THE_ENDS = 0.1
 
 
 class Muons(Source):
@@ -125,12 +123,12 @@ class Muons(Source):
 
     def _store(self, key: Any, blocks: Iterator[Block]) -> EventStore:
         name = hashlib.sha256(repr((simulation.VERSION, key)).encode()).hexdigest()[:32]
-        return EventStore.cached(self.folder / name, blocks)
+        return EventStore.cached(self.folder / f"{name}.events", blocks)
 
     def _simulate(self, split: str) -> Iterator[Block]:
         count, seed = self.sizes[split], stream(self.seed, "muon", split)
         ends = split != "training"
-        unit = with_faces(count, 1, seed, _AT_THE_ENDS) if ends else sobol(count, 1, seed)
+        unit = with_faces(count, 1, seed) if ends else sobol(count, 1, seed)
         truth = np.random.default_rng(seed).permutation(self.space.from_unit(unit)[:, 0])
 
         def block(rows: slice) -> Block:

@@ -1,19 +1,23 @@
 """Calorimeter events on disk, sparse, and read a batch at a time."""
 
 import hashlib
-import tempfile
+import mmap
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+import safetensors.numpy
+from filelock import FileLock
 
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.tasks.muon.detector import CELLS, Events
 
 _HIT = np.dtype([("cell", "<u2"), ("energy", "<f4")])
+_FOOTER = 8
 
 
 @dataclass(frozen=True)
@@ -26,39 +30,49 @@ class Block:
 
 
 class EventStore:
-    """A folder of events. Indexed, it gives float32 rows: the flat cells, then the features.
+    """A file of events. Indexed, it gives float32 rows: the flat cells, then the features.
 
-    `truth`, `energy_sum` and `features` are in memory. The hits take six bytes each on disk, and
-    are read rather than mapped, so that they never count towards the process's memory.
+    The file holds the hits at six bytes each, an index in safetensors, and the index's place.
+    Only the index is in memory: `truth`, `energy_sum`, `features` and each event's `starts`.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "hits.bin"
+    def __init__(self, path: Path) -> None:
+        self.path = path
         try:
-            index = load_file(folder / "index.safetensors")
-            whole = self.path.stat().st_size == index["starts"][-1] * _HIT.itemsize
-        except (OSError, SafetensorError):
+            with path.open("rb") as file:
+                # The mapping outlives the file's name, should another job prune the cache.
+                self._file = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            place = int.from_bytes(self._file[-_FOOTER:], "little")
+            index = safetensors.numpy.load(self._file[place:-_FOOTER])
+            whole = place == index["starts"][-1] * _HIT.itemsize
+        except (ValueError, safetensors.SafetensorError):
             whole = False
         if not whole:
-            raise InputError(f"The cached events in {folder} are damaged: delete that folder.")
+            raise InputError(f"The cached events in {path} are damaged: delete that file.")
         self.truth, self.energy_sum = index["truth"], index["energy_sum"]
         self.features, self.starts = index["features"], index["starts"]
         self._digest = index["digest"].tobytes().hex()
+        self._hits = np.frombuffer(self._file, _HIT, self.starts[-1])
 
     @classmethod
-    def cached(cls, folder: Path, blocks: Iterable[Block]) -> "EventStore":
-        """The store in `folder`, first written from `blocks` if it isn't there."""
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-                partial = Path(scratch, folder.name)
-                _write(partial, blocks)
+    def cached(cls, path: Path, blocks: Iterable[Block]) -> "EventStore":
+        """The store at `path`, written from `blocks` unless it is there or on its way."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
                 try:
-                    partial.rename(folder)
-                except OSError:
-                    if not folder.exists():  # or else another job wrote the same events first
-                        raise
-        return cls(folder)
+                    with partial.open("wb") as file:
+                        _write(file, blocks)
+                    partial.replace(path)
+                finally:
+                    partial.unlink(missing_ok=True)
+            with suppress(OSError):  # a cache drops what was used longest ago
+                os.utime(path)
+            return cls(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,11 +84,11 @@ class EventStore:
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
         first, last = self.starts[:-1][rows], self.starts[1:][rows]
         dense = np.zeros((first.size, self.shape[1]), np.float32)
-        with self.path.open("rb", buffering=0) as file:
-            for row, start, stop in zip(dense, first.flat, last.flat, strict=True):
-                file.seek(start * _HIT.itemsize)
-                hits = np.frombuffer(file.read((stop - start) * _HIT.itemsize), _HIT, stop - start)
-                row[hits["cell"]] = hits["energy"]
+        for row, start, stop in zip(dense, first.flat, last.flat, strict=True):
+            hits = self._hits[start:stop]
+            row[hits["cell"]] = hits["energy"]
+        if hasattr(mmap, "MADV_DONTNEED"):  # or the pages read would pile up in this process
+            self._file.madvise(mmap.MADV_DONTNEED)
         dense = dense.reshape(*first.shape, self.shape[1])
         dense[..., CELLS:] = self.features[rows]
         return dense
@@ -84,27 +98,29 @@ class EventStore:
         return self._digest
 
 
-def _write(folder: Path, blocks: Iterable[Block]) -> None:
-    folder.mkdir()
+def _write(file: BinaryIO, blocks: Iterable[Block]) -> None:
     digest = hashlib.sha256()
     parts: dict[str, list[np.ndarray]] = {}
-    with (folder / "hits.bin").open("wb") as file:
-        for block in blocks:
-            hits = np.empty(block.events.nnz, _HIT)
-            hits["cell"], hits["energy"] = block.events.indices, block.events.data
-            file.write(hits.data)
-            digest.update(hits.data)
-            for name, values in {
-                "truth": block.truth.astype(np.float64),
-                "energy_sum": block.events.astype(np.float64).sum(1),
-                "features": block.features.astype(np.float32),
-                "counts": np.diff(block.events.indptr).astype(np.int64),
-            }.items():
-                parts.setdefault(name, []).append(values)
-                digest.update(values.tobytes())
+    for block in blocks:
+        hits = np.empty(block.events.nnz, _HIT)
+        hits["cell"], hits["energy"] = block.events.indices, block.events.data
+        file.write(hits.data)
+        digest.update(hits.data)
+        for name, values in {
+            "truth": block.truth.astype(np.float64),
+            "energy_sum": block.events.astype(np.float64).sum(1),
+            "features": block.features.astype(np.float32),
+            "counts": np.diff(block.events.indptr).astype(np.int64),
+        }.items():
+            parts.setdefault(name, []).append(values)
+            digest.update(values.tobytes())
     if not parts:
         raise InputError("There are no events to store: give files that hold some.")
     index = {name: np.concatenate(values) for name, values in parts.items()}
     index["starts"] = np.concatenate([[0], index.pop("counts").cumsum()])
     index["digest"] = np.frombuffer(digest.digest(), np.uint8)
-    save_file(index, folder / "index.safetensors")
+    place = file.tell()
+    file.write(safetensors.numpy.save(index))
+    file.write(place.to_bytes(_FOOTER, "little"))
+    file.flush()
+    os.fsync(file.fileno())

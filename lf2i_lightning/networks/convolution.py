@@ -33,7 +33,8 @@ class ResidualCNN(nn.Module, Saveable):
 
     The first layer reads each `patch` of cells once, which keeps a large grid cheap. Each later
     stage halves the grid, has `growth` times the `channels`, and adds `blocks` residual blocks.
-    Beside them, a 1-D network of the same kind reads the sums of the first axis's slices.
+    Beside them, a 1-D network of the same kind reads each slice of the first axis at full
+    resolution: its sum, and its peak and centroid along each other axis.
 
     >>> ResidualCNN((3, 20, 20), grid=(20, 20), planes=3)(torch.ones(5, 3, 20, 20)).shape
     torch.Size([5, 32])
@@ -70,14 +71,14 @@ class ResidualCNN(nn.Module, Saveable):
             raise InputError(f"The CNN's patch must have a size for each axis of {self.grid}.")
 
         self.tower = _Tower(self.grid, planes, patch, channels, growth, blocks)
-        self.profile = None
+        self.profile, measures = None, planes * (2 * len(self.grid) - 1)
         if len(self.grid) > 1:
             line = self.grid[:1]
-            self.profile = _Tower(line, planes, _patch(line), channels, growth, blocks)
+            self.profile = _Tower(line, measures, _patch(line), channels, growth, blocks)
         self.head = nn.Linear(self.tower.width + getattr(self.profile, "width", 0), outputs)
         self.register_buffer("centre", torch.zeros(planes, *self.grid, dtype=torch.float64))
         self.register_buffer("gain", torch.ones(planes, *[1] * len(self.grid)))
-        self.register_buffer("profile_gain", torch.ones(planes, 1))
+        self.register_buffer("profile_gain", torch.ones(measures, 1))
         if self.extras:
             self.scaler = Scaler(self.extras, range(self.extras))
             self.whitener = Whitener(self.extras, decorrelate=True)
@@ -100,7 +101,7 @@ class ResidualCNN(nn.Module, Saveable):
         deviations = self._centred(sample)
         self.gain.copy_(_inverse_scale(deviations).view_as(self.gain))
         if self.profile is not None:
-            self.profile_gain.copy_(_inverse_scale(deviations.flatten(3).sum(3))[:, None])
+            self.profile_gain.copy_(_inverse_scale(self._slices(deviations))[:, None])
         if self.extras:
             rows = spread(_SAMPLE_ROWS)
             parts = [read(rows[part])[:, self.cells :].clone() for part in chunks(len(rows), 64)]
@@ -113,7 +114,7 @@ class ResidualCNN(nn.Module, Saveable):
         deviations = self._centred(flat)
         parts = [self.tower(_squash(deviations, self.gain))]
         if self.profile is not None:
-            parts.append(self.profile(_squash(deviations.flatten(3).sum(3), self.profile_gain)))
+            parts.append(self.profile(_squash(self._slices(deviations), self.profile_gain)))
         summary = self.head(torch.cat(parts, 1)).float()
         if not self.extras:
             return summary
@@ -126,7 +127,24 @@ class ResidualCNN(nn.Module, Saveable):
     def _centred(self, flat: Tensor) -> Tensor:
         """Cells less their medians, as float32. A missing cell is at its median."""
         flat = flat if flat.dtype == torch.float64 else flat.float()
-        return (self._on_grid(flat) - self.centre.to(flat.dtype)).float().nan_to_num_(0)
+        deviations = (self._on_grid(flat) - self.centre.to(flat.dtype)).float()
+        # Looking for NaN by a sum costs far less than replacing it.
+        return deviations.nan_to_num(0) if deviations.sum().isnan() else deviations
+
+    def _slices(self, deviations: Tensor) -> Tensor:
+        """The measures of each plane's slices, `(N, measures, slices)`."""
+        lines = [deviations] if len(self.grid) == 2 else [deviations.sum(4), deviations.sum(3)]
+        lines = [line * self.gain.view(-1, 1, 1) for line in lines]
+        measures = [lines[0].sum(3)]
+        for line in lines:
+            # Squares are positive, and favour a narrow core over its halo.
+            power, places = line.square(), torch.arange(line.shape[3], device=line.device)
+            total = power.sum(3)
+            centroid, seen = (power * places).sum(3) / total.clamp(min=1e-30), total > 0
+            # The shape of a path is the same wherever it lies, which the other network sees.
+            middle = centroid.sum(2, keepdim=True) / seen.sum(2, keepdim=True).clamp(min=1)
+            measures += [line.amax(3), (centroid - middle) * seen]
+        return torch.cat(measures, 1)
 
 
 class _Tower(nn.Module):
@@ -200,7 +218,7 @@ def _convolution(inputs: int, outputs: int, size: Sequence[int], **options: Any)
 
 def _squash(deviations: Tensor, gain: Tensor) -> Tensor:
     """Linear near zero and logarithmic beyond, as cells may span many orders of magnitude."""
-    return deviations.abs().mul_(gain).clamp_(max=1e30).log1p_().copysign_(deviations)
+    return deviations.abs().mul_(gain).add_(1).log_().copysign_(deviations)  # log1p is slower
 
 
 def _inverse_scale(deviations: Tensor) -> Tensor:

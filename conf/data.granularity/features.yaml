@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /estimator: xgboost
+
+data:
+  granularity: features

@@ -1,0 +1,254 @@
+"""θ's mean and full covariance from gradient-boosted trees."""
+
+import math
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lf2i_lightning.batching import progress
+from lf2i_lightning.errors import InputError, RunError
+from lf2i_lightning.estimators.base import Estimator
+from lf2i_lightning.estimators.batches import read_batch, spread_rows
+from lf2i_lightning.estimators.neural import require_positive
+from lf2i_lightning.limits import refuse_above
+from lf2i_lightning.networks.encoders import observations
+from lf2i_lightning.networks.scaling import Scaler
+from lf2i_lightning.pairs import Pairs, as_observations
+from lf2i_lightning.space import Space
+
+_MAX_COLUMNS, _MAX_VALUES, _SAMPLE_VALUES = 10_000, 500_000_000, 10_000_000
+# A dataset is read as its size, and these quantiles, the mean and the sd of each column.
+_QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
+_PATIENCE = 15
+# The least residual, as a share of the parameter's range.
+_RESOLUTION = 1e-6
+
+
+class BoostedMoments(Estimator):
+    """E[θ | x] and Cov[θ | x] by XGBoost, the covariance from out-of-fold residuals.
+
+    The covariance is L D Lᵀ, so it is always positive definite: Lᵢⱼ(x) is the slope of residual i
+    on what is new in residual j, and Dᵢ(x) the mean square of what is then left. Every regression
+    takes its depth from `depths`, and up to `trees` trees, by cross-validation over `folds`.
+    """
+
+    trainable = False
+
+    def __init__(
+        self,
+        space: Space,
+        shape: Sequence[int],
+        n: Sequence[int] | None = None,
+        missing: Sequence[int] = (),
+        embedding: nn.Module | None = None,
+        depths: Sequence[int] = (2, 4, 6, 9),
+        trees: int = 1000,
+        learning_rate: float = 0.1,
+        folds: int = 3,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(space, shape, n, missing)
+        _xgboost()
+        refuse_above(_MAX_COLUMNS, math.prod(self.shape), "columns for trees", "use estimator=cnn")
+        if embedding is not None:
+            raise InputError("Trees can't train an embedding: drop it, or use estimator=mlp.")
+        self.depths = list(depths) if isinstance(depths, Sequence) else [depths]
+        for depth in self.depths or [0]:
+            require_positive(depths=depth, trees=trees, folds=folds)
+        if folds < 2 or not 0 < learning_rate <= 1:
+            raise InputError(
+                "XGBoost needs two or more folds and a learning_rate in (0, 1]; "
+                f"got {folds} and {learning_rate}."
+            )
+        self.trees, self.learning_rate, self.folds, self.seed = trees, learning_rate, folds, seed
+        self.scaler = Scaler(math.prod(self.shape), self.missing)
+        self.boosters: dict[str, Any] = {}
+        size = len(self.order)
+        #: Rough microseconds for one row.
+        self.summary_cost = 2.0 * size * (size + 3) / 2 + 0.3 * math.prod(self.shape) * max(
+            self.n or [0]
+        )
+
+    def prepare(self, training: Pairs) -> None:
+        columns = math.prod(self.shape)
+        most = _SAMPLE_VALUES // (columns * max(self.n or [1])) + 32
+        rows = spread_rows(len(training), most)
+        x: Any = self.shaped(read_batch(as_observations(training.x), rows, self.device))
+        self.scaler.fit((x if self.n is None else observations(x)).reshape(-1, columns))
+
+    def finish(self, training: Pairs, validation: Pairs) -> None:
+        """Fit every regression. Cross-validation holds out its own rows, so both splits serve."""
+        splits = [pairs for pairs in (training, validation) if len(pairs)]
+        count = sum(map(len, splits))
+        refuse_above(_MAX_VALUES, count * math.prod(self.shape), "values of x", "use estimator=mlp")
+        if count < 2 * self.folds:
+            raise InputError(f"{count} pairs are too few for {self.folds} folds: give more pairs.")
+        table = torch.cat([self.evaluate(self._table, pairs.x) for pairs in splits]).numpy()
+        theta = np.concatenate([self.space.as_theta(pairs.theta) for pairs in splits])
+        if not (np.isfinite(theta).all() and _is_valid(table).all()):
+            raise InputError("The training pairs hold NaN or inf: drop them, or declare `missing`.")
+        search = _Search(self, table)
+        news: list[np.ndarray] = []
+        boosters = {}
+        unit = self.space.to_unit(theta)[:, self.order]
+        for i, target in enumerate(progress(unit.T, "Boosting")):
+            boosters[f"mean {i}"], mean = search.fit(target)
+            residual = target - mean.clip(0, 1)
+            for j, new in enumerate(news):
+                # Least squares of residual − slope × new, written as a weighted regression.
+                boosters[f"slope {i} {j}"], slope = search.fit(residual / new, weight=new**2)
+                residual = residual - slope * new
+            news.append(np.copysign(np.hypot(residual, _RESOLUTION), residual))
+            boosters[f"variance {i}"], _ = search.fit(news[-1] ** 2, positive=True)
+        self.boosters = boosters
+
+    def moments(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Posterior mean `(N, p)` and covariance `(N, p, p)`, parameters of interest first."""
+        if not self.boosters:
+            raise RunError("The trees are not fitted yet: call prepare, and then finish.")
+        both = self.evaluate(self._moments, x).numpy()
+        return both[:, 0].copy(), both[:, 1:].copy()
+
+    def tuning(self) -> dict[str, dict[str, int]]:
+        """The depth and the number of trees that cross-validation chose for each regression."""
+        return {
+            name: {"depth": int(booster.attr("depth")), "trees": booster.num_boosted_rounds()}
+            for name, booster in self.boosters.items()
+        }
+
+    def get_extra_state(self) -> dict[str, Tensor]:
+        """The trees, in XGBoost's own binary JSON, as part of the `state_dict`."""
+        return {
+            name: torch.frombuffer(booster.save_raw("ubj"), dtype=torch.uint8)
+            for name, booster in self.boosters.items()
+        }
+
+    def set_extra_state(self, state: dict[str, Tensor]) -> None:
+        self.boosters = {
+            name: _xgboost().Booster(
+                {"nthread": torch.get_num_threads()}, model_file=bytearray(raw.cpu().numpy())
+            )
+            for name, raw in state.items()
+        }
+
+    def _table(self, x: Tensor) -> Tensor:
+        """What the trees read. NaN is a missing value, and inf marks a row that is not valid."""
+        raw = x.reshape(len(x), 1 if self.n is None else x.shape[1], math.prod(self.shape))
+        # Trees compare in float32, which a large offset would leave with no digits.
+        scaled = self.scaler(raw)
+        invalid = scaled.isnan().flatten(1).any(1, keepdim=True)
+        scaled = scaled.masked_fill(raw.isnan(), torch.nan)
+        if self.n is not None and len(x):
+            mean = scaled.nanmean(1, keepdim=True)
+            spread = (scaled - mean).square().nanmean(1, keepdim=True).sqrt()
+            quantiles = scaled.nanquantile(scaled.new_tensor(_QUANTILES), 1).transpose(0, 1)
+            present = scaled.isfinite().sum(1, keepdim=True)
+            scaled = torch.cat([mean, spread, quantiles, present], 1)
+        return scaled.flatten(1).masked_fill(invalid, torch.inf)
+
+    def _moments(self, x: Tensor) -> Tensor:
+        table, size = self._table(x).cpu().numpy(), len(self.order)
+        valid = _is_valid(table)
+        mean = np.full((len(table), size), np.nan)
+        factor = np.full((len(table), size, size), np.nan)
+
+        def predict(name: str) -> np.ndarray:
+            return _predict(self.boosters[name], table[valid])
+
+        if valid.any():
+            factor[valid] = np.eye(size)
+            for i in range(size):
+                mean[valid, i] = predict(f"mean {i}")
+                for later in range(i + 1, size):
+                    factor[valid, later, i] = predict(f"slope {later} {i}")
+                factor[valid, :, i] *= np.sqrt(predict(f"variance {i}"))[:, None]
+        root = torch.as_tensor(factor, device=self.device) * self._range[:, None]
+        centre = self.from_unit(torch.as_tensor(mean, device=self.device))
+        return torch.cat([centre[:, None], root @ root.mT], 1)
+
+
+class _Search:
+    """Cross-validated regressions on one table, which is binned once for all of them."""
+
+    def __init__(self, owner: BoostedMoments, table: np.ndarray) -> None:
+        self.owner, self.table, self.threads = owner, table, torch.get_num_threads()
+        fold = np.random.default_rng(owner.seed).permutation(len(table)) % owner.folds
+        self.held = [fold == number for number in range(owner.folds)]
+        self.whole = self._binned(table)
+        self.splits = []
+        for held in self.held:
+            kept = self._binned(table[~held])
+            self.splits.append((kept, self._binned(table[held], kept)))
+
+    def fit(
+        self, target: np.ndarray, weight: np.ndarray | None = None, positive: bool = False
+    ) -> tuple[Any, np.ndarray]:
+        """The best booster for E[target | x], refitted on all rows, and out-of-fold predictions."""
+        weight = np.ones(len(target)) if weight is None else weight / weight.mean()
+        mean = np.average(target, weights=weight)
+        spread = np.sqrt(np.average((target - mean) ** 2, weights=weight))
+        shift, scale = (0.0, mean) if positive else (mean, spread or 1.0)
+        label = (target - shift) / scale
+        self.whole.set_info(label=label, weight=weight)
+        for held, (kept, tested) in zip(self.held, self.splits, strict=True):
+            kept.set_info(label=label[~held], weight=weight[~held])
+            tested.set_info(label=label[held], weight=weight[held])
+        options = {
+            "eta": self.owner.learning_rate,
+            "min_child_weight": min(20, len(target) / 50),
+            "base_score": float(positive),
+            "nthread": self.threads,
+        }
+        if positive:
+            # A log link keeps a variance positive, and its errors relative.
+            options |= {"objective": "reg:gamma", "max_delta_step": 1.0}  # type: ignore[dict-item]
+
+        lowest = math.inf
+        for depth in sorted(self.owner.depths):
+            trials = self._cross_validate(options | {"max_depth": depth})
+            error = np.mean([trial.best_score for trial in trials])
+            if error >= lowest:
+                break  # deeper trees would overfit more
+            lowest, best, best_depth = error, trials, depth
+        trees = 1 + round(np.mean([trial.best_iteration for trial in best]))
+        out_of_fold = np.empty(len(target))
+        for held, trial in zip(self.held, best, strict=True):
+            # The folds' mean number of trees, as a fold's own has seen its held-out rows.
+            stop = min(trees, trial.num_boosted_rounds())
+            out_of_fold[held] = trial.inplace_predict(self.table[held], iteration_range=(0, stop))
+        booster = _xgboost().train(options | {"max_depth": best_depth}, self.whole, trees)
+        booster.set_attr(shift=str(shift), scale=str(scale), depth=str(best_depth))
+        return booster, shift + scale * out_of_fold
+
+    def _cross_validate(self, options: dict[str, Any]) -> list[Any]:
+        stopping = {"early_stopping_rounds": _PATIENCE, "verbose_eval": False}
+        return [
+            _xgboost().train(options, kept, self.owner.trees, evals=[(tested, "held")], **stopping)
+            for kept, tested in self.splits
+        ]
+
+    def _binned(self, table: np.ndarray, like: Any = None) -> Any:
+        return _xgboost().QuantileDMatrix(table, ref=like, nthread=self.threads)
+
+
+def _predict(booster: Any, table: np.ndarray) -> np.ndarray:
+    shift, scale = float(booster.attr("shift")), float(booster.attr("scale"))
+    return shift + scale * booster.inplace_predict(table).astype(np.float64)
+
+
+def _is_valid(table: np.ndarray) -> np.ndarray:
+    return ~np.isinf(table).any(1)
+
+
+def _xgboost() -> Any:
+    try:
+        return import_module("xgboost")
+    except ImportError:
+        raise InputError(
+            "estimator=xgboost needs XGBoost: pip install 'lf2i-lightning[xgboost]', "
+            "or use estimator=mlp."
+        ) from None
