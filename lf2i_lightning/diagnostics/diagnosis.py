@@ -15,14 +15,13 @@ from lf2i_lightning.diagnostics.methods import Method
 from lf2i_lightning.diagnostics.scoring import Scorer
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.levels import as_level
-from lf2i_lightning.pairs import Datasets, Pairs
+from lf2i_lightning.pairs import Pairs, as_observations
 from lf2i_lightning.procedure import Procedure
 from lf2i_lightning.protocols import HasDensity, HasMoments
 from lf2i_lightning.seeds import stream
 from lf2i_lightning.statistics.posterior import Posterior
 from lf2i_lightning.statistics.waldo import Waldo
 
-DATASET_SIZE = "dataset size n"
 _MIN_HEALTH_ROWS, _MAX_HEALTH_ROWS = 1_000, 5_000
 
 
@@ -105,8 +104,9 @@ def diagnose(
         raise InputError("Diagnostics need at least one level and one labelled pair.")
     if taken := set(alternatives or {}) & {known.OURS, known.CREDIBLE}:
         raise InputError(f"The names {sorted(taken)} are taken: give the alternatives others.")
-    layout = Layout(space, pairs.theta, _covariates(procedure, pairs))
-    scorer = Scorer(pairs, layout, levels, seed, sets)
+    x = as_observations(pairs.x, procedure.columns)
+    pairs = Pairs(space.as_theta(pairs.theta), x, pairs.groups)
+    scorer = Scorer(procedure, pairs, levels, seed, sets)
 
     procedures = {known.OURS: procedure, **(alternatives or {})}
     descriptions = dict.fromkeys(procedures, "an alternative procedure")
@@ -128,29 +128,21 @@ def diagnose(
         chosen = np.random.default_rng(stream(seed, "health")).permutation(len(held_out))[:rows]
         estimates = estimates_of(estimator, space, held_out.take(np.sort(chosen)))
     health = Health(estimates, validation is not None, mass_outside, losses or {})
-    return Diagnosis(procedure, pairs, levels, layout, methods, health, *scorer.at_truth(procedure))
-
-
-def _covariates(procedure: Procedure, pairs: Pairs) -> dict[str, np.ndarray]:
-    covariates = {}
-    if procedure.conditions:
-        columns = procedure.columns
-        names = [columns[index] if columns else f"x[{index}]" for index in procedure.conditions]
-        covariates = dict(zip(names, procedure.conditions_of(pairs.x).T, strict=True))
-    if isinstance(pairs.x, Datasets) and np.ptp(pairs.x.sizes):
-        covariates[DATASET_SIZE] = pairs.x.sizes
-    return covariates
+    at_truth = scorer.at_truth(procedure)
+    return Diagnosis(procedure, pairs, levels, scorer.layout, methods, health, *at_truth)
 
 
 def _uncalibrated(procedure: Procedure) -> dict[str, Procedure]:
     """What the statistic and the estimator would give with a χ² cut-off."""
     statistic, space = procedure.test_statistic, procedure.space
+    if space.of_interest.categories:
+        return {}
     if isinstance(statistic, Waldo):
         return {known.PREDICTION_AND_CHI_SQUARED: procedure.with_chi_squared()}
     found = (
         {known.CHI_SQUARED: procedure.with_chi_squared()} if statistic.chi_squared_factor else {}
     )
-    if isinstance(procedure.estimator, HasMoments) and not space.of_interest.categories:
+    if isinstance(procedure.estimator, HasMoments):
         found[known.PREDICTION] = procedure.with_chi_squared(Waldo(procedure.estimator, space))
     return found
 

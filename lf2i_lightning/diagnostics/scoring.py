@@ -1,24 +1,25 @@
 """Running each method on the diagnostic pairs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from lf2i_lightning.diagnostics.credible import credible_sets, samples_needed
-from lf2i_lightning.diagnostics.effort import affordable_rows, scores_per_set
+from lf2i_lightning.diagnostics.effort import affordable_rows
 from lf2i_lightning.diagnostics.layout import Layout
 from lf2i_lightning.diagnostics.methods import CREDIBLE, DESCRIPTIONS, Method
 from lf2i_lightning.diagnostics.sizes import Sizes
-from lf2i_lightning.pairs import Pairs
+from lf2i_lightning.observing import Observed
+from lf2i_lightning.pairs import Datasets, Pairs
 from lf2i_lightning.procedure import Procedure
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.seeds import stream
 
+DATASET_SIZE = "dataset size n"
 _MAX_SETS = 5_000
 _MAX_AT_TRUTH = 20_000
-# Microseconds that go with each score: looking up the null, or sorting and weighing a sample.
-_OVERHEAD = 0.3
+# Microseconds that go with each sample, to sort and weigh it.
+_OVERHEAD = 0.2
 
 
 class Scorer:
@@ -28,24 +29,25 @@ class Scorer:
     """
 
     def __init__(
-        self, pairs: Pairs, layout: Layout, levels: Sequence[float], seed: int, sets: int | None
+        self,
+        procedure: Procedure,
+        pairs: Pairs,
+        levels: Sequence[float],
+        seed: int,
+        sets: int | None,
     ) -> None:
-        self.pairs, self.layout, self.levels, self.seed, self.sets = (
-            pairs,
-            layout,
-            levels,
-            seed,
-            sets,
-        )
+        self.pairs, self.levels, self.seed, self.sets = pairs, levels, seed, sets
+        self._observed: dict[Statistic, Observed] = {}
+        self.layout = Layout(procedure.space, pairs.theta, self._covariates(procedure))
         self.order = np.random.default_rng(stream(seed, "diagnostics")).permutation(len(pairs))
-        self.spread = self.order[layout.spread[self.order]]
-        self._observed: dict[Statistic, Any] = {}
+        self.spread = self.order[self.layout.spread[self.order]]
 
     def of_procedure(self, procedure: Procedure, description: str) -> Method:
-        space, observed = procedure.space, self._observe(procedure)
+        space, observed = procedure.space, self.observe(procedure)
         covered = procedure.covered(Pairs(self.pairs.theta, observed), self.levels)
-        cost = scores_per_set(space) * (procedure.test_statistic.score_cost + _OVERHEAD)
-        rows = self.spread[: self.sets or min(affordable_rows(space, cost), _MAX_SETS)]
+        rows = self.spread[
+            : self.sets or min(affordable_rows(space, procedure.set_cost), _MAX_SETS)
+        ]
         continuous = [name not in space.categories for name in space.interest]
         names = np.array(space.interest)[continuous].tolist()
         sizes = [
@@ -76,13 +78,21 @@ class Scorer:
         """The statistic and the p-value at the true θ, for spread pairs inside the space."""
         space, rows = procedure.space, self.spread[:_MAX_AT_TRUTH]
         rows = rows[space.holds(self.pairs.theta[rows])]
-        observed = self._observe(procedure).take(rows)
+        observed = self.observe(procedure).take(rows)
         theta = self.pairs.theta[rows][:, space.columns(space.interest)]
         return procedure.statistic(observed, theta), procedure.p_value(observed, theta)
 
-    def _observe(self, procedure: Procedure) -> Any:
+    def observe(self, procedure: Procedure) -> Observed:
         """Each statistic reads x once, however many procedures share it."""
         statistic = procedure.test_statistic
         if statistic not in self._observed:
             self._observed[statistic] = procedure.observe(self.pairs.x)
         return self._observed[statistic]
+
+    def _covariates(self, procedure: Procedure) -> dict[str, np.ndarray]:
+        columns, observed = procedure.columns, self.observe(procedure)
+        names = [columns[index] if columns else f"x[{index}]" for index in procedure.conditions]
+        covariates = dict(zip(names, procedure.conditions_of(observed).T, strict=True))
+        if isinstance(self.pairs.x, Datasets) and np.ptp(self.pairs.x.sizes):
+            covariates[DATASET_SIZE] = self.pairs.x.sizes
+        return covariates

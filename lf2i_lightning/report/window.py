@@ -1,11 +1,13 @@
 """The part of the space around one observation's sets, and the test's outcome across it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lf2i_lightning.designs import lattice, place, sobol
+from lf2i_lightning.observing import rows_per_chunk
 from lf2i_lightning.procedure import Procedure
 from lf2i_lightning.sets import ConfidenceSets
 
@@ -19,7 +21,7 @@ class Window:
     def __init__(
         self, procedure: Procedure, x: Any, sets: Sequence[ConfidenceSets], row: int = 0
     ) -> None:
-        self.procedure, self.x, self.row = procedure, x, row
+        self.procedure, self.x, self.row = procedure, procedure.observe(x), row
         self.space = procedure.space.of_interest
         self.sets = sorted(sets, key=lambda one: one.level)
         lower, upper = self.sets[-1].lower[row], self.sets[-1].upper[row]
@@ -54,8 +56,9 @@ class Window:
 
     def _at(self, theta: np.ndarray) -> np.ndarray:
         values = np.full((1 + len(self.sets), len(theta)), np.nan)
-        inside = self.space.holds(theta)
-        if inside.any():
+        held = np.flatnonzero(self.space.holds(theta))
+        size = rows_per_chunk(max(map(math.prod, self.procedure.shapes)))
+        for inside in np.split(held, range(size, len(held), size)) if len(held) else ():
             values[0, inside] = self.procedure.statistic(self.x, theta[inside])
             for number, one in enumerate(self.sets, 1):
                 values[number, inside] = self.procedure.critical_value(
