@@ -8,9 +8,9 @@ estimator:
   width: null
   depth: 3
   transforms: null
-  bins: 8
+  bins: null
 optimizer:
   learning_rate: 0.005
   weight_decay: 0.01
   batch_size: 512
-  steps: 1500
+  steps: 1000

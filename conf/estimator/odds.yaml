@@ -12,4 +12,4 @@ optimizer:
   learning_rate: 0.003
   weight_decay: 0.01
   batch_size: 512
-  steps: 2000
+  steps: 1000

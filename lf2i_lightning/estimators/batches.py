@@ -1,5 +1,6 @@
 """Rows of observations as the tensors that a network takes."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -41,13 +42,16 @@ def tiled(
     rows, columns = torch.broadcast_shapes(first.shape[:2], second.shape[:2])
     if rows * columns == 0:
         return torch.zeros(rows, columns, dtype=torch.float64)
+    # Where all rows share an operand, square tiles repeat the least work on it.
+    shared = min(len(first), len(second)) == 1
+    wide = max(1, min(columns, max(size // rows, math.isqrt(size)) if shared else size))
 
     def tile(tensor: Tensor, down: slice, across: slice) -> Tensor:
         tensor = tensor[down] if len(tensor) > 1 else tensor
         return tensor[:, across] if tensor.shape[1] > 1 else tensor
 
     def band(down: slice) -> Tensor:
-        parts = [(tile(first, down, a), tile(second, down, a)) for a in chunks(columns, size)]
+        parts = [(tile(first, down, a), tile(second, down, a)) for a in chunks(columns, wide)]
         return torch.cat([function(*part) for part in parts], 1)
 
-    return torch.cat([band(down) for down in chunks(rows, size // columns)])
+    return torch.cat([band(down) for down in chunks(rows, size // wide)])

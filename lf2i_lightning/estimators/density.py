@@ -27,7 +27,7 @@ from lf2i_lightning.space import Space
 
 _TILE = 4096
 # The moments are distilled from this many observations, draws for each, and steps.
-_ROWS, _DRAWS, _STEPS = 10_000, 16, 600
+_ROWS, _DRAWS, _STEPS = 8_000, 16, 400
 
 
 class Density(MomentEstimator):
@@ -84,7 +84,7 @@ class Density(MomentEstimator):
         packed, context = self.backbone(self.shaped(x))
         unit = self.to_unit(theta[:, self.order])
         # Labels go nearer the faces than densities are read, so the pile-up there isn't seen.
-        z = self.clip.inverse(unit[:, self.continuous], nearer=0.03)[0].float()
+        z = self.clip.inverse(unit[:, self.continuous], nearer=0.02)[0].float()
         residuals = gaussian.whiten(packed, z)
         loss = residuals.square().sum(1) / 2 + gaussian.unpack(packed)[1].sum(1)
         # The Gaussian keeps to z's own moments: the factors don't pull on it.

@@ -13,7 +13,7 @@ from lf2i_lightning.space import Space
 class Flow(Density):
     """zuko's spline flows, trained by maximum likelihood. Densities are exact and cheap.
 
-    Each flow has `transforms` splines of `bins` bins: by default 3, or 2 for a lone parameter.
+    Each flow has `transforms` splines of `bins` bins: 3 of 8, or for a lone parameter 1 of 16.
     """
 
     def __init__(
@@ -26,13 +26,14 @@ class Flow(Density):
         width: int | None = None,
         depth: int = 3,
         transforms: int | None = None,
-        bins: int = 8,
+        bins: int | None = None,
     ) -> None:
         super().__init__(space, shape, n, missing)
         require_positive(transforms=transforms, bins=bins)
         wide = self.choose_width(width)
 
         def factor(size: int, context: int) -> Splines:
-            return Splines(size, context, wide, transforms or min(size + 1, 3), bins)
+            usual = (1, 16) if size == 1 else (3, 8)
+            return Splines(size, context, wide, transforms or usual[0], bins or usual[1])
 
         self.assemble(embedding, wide, depth, factor)

@@ -29,6 +29,8 @@ class FlowMatching(Density):
         wide = self.choose_width(width)
 
         def factor(size: int, context: int) -> VelocityField:
-            return VelocityField(size, context, wide, depth, solver_steps)
+            return VelocityField(
+                size, context, wide if size > 1 else -(-wide // 2), depth, solver_steps
+            )
 
         self.assemble(embedding, wide, depth, factor)

@@ -26,8 +26,8 @@ class SoftClip(nn.Module):
         for side, distance in enumerate((unit, 1 - unit)):
             if distance.numel():
                 # A prior over many decades keeps its labels very near a face.
-                nearest = distance.where(distance > 0, 1).quantile(0.002, dim=0)
-                self.gaps[side] = torch.minimum(0.03 * self.margin, nearest).clamp(min=1e-12)
+                nearest = distance.where(distance > 0, 1).quantile(0.005, dim=0)
+                self.gaps[side] = torch.minimum(0.1 * self.margin, nearest).clamp(min=1e-12)
 
     def forward(self, z: Tensor) -> Tensor:
         z, w = z.double(), self.margin

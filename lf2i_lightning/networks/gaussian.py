@@ -17,7 +17,8 @@ def packed_width(size: int) -> int:
 
 def unpack(packed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     size = (math.isqrt(9 + 8 * packed.shape[-1]) - 3) // 2
-    return packed[..., :size], packed[..., size : 2 * size], packed[..., 2 * size :]
+    mean, log_scale, slopes = packed.split([size, size, packed.shape[-1] - 2 * size], -1)
+    return mean, log_scale, slopes
 
 
 def below_diagonal(size: int, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
@@ -38,7 +39,7 @@ def whiten(packed: Tensor, value: Tensor) -> Tensor:
     offset = value - mean
     if mean.shape[-1] > 1:
         rows, columns = below_diagonal(mean.shape[-1], packed.device)
-        offset = offset.index_add(-1, rows, slopes * offset[..., columns])
+        offset = offset.index_add(-1, rows, slopes * offset.index_select(-1, columns))
     return offset * (-log_scale).exp()
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.space import Space
+from lf2i_lightning.statistics.acore import ACORE
 from lf2i_lightning.statistics.pairing import space_of
 from lf2i_lightning.statistics.posterior import Posterior
 from lf2i_lightning.statistics.waldo import Waldo
@@ -11,9 +12,10 @@ from lf2i_lightning.statistics.waldo import Waldo
 
 def choose_statistic(estimator: Any, space: Space | None = None) -> Statistic:
     """Waldo; the posterior if a parameter of interest is categorical; ACORE for odds."""
-    space = space_of(estimator, space)
+    if hasattr(estimator, "log_odds") and not hasattr(estimator, "moments"):
+        return ACORE(estimator, space)
     if hasattr(estimator, "log_prob") and (
-        space.of_interest.categories or not hasattr(estimator, "moments")
+        space_of(estimator, space).of_interest.categories or not hasattr(estimator, "moments")
     ):
         return Posterior(estimator, space)
     return Waldo(estimator, space)

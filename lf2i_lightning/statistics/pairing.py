@@ -87,3 +87,12 @@ def ask_pairs(
         return values.reshape(*grid, count).sum(-1)
 
     return tiled(terms, summary, theta, min(32_768, 2**21 // summary.shape[-1] + 1))
+
+
+def ask_grid(model: Any, method: str, summary: Tensor, theta: Tensor, axes: int | None) -> Tensor:
+    """`ask_pairs` for G values of θ at each pair: `(A, B, k)` and `(A, B, G, p)` to `(A, B, G)`."""
+    grid = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2])
+    if theta.shape[2] == 1:
+        return ask_pairs(model, method, summary, theta[:, :, 0], axes)[..., None]
+    summary, theta = summary.expand(*grid, -1).flatten(0, 1), theta.expand(*grid, -1, -1)
+    return ask_pairs(model, method, summary[:, None], theta.flatten(0, 1), axes).unflatten(0, grid)

@@ -1,0 +1,122 @@
+"""A classifier of true against mismatched pairs, whose logit is the log likelihood."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lf2i_lightning.estimators.base import frozen
+from lf2i_lightning.estimators.neural import NeuralEstimator, paired_rows, require_positive
+from lf2i_lightning.networks import gaussian
+from lf2i_lightning.networks.backbone import silence
+from lf2i_lightning.networks.encoders import Batch, observations, sizes_of, totals
+from lf2i_lightning.networks.fitting import perceptron
+from lf2i_lightning.space import Space
+
+#: A training step reads at most this many observations of each dataset, at random.
+_SEEN = 8
+
+
+class Odds(NeuralEstimator):
+    """o(x; θ) = ⟨f(x), g(θ)⟩, which is log p(x | θ) up to a term in x.
+
+    Each x learns to pick its own θ among those of its batch. The towers hold a Gaussian likelihood
+    exactly, and `rank` learned features beside it. A dataset's log odds need only the sum of f,
+    so any n is served, and a grid of θ is a matrix product.
+    """
+
+    centre: Tensor
+    spread: Tensor
+    reach: Tensor
+    prior_precision: Tensor
+
+    def __init__(
+        self,
+        space: Space,
+        shape: Sequence[int],
+        n: Sequence[int] | None = None,
+        missing: Sequence[int] = (),
+        embedding: nn.Module | None = None,
+        width: int | None = None,
+        depth: int = 3,
+        rank: int = 32,
+    ) -> None:
+        super().__init__(space, shape, n or (1,), missing)
+        require_positive(rank=rank)
+        size, width = len(self.order), self.choose_width(width)
+        self.build(embedding, size, rank, width, depth, pooled=False)
+        self.counts = [int(self._range[place]) + 1 for place in self.labels]
+        self.tower = perceptron(size + sum(self.counts), *[width] * depth, rank + 1)
+        silence(self.tower[-1])
+        self.register_buffer("centre", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("spread", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("reach", torch.tensor([[-2.0], [2.0]]).repeat(1, size))
+        self.register_buffer("prior_precision", torch.eye(size, dtype=torch.float64))
+
+    @property
+    def summary_cost(self) -> float:
+        return (super().summary_cost + 0.5) * float(np.mean(self.n or 1))
+
+    def fit_scales(self, unit: Tensor, x: Batch) -> None:
+        self.centre.copy_(unit.mean(0))
+        self.spread.copy_(unit.std(0).clamp(min=1e-6))
+        standard = (unit - self.centre) / self.spread
+        self.reach.copy_(torch.stack(standard.aminmax(dim=0)))
+        identity = torch.eye(unit.shape[1], device=unit.device)
+        self.prior_precision.copy_((standard.T @ standard / len(unit) + 1e-6 * identity).inverse())
+        self.backbone.encoder.fit(observations(x))
+        self.backbone.fit_baseline(observations(x), standard.repeat_interleave(sizes_of(x), 0))
+
+    def loss(self, theta: Tensor, x: Batch) -> Tensor:
+        x = self.shaped(x)
+        sizes, candidates = sizes_of(x), self._of_theta(theta).T
+        own = torch.arange(len(theta), device=theta.device)
+        turns = torch.arange(min(_SEEN, int(sizes.max())), device=theta.device)
+        first = torch.randint_like(sizes, 2**30) if self.training else torch.zeros_like(sizes)
+        rows = (sizes.cumsum(0) - sizes)[:, None] + (first[:, None] + turns) % sizes[:, None]
+        seen = turns < sizes[:, None]
+        each = candidates.new_zeros(*seen.shape, len(candidates))
+        each[seen] = self._of_x(observations(x)[rows[seen]])
+        # Sums matter too, as a dataset's log odds multiply any error in θ by n.
+        views = [each[:, 0], each.sum(1)][: len(turns)]
+        losses = [nn.functional.cross_entropy((view @ candidates).float(), own) for view in views]
+        return torch.stack(losses).mean()
+
+    def summarize(self, x: Any) -> Tensor:
+        """f summed over each dataset, `(N, k)`."""
+        return self.evaluate(lambda chunk: totals(self._of_x(observations(chunk)), chunk), x)
+
+    def surface(self, summary: Tensor, theta: Tensor) -> Tensor:
+        """The log odds `(A, B, G)` of summaries `(A, B, k)` at θ `(A, B, G, all parameters)`."""
+        with frozen(self):
+            parts = theta.flatten(0, 2).to(self.device).split(4096)
+            features = torch.cat([self._of_theta(part) for part in parts])
+        features = features.unflatten(0, theta.shape[:3])
+        return torch.einsum("abk,abgk->abg", summary.to(features), features).cpu()
+
+    def log_odds(self, theta: Any, x: Any) -> np.ndarray:
+        """log p(x | θ) up to a term in x, `(N,)`, for all parameters in the space's order."""
+        rows, summary = paired_rows(torch.tensor(self.space.as_theta(theta)), self.summarize(x))
+        return self.surface(summary, rows[:, None])[:, 0, 0].numpy()
+
+    def _of_x(self, x: Tensor) -> Tensor:
+        # log N(t; m, V) − log N(t; 0, P) as a polynomial in t, whose terms cancel: so, float64.
+        packed, learned = (part.double() for part in self.backbone(x))
+        whitening = gaussian.whitening(packed)
+        mean = (whitening * gaussian.unpack(packed)[0][:, None]).sum(2, keepdim=True)
+        quadratic = (self.prior_precision - whitening.mT @ whitening).flatten(1) / 2
+        constant = -mean.square().sum(1) / 2
+        linear = (whitening * mean).sum(1)
+        return torch.cat([constant, linear, quadratic, learned, torch.ones_like(constant)], 1)
+
+    def _of_theta(self, theta: Tensor) -> Tensor:
+        ordered = theta[:, self.order]
+        standard = (self.to_unit(ordered) - self.centre) / self.spread
+        inputs = [standard.float().clamp(*self.reach)]
+        for place, count in zip(self.labels, self.counts, strict=True):
+            inputs.append(ordered[:, place, None].round() == torch.arange(count).to(ordered))
+        learned = self.tower(torch.cat(inputs, 1))
+        quadratic = (standard[:, None] * standard[..., None]).flatten(1)
+        return torch.cat([torch.ones_like(standard[:, :1]), standard, quadratic, learned], 1)

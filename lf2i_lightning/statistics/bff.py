@@ -1,0 +1,47 @@
+"""The Bayes frequentist factor (Dalmasso et al., arXiv:2107.03920)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lf2i_lightning.priors import as_prior
+from lf2i_lightning.space import Space
+from lf2i_lightning.statistics.likelihood import LikelihoodRatio
+from lf2i_lightning.statistics.quadrature import everywhere
+
+#: The log prior where there is none: at such a θ, the nuisances are averaged uniformly.
+_NO_MASS = -1e7
+
+
+class BFF(LikelihoodRatio):
+    """T = log ∫ exp ℓ dπ − ℓ(θ), for a `prior` π that is by default uniform on the space.
+
+    Nuisances are averaged over their prior given θ (h-BFF).
+    """
+
+    integrates = True
+
+    def __init__(self, estimator: Any, space: Space | None = None, prior: Any = None) -> None:
+        super().__init__(estimator, space)
+        self.prior = None if prior is None else as_prior(prior, self.space)
+
+    def reduce_whole(self, data: Tensor) -> Tensor:
+        if self.prior is None:
+            return self.whole.log_mean(self.surface, data, everywhere())[..., None]
+        mean = self.whole.log_mean(self._weighted, data, everywhere())
+        return mean[..., None] + self.whole.log_volume
+
+    def reduce_nuisances(self, data: Tensor, theta: Tensor) -> Tensor:
+        if self.prior is None:
+            return self.nuisances.log_mean(self.surface, data, theta)
+        marginal = self.nuisances.log_mean(self._log_prior, everywhere(), theta)
+        return self.nuisances.log_mean(self._weighted, data, theta) - marginal
+
+    def _weighted(self, data: Tensor, theta: Tensor) -> Tensor:
+        return self.surface(data, theta) + self._log_prior(data, theta)
+
+    def _log_prior(self, _: Tensor, theta: Tensor) -> Tensor:
+        assert self.prior is not None
+        values = torch.from_numpy(self.prior.log_prob(theta.flatten(0, 2).numpy()))
+        return values.clamp(min=_NO_MASS).reshape(theta.shape[:3])

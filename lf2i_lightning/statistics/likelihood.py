@@ -1,0 +1,74 @@
+"""What the statistics built on log odds share."""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lf2i_lightning.estimators.neural import cost_of
+from lf2i_lightning.estimators.odds import Odds
+from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.space import Space
+from lf2i_lightning.statistics.pairing import ask_grid, raw_summary, require, space_of
+from lf2i_lightning.statistics.quadrature import Quadrature
+
+
+class LikelihoodRatio(Statistic):
+    """T = (ℓ reduced over all parameters) − (ℓ at θ reduced over the nuisances).
+
+    ℓ(θ) = Σᵢ o(xᵢ; θ), from `estimator.log_odds`. For an estimator of your own, x with three or
+    more axes holds datasets, unless the estimator has a `shape`, that of one observation.
+    """
+
+    #: Whether the reduction is an integral, which costs more than a maximum.
+    integrates: bool
+
+    def __init__(self, estimator: Any, space: Space | None = None) -> None:
+        require(estimator, "log_odds", type(self).__name__.lower())
+        self.estimator, self.space = estimator, space_of(estimator, space)
+        self.whole = Quadrature(self.space, self.space.names)
+        self.nuisances = Quadrature(self.space, self.space.nuisances, self.space.interest)
+        self._ours = isinstance(estimator, Odds)
+        if self._ours:
+            shared, alone, once = 0.01, 2 * cost_of(estimator.tower) + 0.2, estimator.summary_cost
+        else:
+            shared = alone = once = getattr(estimator, "score_cost", 0.2)
+        self.summary_cost = once + self.whole.cost(shared, alone, self.integrates)
+        self.score_cost = shared + 0.05
+        if self.space.nuisances:
+            self.score_cost = self.nuisances.cost(shared, alone, self.integrates)
+
+    @abstractmethod
+    def reduce_whole(self, data: Tensor) -> Tensor:
+        """`(N, 1, k)` to `(N, 1, j)`: the first term of T, then anything else worth keeping."""
+
+    @abstractmethod
+    def reduce_nuisances(self, data: Tensor, theta: Tensor) -> Tensor:
+        """The second term of T, `(A, B)`."""
+
+    @property
+    def kept(self) -> int:
+        """The j of `reduce_whole`."""
+        return 1
+
+    def summarize(self, x: Tensor) -> Tensor:
+        data = self.estimator.summarize(x) if self._ours else raw_summary(x)
+        if not len(data):
+            return torch.nn.functional.pad(data, (self.kept, 0))
+        return torch.cat([self.reduce_whole(data[:, None])[:, 0], data], 1)
+
+    def score(self, summary: Tensor, theta: Tensor) -> Tensor:
+        data = summary[..., self.kept :]
+        if not (summary.numel() and theta.numel()):
+            return summary[..., 0] + theta[..., 0]
+        if self.space.nuisances:
+            return summary[..., 0] - self.reduce_nuisances(data, theta)
+        ordered = theta[..., [self.space.interest.index(name) for name in self.space.names]]
+        return summary[..., 0] - self.surface(data, ordered[:, :, None])[..., 0].clamp(min=-1e30)
+
+    def surface(self, data: Tensor, theta: Tensor) -> Tensor:
+        if self._ours:
+            return self.estimator.surface(data, theta)
+        axes = len(getattr(self.estimator, "shape", (1,)))
+        return ask_grid(self.estimator, "log_odds", data, theta, axes)
