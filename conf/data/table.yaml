@@ -20,7 +20,8 @@ groups: null # {name: expression}: rows whose coverage is reported separately
 selection: null # for the training rows alone: an expression, or a name in `selections`
 selections: null # {name: {rule: expression, share: the fraction of training rows that obey it}}
 
-# Splits, as counts or fractions. Those left null share the rest as 38 : 38 : 16 : 8.
+# Splits, as counts or fractions. Those left null share the rest as 38 : 38 : 16 : 8, but
+# diagnostics get the 5,100 rows that a verdict takes wherever that is a third or less.
 train: null
 calibration: null
 diagnostics: null

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -53,11 +54,11 @@ class Labels:
             labels, column = self.categories[name], self.names.index(name)
             if len(labels) < 2:
                 raise InputError(f"{name} has only the labels {labels}: it needs two or more.")
-            if len(set(map(plain, labels))) < len(labels):
+            if len(set(map(_loosely, labels))) < len(labels):
                 raise InputError(
-                    f"Some labels of {name} differ only in case or spacing, {sorted(labels)}: list "
-                    f"the categories, as in 'data.bounds={{{name}:[a,b]}}', and any other spelling "
-                    "counts as the listed one."
+                    f"Some labels of {name} differ only in case, spacing or a full stop, "
+                    f"{sorted(labels)}: list the categories, as in 'data.bounds={{{name}:[a,b]}}', "
+                    "and any other spelling counts as the listed one."
                 )
             ranks = np.argsort(np.argsort(labels))
             for theta in thetas:
@@ -71,15 +72,19 @@ class Labels:
             chunk = replace(chunk, columns={term.name: pa.array(numbers, from_pandas=True)})
         labels = self.categories[term.name]
         encoded = chunk.words(term.name, keep=labels).dictionary_encode()
-        seen = encoded.dictionary.to_pylist()
+        seen = [normalize("NFC", label) for label in encoded.dictionary.to_pylist()]
         if term.name in self.learning:
             new = set(seen) - set(labels)
             remedy = "merge the rare ones, or correct the column if it should hold numbers"
             refuse_above(MAX_CATEGORIES, len(labels) + len(new), f"labels of {term.name}", remedy)
             labels += sorted(new)
-        loose = {plain(label): number for number, label in enumerate(labels)}
+        loose = {_loosely(label): number for number, label in enumerate(labels)}
         indices = [
-            labels.index(label) if label in labels else loose.get(plain(label), UNKNOWN)
+            labels.index(label) if label in labels else loose.get(_loosely(label), UNKNOWN)
             for label in seen
         ]
         return np.array([*indices, np.nan])[encoded.indices.fill_null(len(seen)).to_numpy()]
+
+
+def _loosely(label: str) -> str:
+    return plain(label).rstrip(".")

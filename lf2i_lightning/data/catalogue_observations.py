@@ -133,8 +133,8 @@ class ObservationTable:
         sizes = np.bincount(numbers)
         if len(wrong := np.flatnonzero(~np.isin(sizes, list(self.sizes)))):
             raise InputError(
-                f"{len(wrong):,} of the {len(sizes):,} datasets in {self.files.paths[0]} have a size "
-                f"that was not calibrated, the first (number {wrong[0]} by {self.id}) "
+                f"{len(wrong):,} of the {len(sizes):,} datasets in {self.files.paths[0]} have a "
+                f"size that was not calibrated, the first (number {wrong[0]} by {self.id}) "
                 f"n = {sizes[wrong[0]]}: the run knows n = {sorted(self.sizes)}, so train with "
                 "data.n listing every size."
             )
@@ -184,7 +184,7 @@ class ObservationTable:
         return Features(with_widths(terms, self.files.chunks(columns_of(terms))))
 
     def _dataset_shapes(self) -> dict[int, tuple[int, ...]]:
-        """The shape of one row of a dataset, for each calibrated n; empty for single observations."""
+        """The shape of a dataset's row, for each calibrated n; empty for single observations."""
         shapes = self.expected.shapes
         per_row = len(self.expected.columns) if self.expected.columns else self.width
         if all(math.prod(shape) == per_row for shape in shapes) or per_row != self.width:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow.compute as pc
 from pandas.util import hash_array
 
 from lf2i_lightning.batching import progress
@@ -99,7 +100,7 @@ class RowReader:
     def _objects(self, chunk: Chunk) -> np.ndarray:
         if self.group is None:
             return np.full(len(chunk), NO_OBJECT)
-        words = chunk.words(self.group)
+        words = pc.utf8_normalize(chunk.words(self.group), "NFD")
         hashes = hash_array(words.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
         return np.where(np.asarray(words.is_null()), NO_OBJECT, hashes)
 

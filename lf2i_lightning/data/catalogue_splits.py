@@ -12,6 +12,8 @@ from lf2i_lightning.errors import InputError
 SHARES = {"diagnostics": 0.16, "reserve": 0.08, "calibration": 0.38, "train": 0.38}
 # More rows than these buy little, and are better spent on training.
 _ENOUGH = {"diagnostics": 50_000, "reserve": 50_000, "calibration": 200_000}
+# The verdict `pass` takes 5,000 pairs inside the space, which are worth a third of a table.
+_FOR_A_VERDICT = 5_100
 FEWEST = {"diagnostics": 1, "reserve": 0, "calibration": 20, "train": 20}
 
 
@@ -19,8 +21,8 @@ def check_size(split: str, size: Any) -> None:
     is_number = isinstance(size, int | float) and not isinstance(size, bool)
     if size is not None and not (is_number and size >= 0 and (size < 1 or size % 1 == 0)):
         raise InputError(
-            f"data.{split} must be a number of rows, a fraction such as 0.3, or null; got {size!r}. "
-            f"A file of its own goes in data.{split}_path."
+            f"data.{split} must be a number of rows, a fraction such as 0.3, or null; got "
+            f"{size!r}. A file of its own goes in data.{split}_path."
         )
 
 
@@ -44,6 +46,8 @@ def split_sizes(rows: int, asked: Mapping[str, float | None]) -> dict[str, int]:
     free = [split for split in SHARES if split in asked and split not in sizes]
     for number, split in enumerate(free):
         size = round(left * SHARES[split] / sum(SHARES[other] for other in free[number:]))
+        if split == "diagnostics" and left >= 3 * _FOR_A_VERDICT:
+            size = max(size, _FOR_A_VERDICT)
         sizes[split] = min(size, _ENOUGH.get(split, size)) if len(asked) > 1 else size
         left -= sizes[split]
     return {split: sizes[split] for split in SHARES if split in asked}

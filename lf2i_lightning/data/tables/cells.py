@@ -1,6 +1,7 @@
 """Columns of cells, whatever their file format, as numbers or as text."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -68,7 +69,7 @@ class Chunk:
         return pc.if_else(pc.equal(text, ""), None, text)
 
     def words(self, name: str, keep: Collection[str] = ()) -> pa.Array:
-        """`texts` for comparing: null for any missing value not in `keep`, and 7.0 the same as 7."""
+        """`texts` for comparing: 7.0 is 7, and a missing value not in `keep` is null."""
         text = pc.replace_substring_regex(self.texts(name), r"^(-?\d+)\.0*$", r"\1")
         nulls = pa.array({*NO_TEXT, *map(str, self.layout.nulls_of(name))} - set(keep), pa.string())
         return pc.if_else(pc.is_in(text, nulls), None, text)
@@ -97,7 +98,7 @@ class Chunk:
         """
         column = self.columns[name]
         if not pa.types.is_nested(column.type):
-            column = self._split_arrays(column)
+            column = self._split_arrays(name, column)
         if not pa.types.is_nested(column.type):
             return self._floats(name, column, np.arange(len(column)))
         rows = np.arange(len(column))
@@ -122,10 +123,15 @@ class Chunk:
         padded[np.arange(width) < lengths[:, None]] = values
         return padded
 
-    def _split_arrays(self, column: pa.Array) -> pa.Array:
+    def _split_arrays(self, name: str, column: pa.Array) -> pa.Array:
         """Text such as "(1, 2)" or "[1 2]" as lists of text."""
         if not _is_text(column) or not pc.match_substring_regex(column, r"^\s*[(\[{]").true_count:
             return column
+        # Accountants write -3 as (3), so one number in round brackets is no array.
+        if (
+            row := pc.index(pc.match_substring_regex(column, r"^\s*\([^\s,;]+\)"), True).as_py()
+        ) >= 0:
+            self.refuse(row, name, f"{column[row]} may be negative: write it without brackets")
         bare = pc.replace_substring_regex(column, r"[\[\]{}]|^\s*\(|\)\s*$", " ")
         bare = pc.utf8_trim(bare, " ,\t\r\n")
         bare = pc.if_else(pc.is_in(pc.utf8_lower(bare), pa.array(NO_NUMBER)), None, bare)
@@ -163,19 +169,24 @@ class Chunk:
         wrong = pc.index(pc.match_substring_regex(text, f"^{NUMBER}$"), False).as_py()
         if wrong >= 0:
             cell = column[wrong].as_py().strip()
-            self.refuse(rows[wrong], name, f"{cell[:40]!r} is not a number: {self._remedy(cell)}")
+            self.refuse(
+                rows[wrong],
+                name,
+                f"{cell[:40]!r} is not a number: {self._remedy(cell, rows[wrong])}",
+            )
         return text.cast(pa.float64())
 
-    def _remedy(self, cell: str) -> str:
+    def _remedy(self, cell: str, row: int) -> str:
         prefix = self.layout.prefix
         if cell.startswith(("<", ">")):
             return "declare a feature with such limits in data.censored when training"
-        if cell.strip("+-0123456789").strip(".,' \xa0\u202f0123456789") == "":
+        if re.fullmatch(r"[+-]?\d[\d.,'\s]+", cell, re.ASCII) or "\xa0" in cell:
             return (
                 f"say what its marks mean, as in \"{prefix}decimal=','\" or "
                 f"\"{prefix}thousands=','\""
             )
-        skip = f", leave the line out with {prefix}skip=[LINE]" if self.unit == "line" else ""
+        line = self.places[row]
+        skip = f", leave the line out with {prefix}skip=[{line}]" if self.unit == "line" else ""
         return f"correct it{skip}, or add it to {prefix}null_values if it means missing"
 
 

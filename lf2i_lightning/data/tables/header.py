@@ -15,6 +15,7 @@ SPACES = " "
 _DELIMITERS = ("\t", ";", "|", ",")
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 _NUMBER = re.compile(rf"{NUMBER}|[<>+−-]?[\d.,]*\d([ed][+-]?\d+)?|[(\[].*\d.*[)\]]", re.IGNORECASE)
+_FAULTY_CELL = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)")  # a spreadsheet's
 
 Lines = dict[int, str]
 Rows = dict[int, list[str]]
@@ -33,7 +34,7 @@ class Header:
 
 def is_comment(line: str, layout: Layout) -> bool:
     mark = "#" if layout.comment is None else layout.comment
-    return bool(mark) and line.lstrip().startswith(mark) and not line.startswith("#N/A")
+    return bool(mark) and line.lstrip().startswith(mark) and not _FAULTY_CELL.match(line)
 
 
 def tidy(line: str, delimiter: str) -> str:
@@ -77,7 +78,10 @@ def find_header(lines: Lines, layout: Layout, expected: Collection[str], path: o
         return full and (words or hits(row) > 0)
 
     first = next(iter(rows.values()))
-    start = next((number for number, row in rows.items() if is_data(row)), max(rows) + 1)
+    # A title may look like data, but not above a line that has the names we want over numbers.
+    named = (at for at, row in rows.items() if hits([row[n] for n in numeric if n < len(row)]))
+    top = next((at for at in named if not _mostly_numbers(rows[at])), 0)
+    start = next((at for at, row in rows.items() if at > top and is_data(row)), max(rows) + 1)
     above = {number: row for number, row in rows.items() if number < start}
     headers = {number: row for number, row in above.items() if is_header(row)}
     comments = [line for number, line in lines.items() if number < start and number not in body]

@@ -93,7 +93,7 @@ def mentioned(*options: Any) -> list[str]:
 
 
 def find_terms(texts: Any, files: Files, avoid: Collection[str] = ()) -> list[Term]:
-    """Each text as a column, or else a pattern (which passes over `avoid`), or else an expression."""
+    """Each text as a column, or else a pattern (which skips `avoid`), or else an expression."""
     terms: list[Term] = []
     for text in map(str, as_list(texts)):
         is_pattern = "*" in text or "?" in text

@@ -19,6 +19,7 @@ from lf2i_lightning.data.tables.header import Header, find_header, is_comment, s
 from lf2i_lightning.data.tables.layout import as_list
 from lf2i_lightning.errors import InputError
 
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _SAMPLE_ROWS = 100
 _CHUNK_CHARACTERS = 4 * 2**20
 
@@ -87,6 +88,7 @@ class Text(Table):
                     yield tidy(line, header.delimiter)
 
         empty: list[int] = []
+        last = (0, "")
         self.empty_rows = 0
         title = header.names[0] if header.names else None
         reader = csv.reader(body(), delimiter=header.delimiter, skipinitialspace=True, strict=True)
@@ -105,11 +107,17 @@ class Text(Table):
                         yield from ((number, [""] * header.width) for number in empty)
                     empty.clear()
                 yield line_number, row
+                last = (line_number, row[0])
         except csv.Error as error:
             raise InputError(
                 f"{self.path}: a quotation mark at or before line {line_number} is out of place "
                 f"({error}): correct it, or leave its line out with {prefix}skip=[LINE]."
             ) from None
+        if last[1].strip(" :").casefold() in _SUMMARIES:
+            raise InputError(
+                f"{self.path}, line {last[0]} starts with {last[1]!r}, and may sum up the rows "
+                f"above: leave it out with {prefix}skip=[{last[0]}], or rename it."
+            )
 
     def _check_width(self, number: int, row: list[str]) -> None:
         width, prefix = self.header.width, self.layout.prefix
@@ -135,7 +143,7 @@ class Text(Table):
 
 
 class Ecsv(Text):
-    """Astropy's CSV, whose YAML header leaves nothing to work out. Astropy's reader can't stream."""
+    """CSV with a YAML header. It is read here, as astropy's reader loads the whole file."""
 
     def _header(self, lines: dict[int, str]) -> Header:
         first = next((number for number, line in lines.items() if line[0] != "#"), None)
