@@ -1,0 +1,66 @@
+defaults:
+  - _self_
+  - command
+  - calibrator: emulated # for recalibrate
+
+run: ??? # the folder of a finished run
+observations: null # a file, a pattern, a folder, or a list of them
+levels: null # null for those that the run checked
+output: sets.csv # .csv, .csv.gz or .parquet
+pieces: null # a second table, with a row for each piece of a set
+regions: null # a third, with a row for each grid point inside a joint region
+resolution: 64 # grid points along each axis of `regions`
+plots: 6 # observations drawn in <output>_plot.png
+spreadsheet: false # put ' before every id in CSV, so that a spreadsheet keeps its digits
+overwrite: false # replace a file that is not an earlier output
+
+id: null # carried to the output; for a run on datasets, rows that share it are one dataset
+features: null # the columns in the run's order, if they go by other names here
+filter: null # expressions that a row must satisfy
+
+# Rows that hold every parameter's true value diagnose the run
+diagnose: null # true to insist, false to skip
+diagnosed_rows: 20_000 # a random sample of this size, if there are more
+report: null # the folder; null for <output>_report
+
+# Calibrate the run's statistic again, on the labelled rows of `recalibrate`, and save it as `new_run`
+recalibrate: null
+new_run: null
+seed: 0
+
+# One part of the observations: -m shards=4 shard=0,1,2,3
+shards: 1
+shard: 0
+
+# The file's layout; null is worked out from the file
+format: null # text, ecsv, parquet, hdf5, fits, root, npy or npz
+key: null # the tree, dataset, group or extension
+names: null # for a file with no header
+delimiter: null
+decimal: null
+thousands: null
+comment: null
+skip: null # line numbers to leave out
+encoding: utf-8-sig
+null_values: null # values that mean "missing"; null for those of the run
+scratch: null # where large temporary files go
+
+hydra:
+  sweep:
+    # Only a launcher's logs go here.
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  help:
+    template: |
+      Give confidence sets for a table of observations, from a saved run.
+
+        lf2i-evaluate run=runs/a observations=obs.csv levels=[0.683,0.9] output=sets.csv
+        lf2i-evaluate run=runs/a recalibrate=labelled.csv new_run=runs/b
+        lf2i-evaluate -m run=runs/a observations=large.parquet shards=4 shard=0,1,2,3
+
+      == Groups for recalibrating ==
+
+      calibrator: emulated, quantile_regression, chi_squared
+
+      == Config: change with key=value ==
+
+      $CONFIG

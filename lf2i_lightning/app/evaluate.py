@@ -1,0 +1,21 @@
+"""`lf2i-evaluate`: a saved run applied to a table."""
+
+from collections.abc import Sequence
+
+from omegaconf import DictConfig
+
+from lf2i_lightning.app.command import heavy_imports, run_command
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command(evaluate, "evaluate", arguments)
+
+
+def evaluate(config: DictConfig) -> None:
+    # What can be refused is refused before torch is imported.
+    from lf2i_lightning.app.evaluate_request import Request
+
+    request = Request.from_config(config)
+    with heavy_imports():
+        from lf2i_lightning.app.evaluate_job import carry_out
+    carry_out(request)
