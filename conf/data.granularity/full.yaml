@@ -11,5 +11,5 @@ cnn:
   patch: [2, 8, 8]
 optimizer:
   learning_rate: 0.003
-  batch_size: 128
-  steps: 6000
+  batch_size: 64
+  steps: 10_000

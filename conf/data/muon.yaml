@@ -4,7 +4,7 @@ granularity: features
 # HDF5 or ROOT files in the public layouts. null: the parametrised simulation.
 path: null
 energy: [100, 2000] # GeV
-train: 100_000 # with files, null takes all that the other splits leave
+train: 120_000 # with files, null takes all that the other splits leave
 calibration: 40_000
 diagnostics: 20_000
 threshold: 0.001 # GeV; a simulated cell with less reads zero

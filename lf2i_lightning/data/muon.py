@@ -50,7 +50,7 @@ class Muons(Source):
         granularity: str = "features",
         path: str | Path | Sequence[str | Path] | None = None,
         energy: Sequence[float] = (100, 2000),
-        train: int | None = 100_000,
+        train: int | None = 120_000,
         calibration: int = 40_000,
         diagnostics: int = 20_000,
         threshold: float = simulation.THRESHOLD,

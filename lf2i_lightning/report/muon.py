@@ -13,8 +13,9 @@ from lf2i_lightning.diagnostics.tally import Tally
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.procedure import Procedure
 from lf2i_lightning.protocols import HasMoments, Source
-from lf2i_lightning.report.canvas import INK, colours, legend, panels, percent, title
+from lf2i_lightning.report.canvas import INK, colours, legend, panels, title
 from lf2i_lightning.report.page import Section
+from lf2i_lightning.report.wording import percent
 from lf2i_lightning.tasks.muon.detector import CELLS, DEPTH, GRID, PITCH, SIDE
 
 _PARTS = 10
