@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lf2i_lightning.batching import chunks
 from lf2i_lightning.errors import InputError
-from lf2i_lightning.estimators.batches import read_batch
+from lf2i_lightning.estimators.batches import map_rows
 from lf2i_lightning.networks.encoders import Batch, Ragged
-from lf2i_lightning.pairs import Pairs, as_observations, by_size
+from lf2i_lightning.pairs import Pairs, as_observations
 from lf2i_lightning.saveable import Saveable
 from lf2i_lightning.space import Space
 
@@ -112,16 +111,8 @@ class Estimator(nn.Module, Saveable):
         x = as_observations(x)
         if isinstance(x, np.ndarray) and x.shape == self.shape and x.size > 1:
             x = x[None]
-        numbers, results = [], []
         with frozen(self):
-            for group, values in by_size(x):
-                size = min(rows, max(32, 2**17 // max(1, math.prod(values.shape[1:]))))
-                for part in chunks(len(group), size):
-                    chunk = read_batch(values, np.arange(part.start, part.stop), self.device)
-                    results.append(function(self.shaped(chunk)).cpu())
-                numbers.append(group)
-        result = torch.cat(results)
-        return result if len(numbers) == 1 else result[np.concatenate(numbers).argsort()]
+            return map_rows(lambda chunk: function(self.shaped(chunk.to(self.device))), x, rows)
 
     def _wrong_shape(self, given: str) -> InputError:
         axes = ", ".join(map(str, ("N", *([] if self.n is None else ["n"]), *self.shape)))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lf2i_lightning.estimators.base import frozen
-from lf2i_lightning.estimators.batches import spread_rows, tiled
+from lf2i_lightning.estimators.batches import spread_rows
 from lf2i_lightning.estimators.neural import (
     SPEED,
     MomentEstimator,
@@ -22,6 +22,7 @@ from lf2i_lightning.networks.bounds import SoftClip
 from lf2i_lightning.networks.encoders import Batch
 from lf2i_lightning.networks.factors import Choice, Factor, joined
 from lf2i_lightning.networks.fitting import descend, perceptron
+from lf2i_lightning.networks.tiling import tiled
 from lf2i_lightning.pairs import Pairs, as_observations, take
 from lf2i_lightning.space import Space
 

@@ -41,6 +41,9 @@ class VelocityField(Factor):
         self.split = width
         for layer in self.hidden:
             nn.init.normal_(layer.weight, std=1.3 * width**-0.5)
+        # Features start sharp and all over the data's range.
+        nn.init.normal_(self.point.weight, std=2 * size**-0.5)
+        nn.init.normal_(self.context.bias[:width], std=2)
         silence(self.output)
 
     def loss(self, value: Tensor, context: Tensor) -> Tensor:
@@ -48,11 +51,13 @@ class VelocityField(Factor):
         generator = None if self.training else torch.Generator(value.device).manual_seed(0)
         noise = torch.randn(value.shape, generator=generator, device=value.device)
         time = torch.rand(len(value), 1, generator=generator, device=value.device)
+        # Mirrored noise cancels most of the gradient's variance near the data.
+        noise = torch.stack([noise, -noise])
         cos, sin = _angle(time).cos(), _angle(time).sin()
         value = value.clamp(-30, 30)
         velocity = self._velocity(self.context(context), time, cos * value + sin * noise, False)[0]
         target = sin * value - cos * noise
-        return ((velocity - target).square() - target.square()).sum(-1)
+        return ((velocity - target).square() - target.square()).sum(-1).mean(0)
 
     def draw(self, noise: Tensor, context: Tensor) -> Tensor:
         return transport(partial(self._field, self.context(context)), noise, self.times)[0]

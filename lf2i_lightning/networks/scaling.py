@@ -65,6 +65,7 @@ class Whitener(nn.Module):
     low: Tensor
     high: Tensor
     middle: Tensor
+    radius: Tensor
     matrix: Tensor | None
 
     def __init__(self, width: int, decorrelate: bool) -> None:
@@ -72,6 +73,7 @@ class Whitener(nn.Module):
         self.register_buffer("low", torch.full((width,), -_KNEE))
         self.register_buffer("high", torch.full((width,), _KNEE))
         self.register_buffer("middle", torch.zeros(width))
+        self.register_buffer("radius", torch.tensor(1e9))
         self.register_buffer("matrix", torch.eye(width) if decorrelate else None)
 
     def fit(self, scaled: Tensor) -> None:
@@ -85,8 +87,14 @@ class Whitener(nn.Module):
             values, vectors = torch.linalg.eigh(held.T @ held / len(held))
             shrinkage = _SHRINKAGE + held.shape[1] / len(held)
             self.matrix.copy_(vectors * (values + shrinkage).rsqrt() @ vectors.T)
+        self.radius.copy_(self._whiten(scaled).norm(dim=1).sort().values[-1 - rank].clamp(min=1))
 
     def forward(self, scaled: Tensor) -> Tensor:
+        white = self._whiten(scaled)
+        # The corners of the columns' ranges are as unseen as what lies beyond them.
+        return white * (self.radius / white.norm(dim=1, keepdim=True).clamp(min=self.radius))
+
+    def _whiten(self, scaled: Tensor) -> Tensor:
         held = self._hold(scaled) - self.middle
         return held if self.matrix is None else held @ self.matrix
 

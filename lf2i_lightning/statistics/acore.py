@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from lf2i_lightning.networks.quadrature import everywhere
 from lf2i_lightning.statistics.likelihood import LikelihoodRatio
-from lf2i_lightning.statistics.quadrature import everywhere
 
 
 class ACORE(LikelihoodRatio):

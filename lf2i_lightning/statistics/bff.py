@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lf2i_lightning.networks.quadrature import everywhere
 from lf2i_lightning.priors import as_prior
 from lf2i_lightning.space import Space
 from lf2i_lightning.statistics.likelihood import LikelihoodRatio
-from lf2i_lightning.statistics.quadrature import everywhere
 
 #: The log prior where there is none: at such a θ, the nuisances are averaged uniformly.
 _NO_MASS = -1e7

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.errors import InputError
+from lf2i_lightning.estimators.foreign import as_moments, ask
 from lf2i_lightning.estimators.neural import MomentEstimator
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.space import Space
-from lf2i_lightning.statistics.pairing import ask, require, space_of
+from lf2i_lightning.statistics.pairing import require, space_of
 
 
 class Waldo(Statistic):
@@ -56,19 +57,9 @@ class Waldo(Statistic):
         return self._lower + gaussian.unpack(summary)[0].clamp(0, 1) * self._range
 
     def _moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        answer = ask(self.estimator, "moments", x)
-        mean, covariance = (
-            answer if isinstance(answer, tuple) and len(answer) == 2 else (x[:0],) * 2
-        )
-        if mean.ndim == 1:
-            mean = mean[:, None]
-        size = mean.shape[-1]
-        if covariance.ndim < 3 and covariance.numel() == mean.numel():
-            covariance = torch.diag_embed(covariance.reshape(mean.shape))
-        shapes = (tuple(mean.shape), tuple(covariance.shape))
-        if shapes != ((len(x), size), (len(x), size, size)) or size <= max(self._columns):
+        mean, covariance = as_moments(ask(self.estimator, "moments", x), len(x))
+        if mean.shape[1] <= max(self._columns):
             raise InputError(
-                f"moments(x) must return a mean (N, p) and a covariance (N, p, p), with "
-                f"{list(self.space.interest)} first; for {len(x)} rows it gave shapes {shapes}."
+                f"The mean must cover {list(self.space.interest)}; it is {mean.shape[1]} wide."
             )
         return mean[:, self._columns], covariance[:, self._columns][:, :, self._columns]

@@ -1,0 +1,145 @@
+"""A trained posterior as a deterministic estimator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lf2i_lightning.designs import sobol
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.estimators.adapters.base import Adapter
+from lf2i_lightning.estimators.base import frozen
+from lf2i_lightning.estimators.foreign import ask_grid, raw_summary
+from lf2i_lightning.estimators.neural import paired_rows, require_positive
+from lf2i_lightning.networks.ode import Field
+from lf2i_lightning.networks.quadrature import Quadrature
+from lf2i_lightning.seeds import seeded
+from lf2i_lightning.space import Space
+
+_ROWS = 8192
+
+
+class Generative(Adapter, ABC):
+    """Moments come from `draws` fixed points of noise, the same for every x, so they never vary.
+
+    The density is the model's own, with nuisances integrated out. `network` holds the weights,
+    `size` counts the parameters, and `passes` the runs of the network for one draw.
+    """
+
+    def __init__(
+        self, model: Any, space: Space, network: nn.Module, size: int, draws: int, passes: int
+    ) -> None:
+        super().__init__(model, space)
+        if space.categories:
+            raise InputError(f"{type(self).__name__} takes continuous parameters only.")
+        require_positive(draws=draws)
+        self.network, self.size, self._order = network, size, self.interest_first(size)
+        names = self.modelled(size)
+        box = Space({name: space.bounds[name] for name in names})
+        self._lower, self._upper = torch.tensor(np.stack([box.lower, box.upper])[:, self._order])
+        self._free = Quadrature(box, [n for n in names if n in space.nuisances], space.interest)
+        self._noise = _even_noise(max(draws, 4 * size), size)
+        self.sample_cost = passes * (3 + sum(p.numel() for p in network.parameters()) / 7_000)
+        self.summary_cost = len(self._noise) * self.sample_cost
+        self.score_cost = self.sample_cost * (1 + size * (passes > 1))
+        if self._free.size:
+            self.score_cost = self._free.cost(self.score_cost, self.score_cost, integral=True)
+
+    @abstractmethod
+    def push(self, noise: Tensor, x: Tensor) -> Tensor:
+        """Standard normal `(N, count, size)` to θ, for x `(N, ...)`."""
+
+    @abstractmethod
+    def density(self, theta: Tensor, x: Tensor) -> Tensor:
+        """The model's log density `(N,)` of θ `(N, size)`."""
+
+    def moments(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Posterior mean `(N, p)` and covariance `(N, p, p)`, parameters of interest first."""
+
+        def of_chunk(x: Tensor) -> Tensor:
+            theta = self._draw(self._noise.expand(len(x), -1, -1), x)
+            theta = theta.clamp(self._lower, self._upper)
+            mean = theta.mean(1, keepdim=True)
+            # Draws that were all moved to a face would leave no variance.
+            floor = torch.diag((1e-6 * (self._upper - self._lower)).square())
+            return torch.cat([mean, (theta - mean).mT @ (theta - mean) / theta.shape[1] + floor], 1)
+
+        both = self.evaluate(of_chunk, x, _ROWS // len(self._noise)).numpy()
+        return both[:, 0].copy(), both[:, 1:].copy()
+
+    def sample(self, x: Any, count: int, seed: int = 0) -> np.ndarray:
+        """`(N, count, p)`, interest first. They are the model's own, inside the bounds or not."""
+        require_positive(count=count)
+        generator = torch.Generator().manual_seed(seed)
+
+        def of_chunk(x: Tensor) -> Tensor:
+            return self._draw(torch.randn(len(x), count, self.size, generator=generator), x)
+
+        return self.evaluate(of_chunk, x, _ROWS // count).numpy()
+
+    def log_prob(self, theta: Any, x: Any) -> np.ndarray:
+        """log p(θ | x), `(N,)`, for the parameters of interest."""
+        tested = torch.tensor(self.space.of_interest.as_theta(theta))
+        tested, summary = paired_rows(tested, self.evaluate(raw_summary, x))
+
+        def surface(summary: Tensor, theta: Tensor) -> Tensor:
+            return ask_grid(self, "_joint", summary, theta, None)
+
+        return (self._free.log_mean(surface, summary, tested)[:, 0] + self._free.log_volume).numpy()
+
+    def _joint(self, theta: Tensor, x: Tensor) -> Tensor:
+        parts = zip(self._cast(theta).split(_ROWS), self._cast(x).split(_ROWS), strict=True)
+        with frozen(self.network):
+            return torch.cat([self.density(*part) for part in parts])
+
+    def _draw(self, noise: Tensor, x: Tensor) -> Tensor:
+        if not len(x):
+            return noise.double()
+        with frozen(self.network):
+            return self.push(self._cast(noise), self._cast(x)).cpu().double()[..., self._order]
+
+    def _cast(self, value: Tensor) -> Tensor:
+        return value.to(next(self.network.parameters()))
+
+
+def seeded_rows(sample: Callable[[Tensor], Tensor], noise: Tensor, x: Tensor) -> Tensor:
+    """`push` for a model that draws its own noise: `sample` each row, seeded by that row's."""
+    draws = []
+    for row, seed in zip(x, (noise[:, 0, 0].abs() * 1e6).long().tolist(), strict=True):
+        with seeded(seed), torch.random.fork_rng([x.device] if x.is_cuda else []):
+            if x.is_cuda:
+                torch.cuda.default_generators[x.device.index].manual_seed(seed)
+            draws.append(sample(row[None]).reshape(noise.shape[1:]))
+    return torch.stack(draws)
+
+
+def with_divergence(velocity: Callable[[Tensor, Tensor], Tensor]) -> Field:
+    """`velocity(time, point)` as a field, its exact divergence by automatic differentiation."""
+
+    def field(time: float, point: Tensor, wanted: bool) -> tuple[Tensor, Tensor | None]:
+        if not wanted:
+            return velocity(point.new_tensor(time), point), None
+        with torch.inference_mode(False), torch.enable_grad():
+            point = point.clone().requires_grad_()
+            moved = velocity(point.new_tensor(time), point)
+            terms = [
+                torch.autograd.grad(moved[..., axis].sum(), point, retain_graph=True)[0][..., axis]
+                for axis in range(point.shape[-1])
+            ]
+        return moved.detach(), torch.stack(terms).sum(0)
+
+    return field
+
+
+def even_times(start: float, end: float, steps: int) -> Sequence[float]:
+    return np.linspace(float(start), float(end), steps + 1).tolist()
+
+
+def _even_noise(count: int, size: int) -> Tensor:
+    """Mirrored normal points whose covariance is the identity: exact for any Gaussian."""
+    half = torch.special.ndtri(torch.from_numpy(sobol(-(-count // 2), size, 0)))
+    noise = torch.cat([half, -half])
+    return noise @ torch.linalg.cholesky(noise.T @ noise / len(noise)).inverse().T

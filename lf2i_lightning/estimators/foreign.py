@@ -1,0 +1,82 @@
+"""Calls to a model of the user's, which may be any object."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lf2i_lightning.errors import InputError
+from lf2i_lightning.estimators.base import Estimator, frozen
+from lf2i_lightning.networks.tiling import tiled
+from lf2i_lightning.pairs import as_array
+
+#: The columns that lead a raw summary, holding the shape of one row of x.
+_AXES = 5
+
+
+def ask(model: Any, method: str, *inputs: Tensor) -> Any:
+    """Call the user's `method` on tensors, and return its array or arrays as float64 tensors.
+
+    A torch module gets the dtype and device of its weights; anything else gets float64.
+    """
+    module = model if isinstance(model, nn.Module) else nn.Module()
+    if not isinstance(model, Estimator):
+        like = next(module.parameters(), torch.empty(0, dtype=torch.float64))
+        inputs = tuple(value.to(like, copy=True) for value in inputs)
+    with frozen(module):
+        answer = getattr(model, method)(*inputs)
+    if isinstance(answer, tuple):
+        return tuple(torch.from_numpy(as_array(part, method)) for part in answer)
+    return torch.from_numpy(as_array(answer, method))
+
+
+def as_moments(answer: Any, rows: int) -> tuple[Tensor, Tensor]:
+    """A mean with its covariance or variances, as `(rows, p)` and `(rows, p, p)`."""
+    parts = answer if isinstance(answer, tuple) else (answer,)
+    if len(parts) == 2 and parts[0].ndim in (1, 2) and len(parts[0]) == rows:
+        mean, covariance = parts[0][:, None].flatten(1), parts[1]
+        if covariance.shape in (mean.shape, mean.shape[: 1 if mean.shape[1] == 1 else 2]):
+            covariance = torch.diag_embed(covariance.reshape(mean.shape))
+        if covariance.shape == (*mean.shape, mean.shape[1]):
+            return mean, covariance
+    raise InputError(
+        "The model's moments must be a mean (N, p) and a covariance (N, p, p) or variances (N, p); "
+        f"for N = {rows} it gave {[tuple(part.shape) for part in parts]}."
+    )
+
+
+def raw_summary(x: Tensor) -> Tensor:
+    """x itself, flat and led by its shape, for a model that reads it afresh for every θ."""
+    shape = x.new_tensor([*x.shape[1:], *[0] * (_AXES + 1 - x.ndim)])
+    return torch.cat([shape.expand(len(x), -1), x[..., None].flatten(1)], 1)
+
+
+def ask_pairs(
+    model: Any, method: str, summary: Tensor, theta: Tensor, axes: int | None = None
+) -> Tensor:
+    """`method(theta, x)` for raw summaries and θ that broadcast, `(A, B)`.
+
+    If a row of x has more than `axes` axes it is a dataset, and its terms are summed.
+    """
+
+    def terms(summary: Tensor, theta: Tensor) -> Tensor:
+        grid = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2])
+        shape = [int(size) for size in summary[0, 0, :_AXES] if size]
+        count = shape.pop(0) if axes is not None and len(shape) > axes else 1
+        x = summary[..., _AXES:].expand(*grid, -1).reshape(-1, *shape)
+        theta = theta.expand(*grid, -1).flatten(0, 1).repeat_interleave(count, 0)
+        values = ask(model, method, theta, x)
+        if not isinstance(values, Tensor) or values.numel() != len(x):
+            raise InputError(f"{method}(theta, x) must return one number for each row, (N,).")
+        return values.reshape(*grid, count).sum(-1)
+
+    return tiled(terms, summary, theta, min(32_768, 2**21 // summary.shape[-1] + 1))
+
+
+def ask_grid(model: Any, method: str, summary: Tensor, theta: Tensor, axes: int | None) -> Tensor:
+    """`ask_pairs` for G values of θ at each pair: `(A, B, k)` and `(A, B, G, p)` to `(A, B, G)`."""
+    grid = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2])
+    if theta.shape[2] == 1:
+        return ask_pairs(model, method, summary, theta[:, :, 0], axes)[..., None]
+    summary, theta = summary.expand(*grid, -1).flatten(0, 1), theta.expand(*grid, -1, -1)
+    return ask_pairs(model, method, summary[:, None], theta.flatten(0, 1), axes).unflatten(0, grid)

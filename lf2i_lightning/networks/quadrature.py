@@ -1,0 +1,156 @@
+"""Maxima and integrals of log likelihoods over some of the parameters, in batches."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lf2i_lightning.designs import lattice, sobol
+from lf2i_lightning.limits import refuse_above
+from lf2i_lightning.networks import peaks
+from lf2i_lightning.networks.tiling import tiled
+from lf2i_lightning.space import Space
+
+#: Summaries `(A, B, k)` and θ `(A, B, G, all parameters)` to `(A, B, G)`; A or B of 1 broadcasts.
+Surface = Callable[[Tensor, Tensor], Tensor]
+
+_LINE_NODES, _MOST_LABELLINGS = 33, 1000
+#: Nodes further from a peak than this squared distance, in sd, belong to other modes.
+_FAR = 25
+
+
+class Quadrature:
+    """Removes the parameters `free` from a surface; θ holds the others, in the order `fixed`.
+
+    Categories are enumerated. Continuous parameters are scanned on nodes that all rows share; a
+    row whose peak falls between them goes on by itself. A Gaussian comes out all but exact.
+    """
+
+    def __init__(self, space: Space, free: Sequence[str], fixed: Sequence[str] = ()) -> None:
+        labels = [name for name in free if name in space.categories]
+        counts = [len(space.categories[name]) for name in labels]
+        refuse_above(
+            _MOST_LABELLINGS, math.prod(counts), "combinations of categories", "merge some"
+        )
+        continuous = [name for name in free if name not in labels]
+        self.size = size = len(continuous)
+        self._labellings = torch.tensor(lattice([np.arange(float(count)) for count in counts]))
+        self._order = [[*fixed, *labels, *continuous].index(name) for name in space.names]
+        self._lower = torch.tensor(space.lower[space.columns(continuous)])
+        self._upper = torch.tensor(space.upper[space.columns(continuous)])
+        #: The log of the measure of the free parameters' box, each category counting as 1.
+        self.log_volume = float((self._upper - self._lower).log().sum()) + math.log(
+            math.prod(counts)
+        )
+        if size == 1:
+            self._nodes = torch.linspace(0, 1, _LINE_NODES, dtype=torch.float64)[:, None]
+            weights = 1 - ((self._nodes == 0) | (self._nodes == 1))[:, 0].double() / 2
+        else:
+            self._nodes = torch.from_numpy(sobol(512 if size else 1, size, 0))
+            weights = torch.ones(len(self._nodes), dtype=torch.float64)
+        self._weights = weights / weights.sum()
+        self._spacing = len(self._nodes) ** (-1 / max(size, 1)) / 2
+        self._draws = 32 * size
+
+    def cost(self, shared: float, alone: float, integral: bool) -> float:
+        """Rough microseconds for one result, from those for a height at a shared node or not."""
+        own = peaks.climbing_cost(self.size) + integral * self._draws if self.size > 1 else 2
+        return len(self._labellings) * (len(self._nodes) * shared + own * (alone + 0.1))
+
+    def maximum(self, surface: Surface, summary: Tensor, theta: Tensor) -> Tensor:
+        """The greatest height, then the θ of all parameters that has it: `(A, B, 1 + P)`."""
+
+        def best(summary: Tensor, theta: Tensor) -> Tensor:
+            tops = torch.stack([self._top(surface, summary, t) for t in self._labelled(theta)])
+            chosen = tops[..., :1].argmax(0, keepdim=True).expand(1, *tops.shape[1:])
+            return tops.gather(0, chosen)[0]
+
+        return self._tiled(best, summary, theta)
+
+    def log_mean(self, surface: Surface, summary: Tensor, theta: Tensor) -> Tensor:
+        """The log of the mean of exp(height) over the free parameters, `(A, B)`."""
+
+        def mean(summary: Tensor, theta: Tensor) -> Tensor:
+            parts = [self._log_mean(surface, summary, t) for t in self._labelled(theta)]
+            return torch.stack(parts).logsumexp(0) - math.log(len(parts))
+
+        return self._tiled(mean, summary, theta)
+
+    def _tiled(self, function: Surface, summary: Tensor, theta: Tensor) -> Tensor:
+        pairs = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2]).numel()
+        # Work on θ takes the most memory, so tiles are larger the more rows share each θ.
+        sharing = pairs // max(theta.shape[:2].numel(), 1)
+        return tiled(function, summary, theta, 2**15 * min(sharing, 16) // len(self._nodes))
+
+    def _labelled(self, theta: Tensor) -> list[Tensor]:
+        return [
+            torch.cat([theta, row.expand(*theta.shape[:2], -1)], -1) for row in self._labellings
+        ]
+
+    def _complete(self, theta: Tensor, points: Tensor) -> Tensor:
+        """θ `(A, B, ·)` and unit `points` `(A, B, G, q)` as all parameters, `(A, B, G, P)`."""
+        grid = torch.broadcast_shapes((*theta.shape[:2], 1), points.shape[:-1])
+        free = torch.lerp(self._lower, self._upper, points).expand(*grid, -1)
+        return torch.cat([theta[:, :, None].expand(*grid, -1), free], -1)[..., self._order]
+
+    def _heights(self, surface: Surface, summary: Tensor, theta: Tensor, points: Tensor) -> Tensor:
+        return surface(summary, self._complete(theta, points)).clamp(min=-1e30)
+
+    def _top(self, surface: Surface, summary: Tensor, theta: Tensor) -> Tensor:
+        heights = self._heights(surface, summary, theta, self._nodes)
+        height, best = heights.max(-1)
+        point, sharp = self._nodes[best], torch.full_like(best, self.size > 1, dtype=torch.bool)
+        if self.size == 1:
+            middle = best.clamp(1, _LINE_NODES - 2)
+            left, centre, right = heights.gather(
+                -1, middle[..., None] + torch.arange(-1, 2)
+            ).unbind(-1)
+            bend = 2 * centre - left - right
+            shift = ((right - left) / 2 / bend.clamp(min=1e-12)).clamp(-1, 1).nan_to_num(0)
+            vertex = ((middle + shift) / (_LINE_NODES - 1))[..., None]
+            there = self._heights(surface, summary, theta, vertex[..., None])[..., 0]
+            point, height = vertex.where((there > height)[..., None], point), there.maximum(height)
+            sharp = bend > 4
+        if sharp.any():
+            own = self._of_rows(surface, summary, theta, sharp)
+            peak = peaks.climb(own, point[sharp], height[sharp], self._spacing)
+            point[sharp], height[sharp] = peak.point, peak.height
+        return torch.cat([height[..., None], self._complete(theta, point[:, :, None])[:, :, 0]], -1)
+
+    def _log_mean(self, surface: Surface, summary: Tensor, theta: Tensor) -> Tensor:
+        heights = self._heights(surface, summary, theta, self._nodes)
+        height, best = heights.max(-1)
+        terms = (heights - height[..., None]).clamp(min=-60).exp() * self._weights
+        total = terms.sum(-1)
+        result = height + total.log()
+        effective_nodes = total.square() / terms.square().sum(-1)
+        sharp = effective_nodes < (0, 2.5, 60)[min(self.size, 2)]
+        if sharp.any():
+            own = self._of_rows(surface, summary, theta, sharp)
+            peak = peaks.climb(own, self._nodes[best[sharp]], height[sharp], self._spacing)
+            offsets = self._nodes - peak.point[:, None]
+            far = ((offsets @ peak.precision) * offsets).sum(-1) > _FAR
+            elsewhere = height[sharp] + (terms[sharp] * far).sum(-1).log()
+            result[sharp] = peaks.log_mass(own, peak, self._draws).logaddexp(elsewhere)
+        return result
+
+    def _of_rows(
+        self, surface: Surface, summary: Tensor, theta: Tensor, rows: Tensor
+    ) -> peaks.Heights:
+        summary, theta = (part.expand(*rows.shape, -1)[rows][:, None] for part in (summary, theta))
+        heights = partial(self._heights, surface)
+
+        def at(points: Tensor) -> Tensor:
+            size = 2**15 // points.shape[1]
+            parts = zip(summary.split(size), theta.split(size), points.split(size), strict=True)
+            return torch.cat([heights(s, t, p[:, None])[:, 0] for s, t, p in parts])
+
+        return at
+
+
+def everywhere() -> Tensor:
+    """The θ that goes with a quadrature over all parameters."""
+    return torch.zeros(1, 1, 0, dtype=torch.float64)
