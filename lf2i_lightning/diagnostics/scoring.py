@@ -16,7 +16,7 @@ from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.seeds import stream
 
 DATASET_SIZE = "dataset size n"
-_MAX_SETS = 5_000
+_MAX_SETS = 4_000
 _MAX_AT_TRUTH = 20_000
 # Microseconds that go with each sample, to sort and weigh it.
 _OVERHEAD = 0.2

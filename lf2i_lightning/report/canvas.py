@@ -50,8 +50,8 @@ def panels(
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     width, height = size or {1: (5.6, 3.2), 2: (3.8, 2.7)}.get(columns, (2.7, 2.2))
-    bottom, top = 0.65, 0.35
-    gap_x, gap_y = (0.15, 0.15) if tight else (0.35 if share else 0.85, 0.95)
+    bottom, top = 0.6, 0.35
+    gap_x, gap_y = (0.15, 0.15) if tight else (0.4 if share else 0.95, 0.95)
     total_x = left + columns * (width + gap_x) - gap_x + right
     total_y = bottom + rows * (height + gap_y) - gap_y + top
     figure = Figure((total_x, total_y), dpi=_DPI, layout="none")
@@ -66,7 +66,7 @@ def panels(
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         # Fixed places spare matplotlib from measuring every tick label to find them.
-        panel.xaxis.set_label_coords(0.5, -0.36 / height)
+        panel.xaxis.set_label_coords(0.5, -0.32 / height)
         panel.yaxis.set_label_coords((0.27 - left) / width, 0.5)
         panel.set_title("", y=1.0)
         axes.append(panel)
@@ -75,7 +75,7 @@ def panels(
 
 def title(panel: Axes, text: Any) -> None:
     inches = panel.bbox.width / panel.figure.dpi
-    panel.set_title(literal(text, int(15 * inches)), fontsize=10, y=1.0)
+    panel.set_title(literal(text, int(15 * inches)), fontsize=10, y=1.0, pad=8)
 
 
 def legend(figure: Figure, axes: Iterable[Axes]) -> None:
@@ -88,7 +88,8 @@ def legend(figure: Figure, axes: Iterable[Axes]) -> None:
     if not entries:
         return
     width, height = figure.get_size_inches()
-    columns = max(1, int(width / (0.65 + 0.07 * max(map(len, entries)))))
+    inches = [0.6 + 0.07 * len(label) for label in entries]
+    columns = len(entries) if sum(inches) < width else max(1, int(width / max(inches)))
     taller = height + _LEGEND_ROW * math.ceil(len(entries) / columns)
     margins = figure.subplotpars
     figure.set_size_inches(width, taller)

@@ -28,7 +28,7 @@ from lf2i_lightning.report.curves import Curve, curve_figure, tick_labels
 from lf2i_lightning.report.wording import percent
 
 _MAX_MAPS = 3
-_MAX_DOTS = 16
+_MAX_DOTS = 12
 _COLOUR_REACH = 0.2
 _STIPPLE_ERRORS = 3.0
 
@@ -97,7 +97,8 @@ def fixed_point_coverage(diagnosis: Diagnosis) -> Figure:
         name: method.coverage[diagnosis.level].at_fixed_points()
         for name, method in diagnosis.methods.items()
     }
-    return _dot_plot(diagnosis, tallies, labels, f"fixed {', '.join(layout.space.names)}")
+    heading = f"At fixed ({', '.join(layout.space.names)})"
+    return _dot_plot(diagnosis, tallies, [f"({label})" for label in labels], heading)
 
 
 def group_coverage(diagnosis: Diagnosis) -> Figure:
@@ -105,7 +106,7 @@ def group_coverage(diagnosis: Diagnosis) -> Figure:
     for name, method in diagnosis.methods.items():
         each = map(method.coverage[diagnosis.level].within, diagnosis.pairs.groups.values())
         tallies[name] = Tally(*np.array([(tally.hits, tally.count) for tally in each]).T)
-    return _dot_plot(diagnosis, tallies, list(diagnosis.pairs.groups), "group")
+    return _dot_plot(diagnosis, tallies, list(diagnosis.pairs.groups), "By group")
 
 
 def _draw_map(
@@ -136,13 +137,13 @@ def _nearest(local: LocalCoverage, name: str, values: np.ndarray) -> np.ndarray:
 
 
 def _dot_plot(
-    diagnosis: Diagnosis, tallies: Mapping[str, Tally], labels: Sequence[str], what: str
+    diagnosis: Diagnosis, tallies: Mapping[str, Tally], labels: Sequence[str], heading: str
 ) -> Figure:
     """A row for each label or, of many, for those where our sets look worst."""
     shown = np.sort(np.argsort(tallies[OURS].band()[1], kind="stable")[:_MAX_DOTS])
     texts = [literal(labels[number], 36) for number in shown]
     height = max(1.4, len(shown) * (0.14 + 0.055 * len(tallies)))
-    figure, (panel,) = panels(1, size=(5.0, height), left=0.6 + 0.075 * max(map(len, texts)))
+    figure, (panel,) = panels(1, size=(5.4, height), left=0.45 + 0.075 * max(map(len, texts)))
     places = np.arange(len(shown))
     for place in places[::2]:
         panel.axhspan(place - 0.5, place + 0.5, color="#f2f2f2", linewidth=0)
@@ -161,7 +162,7 @@ def _dot_plot(
     panel.axvline(diagnosis.level, color=INK, linestyle="--", linewidth=0.9, label=nominal)
     panel.set_yticks(places, texts)
     panel.set(ylim=(len(shown) - 0.5, -0.5), xlabel="coverage")
-    some = f" (the lowest {len(shown)} of {len(labels)})" if len(shown) < len(labels) else ""
-    title(panel, f"Coverage by {what}{some}")
+    some = f": the lowest {len(shown)} of {len(labels)}" if len(shown) < len(labels) else ""
+    title(panel, heading + some)
     legend(figure, [panel])
     return figure

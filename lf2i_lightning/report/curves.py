@@ -14,6 +14,8 @@ from lf2i_lightning.report.wording import percent
 
 MAX_PANELS = 12
 _BAND_ERRORS = 1.96
+# Bins with fewer than these are drawn merged with their neighbours, down to this many bins.
+_PAIRS_PER_RATE, _SETS_PER_MEAN, _MIN_BINS = 100, 25, 5
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,19 @@ class Curve:
 
     @classmethod
     def of_coverage(cls, variable: Mapping[str, Any], tally: Tally) -> "Curve":
+        variable, starts = _merged(variable, tally.count, _PAIRS_PER_RATE)
+        tally = Tally(*np.add.reduceat([tally.hits, tally.count], starts, 1))
         return cls(variable, tally.coverage, *tally.band())
+
+    @classmethod
+    def of_size(
+        cls, variable: Mapping[str, Any], mean: np.ndarray, error: np.ndarray, count: np.ndarray
+    ) -> "Curve":
+        variable, starts = _merged(variable, count, _SETS_PER_MEAN)
+        terms = np.nan_to_num([count, count * mean, (count * error) ** 2])
+        count, total, variance = np.add.reduceat(terms, starts, 1)
+        count = np.where(count > 0, count, np.nan)
+        return cls.of_mean(variable, total / count, np.sqrt(variance) / count)
 
     @classmethod
     def of_mean(cls, variable: Mapping[str, Any], mean: np.ndarray, error: np.ndarray) -> "Curve":
@@ -66,6 +80,7 @@ def draw_curves(panel: Axes, curves: Mapping[str, Curve], colours: Mapping[str, 
     for number, (label, curve) in enumerate(curves.items()):
         centres = np.asarray(curve.variable["centres"], dtype=float)
         style: dict[str, Any] = {"color": colours[label], "label": literal(label)}
+        style["zorder"] = 3 - number / len(curves)  # the first line, ours, stays on top
         if curve.variable["discrete"]:
             shift = 0.5 * (number - (len(curves) - 1) / 2) / max(len(curves), 4)
             errors = [curve.values - curve.lower, curve.upper - curve.values]
@@ -91,3 +106,17 @@ def coverage_axis(panel: Axes, nominal: Sequence[float], curves: Sequence[Curve]
 
 def tick_labels(variable: Mapping[str, Any]) -> list[str]:
     return list(variable["labels"] or [f"{value:g}" for value in variable["centres"]])
+
+
+def _merged(
+    variable: Mapping[str, Any], count: np.ndarray, enough: int
+) -> tuple[Mapping[str, Any], np.ndarray]:
+    """The variable with wider bins if its own hold too little, and the first old bin of each."""
+    step, bins = 1, len(count)
+    while (
+        not variable["discrete"] and step * count.mean() < enough and bins >= 2 * step * _MIN_BINS
+    ):
+        step *= 2
+    starts = np.arange(0, bins, step)
+    centres = np.add.reduceat(variable["centres"], starts) / np.diff(starts, append=bins)
+    return {**variable, "centres": centres}, starts

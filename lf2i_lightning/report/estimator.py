@@ -18,7 +18,9 @@ _LOSS_NAMES = {"train_loss": "training", "val_loss": "validation"}
 
 def loss_figure(losses: Losses) -> Figure:
     figure, (panel,) = panels(1, size=(5.6, 2.6))
-    curves = {name: np.array(points, dtype=float) for name, points in losses.items() if len(points)}
+    curves = {
+        name: np.array(points, dtype=float) for name, points in sorted(losses.items()) if points
+    }
     for (name, curve), colour in zip(curves.items(), colours(len(curves)), strict=True):
         label = literal(_LOSS_NAMES.get(name, name))
         marker = "o" if len(curve) < 60 else ""
@@ -36,7 +38,7 @@ def loss_figure(losses: Losses) -> Figure:
 def estimates_figure(estimates: Mapping[str, Estimates]) -> Figure:
     """For each parameter, the estimate against the truth, and the pulls."""
     names = list(estimates)[:_MAX_PARAMETERS]
-    figure, axes = panels(2 * len(names), 4, (3.4, 2.7) if len(names) == 1 else (2.1, 2.0))
+    figure, axes = panels(2 * len(names), 4, (3.4, 2.7) if len(names) == 1 else (2.0, 2.0))
     for name, scatter, histogram in zip(names, axes[::2], axes[1::2], strict=True):
         _draw_estimates(scatter, name, estimates[name])
         _draw_pulls(histogram, name, estimates[name].pulls)

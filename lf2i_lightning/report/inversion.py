@@ -11,11 +11,13 @@ from lf2i_lightning.report.window import Window
 from lf2i_lightning.report.wording import percent
 
 _CURVE_POINTS = 300
+# The height of the bars that show the sets, as a share of the panel's.
+_BAR = 0.045
 
 
 def level_colours(count: int) -> list[Any]:
     """From dark for the lowest level, whose set is innermost, to light."""
-    return list(colormaps["Blues"](np.linspace(0.85, 0.3, count) if count > 1 else [0.6]))
+    return list(colormaps["Blues"](np.linspace(0.95, 0.35, count) if count > 1 else [0.7]))
 
 
 def draw_statistic(panel: Axes, window: Window, column: int) -> None:
@@ -35,7 +37,8 @@ def draw_statistic(panel: Axes, window: Window, column: int) -> None:
             steps = np.diff(np.r_[0, statistic <= cut, 0])
             spans = np.c_[grid[steps[:-1] > 0], grid[steps[1:] < 0]]
         for start, stop in spans:
-            panel.axvspan(start, stop, color=shade, alpha=0.2, linewidth=0)
+            panel.axvspan(start, stop, color=shades[0], alpha=0.07, linewidth=0)
+            panel.axvspan(start, stop, 0, _BAR, color=shade, linewidth=0)
     style = {"linestyle": "", "marker": "o"} if categories else {}
     panel.plot(grid, statistic, color=colours(2)[1], linewidth=1.8, label="statistic", **style)
     cuts, values = np.array(critical), statistic[np.isfinite(statistic)]
@@ -44,7 +47,7 @@ def draw_statistic(panel: Axes, window: Window, column: int) -> None:
         low = min(values.min(), cuts.min())
         high = max(cuts.max(), values.max() if categories else values.min())
         reach = high - low or 1.0
-        panel.set_ylim(low - 0.04 * reach, high + 0.3 * reach)
+        panel.set_ylim(low - 2.2 * _BAR * reach, high + 0.3 * reach)
     panel.set(xlabel=literal(name), ylabel="statistic and critical values")
     _frame(panel.xaxis, window, column)
     _mention_empty(panel, window)

@@ -55,7 +55,8 @@ class Setting:
             tally = Tally(*np.array([(hits[one].sum(), counts[one].sum()) for one in members]).T)
             sizes = _columns([curve["size"] for _, curve in own], "mean", "error", "count")
             mean, error = np.array([_pooled(*sizes[:, one]) for one in members]).T
-            curves[name] = Curve.of_coverage(variable, tally), Curve.of_mean(variable, mean, error)
+            size = Curve.of_size(variable, mean, error, np.array(members) @ sizes[2])
+            curves[name] = Curve.of_coverage(variable, tally), size
         return curves
 
     def _results(self, level: str, method: str) -> list[tuple[Mapping[str, Any], Any]]:

@@ -17,7 +17,7 @@ def size_curves(diagnosis: Diagnosis, quantity: str) -> Figure:
         curves[name] = {}
         for label, method in diagnosis.methods.items():
             binned = method.sizes[diagnosis.level].curve(variable)
-            curves[name][label] = Curve.of_mean(variable.as_dict(), binned["mean"], binned["error"])
+            curves[name][label] = Curve.of_size(variable.as_dict(), **binned)
     return curve_figure(curves, method_colours(diagnosis), f"mean {quantity}")
 
 
