@@ -18,7 +18,7 @@ _DECIDE_TRAINING = ("seed", "estimator", "optimizer", "trainer", "callbacks")
 
 def estimator_key(settings: dict[str, Any], estimator: Any, training_digest: str) -> str:
     """Changes with all that training depends on, a user's own classes included."""
-    decisive = {key: settings[key] for key in _DECIDE_TRAINING}
+    decisive = {key: settings.get(key) for key in _DECIDE_TRAINING}
     kinds = {kind for module in estimator.modules() for kind in type(module).__mro__[:-1]}
     files = sorted({inspect.getfile(kind) for kind in kinds})
     return digest(

@@ -22,6 +22,8 @@ def explain(error: BaseException) -> str | None:
     cause = error.__cause__ if isinstance(error, InstantiationException) else None
     if cause is not None and (line := explain(cause)) is not None:
         return line
+    if isinstance(cause, ImportError):
+        return _one_line(f"A _target_ can't be imported: {cause}")
     if isinstance(error, InputError | RunError):
         return _one_line(str(error))
     if isinstance(error, OSError) and error.errno in _NO_ROOM:

@@ -1,0 +1,60 @@
+"""Every option of every group composes, and makes its objects."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hydra import compose, initialize_config_dir
+from hydra.utils import get_object
+
+from lf2i_lightning.app.building import build_parts
+from lf2i_lightning.app.fit import Fit
+from lf2i_lightning.app.folder import RunFolder
+from lf2i_lightning.app.settings import flatten, resolve
+from lf2i_lightning.app.stages import Stages
+from lf2i_lightning.errors import InputError
+from tests.app.runs import ROOT
+
+CONF = ROOT / "conf"
+OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
+SMALL = ["data.train=100", "data.calibration=2000", "data.diagnostics=100"]
+TABLE = ["data.path=cat.csv", "data.parameters=[z]", "data.features=[u]"]
+FUNCTION = ["task.function=numpy.random:normal", "task.bounds={mu:[0,1]}"]
+# What an option needs beside it. Any other must work with the default experiment.
+COMPANIONS = {
+    "data=table": ["experiment=table", *TABLE],
+    "data=muon": ["experiment=muon"],
+    "data.granularity": ["experiment=muon"],
+    "embedding=cnn": ["experiment=muon", "data.granularity=full"],
+    "estimator=cnn": ["experiment=muon", "data.granularity=full"],
+    "estimator=none": ["experiment=feldman_cousins"],
+    "estimator=odds": ["statistic=acore"],
+    "experiment=simulator": FUNCTION,
+    "experiment=table": TABLE,
+    "prior=log_uniform": ["prior.parameters=[nu]"],
+    "statistic=acore": ["estimator=odds"],
+    "statistic=bff": ["estimator=odds"],
+    "statistic=poisson_ratio": ["experiment=feldman_cousins"],
+    "task=cosmic_ray": ["statistic=auto"],
+    "task=function": FUNCTION,
+}
+NEED_A_DOWNLOAD = ("data=gaia_coefficients", "data=gaia_spectra", "experiment=stellar")
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_an_option_composes_and_instantiates(typed_in, option):
+    z = np.random.default_rng(0).uniform(size=(3000, 2))
+    pd.DataFrame(z, columns=["z", "u"]).to_csv("cat.csv", index=False)
+    companions = COMPANIONS.get(option) or COMPANIONS.get(option.partition("=")[0], [])
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        settings = resolve(compose("train", [option, *companions, *SMALL, "run_dir=run"]))
+    for key, target in flatten(settings).items():
+        if key.endswith("_target_"):
+            assert callable(get_object(target))
+    if option in NEED_A_DOWNLOAD:
+        with pytest.raises(InputError, match="there is no file"):
+            build_parts(settings)
+        return
+    parts = build_parts(settings)
+    assert callable(parts.method.statistic)
+    with Fit(settings, parts, RunFolder("run", {}, False), Stages()) as fit:
+        assert fit.trainer.max_epochs % fit.trainer.check_val_every_n_epoch == 0
