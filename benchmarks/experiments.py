@@ -103,8 +103,8 @@ def report_closed_form(procedure, task, prior, n, level):
         print(f"    θ = {value}: " + ", ".join(f"{key} {v:.3f}" for key, v in found.items()))
 
 
-def measure(folder, options):
-    config, procedure = OmegaConf.load(folder / "config.yaml"), lf.load(folder)
+def measure(folder, config, options):
+    procedure = lf.load(folder)
     task = instantiate(config.task, _convert_="all")
     prior = as_prior(instantiate(config.prior, _convert_="all"), task.space)
     print(f"{folder}: {type(procedure.test_statistic).__name__}, verdict {procedure.verdict}")
@@ -133,4 +133,5 @@ if __name__ == "__main__":
     parser.add_argument("--level", type=float, default=0.9, help="the level of those sets")
     arguments = parser.parse_args()
     for run in arguments.runs:
-        measure(run, arguments)
+        for saved in [run, *sorted(run.glob("alternatives/*"))]:
+            measure(saved, OmegaConf.load(run / "config.yaml"), arguments)

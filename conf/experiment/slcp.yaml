@@ -5,3 +5,6 @@ defaults:
   - override /prior: uniform
   - override /estimator: flow
   - override /statistic: posterior
+
+optimizer:
+  steps: 3000

@@ -31,10 +31,10 @@ _PROBES = 8
 
 class Simulated(Source):
     """`train` pairs under the prior, `diagnostics` pairs over the whole space, and a budget of
-    `calibration` observations, each from its own seed stream.
+    `calibration` pairs, each from its own seed stream.
 
-    With `n`, a size or a list of sizes, a pair holds a dataset of n observations. Pairs whose
-    simulation failed are left out, and counted in `notes`.
+    With `n`, a size or a list of sizes, a pair holds a dataset of n observations, and the sizes
+    share each count equally. Pairs whose simulation failed are left out, and counted in `notes`.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Simulated(Source):
         task: Task,
         prior: Any = None,
         train: int = 100_000,
-        calibration: int = 300_000,
+        calibration: int | None = None,
         diagnostics: int = 20_000,
         n: int | Sequence[int] | None = None,
         seed: int = 0,
@@ -53,6 +53,9 @@ class Simulated(Source):
         self.task, self.space, self.seed = task, task.space, seed
         self.prior = as_prior(prior, self.space)
         self.n = _as_sizes(n)
+        self._mean_n = float(np.mean(self.n or 1))
+        if calibration is None:  # generous, short of minutes spent on large datasets
+            calibration = int(np.clip(3e6 / self._mean_n, 30_000, 300_000))
         self.sizes = {
             name: as_count(size, f"data.{name}", _FEWEST_PAIRS)
             for name, size in [
@@ -61,9 +64,8 @@ class Simulated(Source):
                 ("diagnostics", diagnostics),
             ]
         }
-        mean_n = float(np.mean(self.n or 1))
         for name, size in self.sizes.items():
-            rows = size if name == "calibration" else math.ceil(size * mean_n)
+            rows = math.ceil(size * self._mean_n)
             refuse_above(MAX_SIMULATIONS, rows, "simulations", f"lower data.{name}")
         self.simulator = task.simulator(cache)
         self.shape = self.simulator.shape = self._probe() or (1,)
@@ -78,7 +80,7 @@ class Simulated(Source):
         return self._split("training", lambda seed: self.prior.sample(self.sizes["train"], seed))
 
     def calibration(self) -> Budget:
-        return Budget(self.simulator, self.sizes["calibration"], self.n)
+        return Budget(self.simulator, round(self.sizes["calibration"] * self._mean_n), self.n)
 
     def diagnostics(self) -> Pairs:
         return self._split("diagnostics", self._diagnostic_design)

@@ -60,7 +60,7 @@ def test_datasets_have_the_sizes_asked_for_and_their_own_theta():
     assert Simulated(Gaussian(), n=4, **SMALL).training().x.shape == (600, 4, 1)
     source = Simulated(Gaussian(), n=[25, 1], **SMALL)
     pairs = source.training()
-    assert source.calibration().n == (1, 25)
+    assert (source.calibration().n, source.calibration().rows) == ((1, 25), 300 * 26)
     for (rows, x), n in zip(by_size(pairs.x), (1, 25), strict=True):
         assert x.shape == (300, n, 1)
         assert (x.mean(1) - pairs.theta[rows]).std() == pytest.approx(n**-0.5, rel=0.15)
