@@ -9,7 +9,7 @@ from lf2i_lightning.diagnostics.tally import Tally
 from lf2i_lightning.diagnostics.variables import Variable
 
 _PIXELS = 40
-# The kernel is as narrow as leaves about this many pairs under it, were they evenly spread.
+# The kernel is as narrow as leaves about this many pairs under it, where they typically lie.
 _PAIRS_UNDER_KERNEL = 300
 _MIN_PAIRS = 5
 
@@ -35,8 +35,8 @@ def surface(local: LocalCoverage, first: str, second: str) -> Surface:
     hits, count = binned.hits.reshape(shape), binned.count.reshape(shape)
 
     smooth = [not variable.discrete for variable in variables]
-    strata = np.prod([len(variable) for variable in variables if variable.discrete])
-    share = _PAIRS_UNDER_KERNEL * strata / max(known.sum(), 1)
+    pairs_per_pixel = (count * (count - 1)).sum() / max(count.sum(), 1)
+    share = _PAIRS_UNDER_KERNEL / max(pairs_per_pixel * _PIXELS ** sum(smooth), 1)
     # A Gaussian of unit width weighs as many pairs as a window of 2√π.
     width = np.clip(share ** (1 / max(sum(smooth), 1)) / (2 * np.sqrt(np.pi)), 0.02, 0.15)
     gaps = [np.subtract.outer(np.arange(size), np.arange(size)) / size for size in shape]

@@ -67,13 +67,13 @@ class Variable:
         edges = np.r_[self.edges[: -1 : math.ceil(len(self) / _COARSE_BINS)], self.edges[-1]]
         return replace(self, edges=edges, centres=(edges[1:] + edges[:-1]) / 2)
 
-    def text(self, value: float) -> str:
+    def text(self, value: float, extra_digits: int = 0) -> str:
         """`value`, with the digits that it takes to tell the bins apart."""
         if self.labels is not None:
             return self.labels[int(value)]
         narrowest = np.diff(self.edges).min() or 1.0
         digits = math.ceil(math.log10(max(abs(value) / narrowest, 1))) + 2
-        return f"{float(f'{value:.{max(digits, 3)}g}'):.12g}"
+        return f"{float(f'{value:.{max(digits, 3) + extra_digits}g}'):.12g}"
 
     def describe(self, index: int) -> str:
         if self.discrete:

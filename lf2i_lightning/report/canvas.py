@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 _PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#8C6D31")
 _MAX_TEXT = 48
 _MAX_TICK_LABELS = 12
-_LEGEND_ROW = 0.24
+_LEGEND_ROW = 0.26
 _DPI = 130
 INK = "#222222"
 
@@ -51,7 +51,7 @@ def panels(
     rows = math.ceil(count / columns)
     width, height = size or {1: (5.6, 3.2), 2: (3.8, 2.7)}.get(columns, (2.7, 2.2))
     bottom, top = 0.6, 0.35
-    gap_x, gap_y = (0.15, 0.15) if tight else (0.4 if share else 0.95, 0.95)
+    gap_x, gap_y = (0.15, 0.15) if tight else (0.4 if share else left + 0.1, 0.95)
     total_x = left + columns * (width + gap_x) - gap_x + right
     total_y = bottom + rows * (height + gap_y) - gap_y + top
     figure = Figure((total_x, total_y), dpi=_DPI, layout="none")
@@ -67,7 +67,7 @@ def panels(
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         # Fixed places spare matplotlib from measuring every tick label to find them.
         panel.xaxis.set_label_coords(0.5, -0.32 / height)
-        panel.yaxis.set_label_coords((0.27 - left) / width, 0.5)
+        panel.yaxis.set_label_coords(-0.58 / width, 0.5)
         panel.set_title("", y=1.0)
         axes.append(panel)
     return figure, axes
@@ -90,7 +90,7 @@ def legend(figure: Figure, axes: Iterable[Axes]) -> None:
     width, height = figure.get_size_inches()
     inches = [0.6 + 0.07 * len(label) for label in entries]
     columns = len(entries) if sum(inches) < width else max(1, int(width / max(inches)))
-    taller = height + _LEGEND_ROW * math.ceil(len(entries) / columns)
+    taller = height + 0.05 + _LEGEND_ROW * math.ceil(len(entries) / columns)
     margins = figure.subplotpars
     figure.set_size_inches(width, taller)
     figure.subplots_adjust(

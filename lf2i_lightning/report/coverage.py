@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from lf2i_lightning.diagnostics.coverage import LocalCoverage
 from lf2i_lightning.diagnostics.diagnosis import Diagnosis
@@ -66,12 +67,10 @@ def coverage_maps(diagnosis: Diagnosis, first: str, second: str) -> Figure:
     level, count = diagnosis.level, len(diagnosis.methods)
     columns = 2 if count == 4 else 3
     figure, axes = panels(count, columns, (2.7, 2.5), right=1.2, share=True)
-    shades = ScalarMappable(
-        Normalize(level - _COLOUR_REACH, level + _COLOUR_REACH),
-        colormaps["RdBu"].with_extremes(bad="#c8c8c8"),
-    )
+    shades, lowest = _shades(level), level - _COLOUR_REACH
     for number, (name, method) in enumerate(diagnosis.methods.items()):
-        _draw_map(axes[number], method.coverage[level], first, second, shades)
+        rates = _draw_map(axes[number], method.coverage[level], first, second, shades)
+        lowest = np.nanmin(rates, initial=lowest)
         title(axes[number], name)
         axes[number].set_xlabel(literal(first))
         axes[number].set_ylabel("" if number % columns else literal(second))
@@ -80,7 +79,8 @@ def coverage_maps(diagnosis: Diagnosis, first: str, second: str) -> Figure:
     key = figure.add_axes((box.x1 + 0.2 * inch, box.y0, 0.14 * inch, box.height))
     bar = figure.colorbar(shades, cax=key)
     bar.set_label(f"coverage (nominal {percent(level)})")
-    key.set_ylim(max(level - _COLOUR_REACH, 0), min(level + _COLOUR_REACH, 1))
+    key.set_ylim(max(lowest, 0), 1)
+    key.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     key.tick_params(labelsize=9)
     key.axhline(level, color=INK, linewidth=1)
     return figure
@@ -109,10 +109,20 @@ def group_coverage(diagnosis: Diagnosis) -> Figure:
     return _dot_plot(diagnosis, tallies, list(diagnosis.pairs.groups), "By group")
 
 
+def _shades(level: float) -> ScalarMappable:
+    """White at nominal. Red deepens fastest just below it, and goes on deepening down to zero."""
+    gaps = [-1, -_COLOUR_REACH, 0, _COLOUR_REACH, 1]
+    places = np.interp(np.linspace(0, 1, 400) - level, gaps, [0, 0.16, 0.5, 0.84, 1])
+    table = ListedColormap(colormaps["RdBu"](places)).with_extremes(bad="#c8c8c8")
+    return ScalarMappable(Normalize(0, 1), table)
+
+
 def _draw_map(
     panel: Axes, local: LocalCoverage, first: str, second: str, shades: ScalarMappable
-) -> None:
+) -> np.ndarray:
+    """Returns every rate drawn."""
     layout, smoothed = local.layout, surface(local, first, second)
+    rates = np.zeros(0)
     style = {"cmap": shades.get_cmap(), "norm": shades.norm}
     panel.pcolormesh(*smoothed.edges, smoothed.tally.coverage.T, **style)  # type: ignore[arg-type]
     is_low = smoothed.tally.band(_STIPPLE_ERRORS)[1] < local.level
@@ -130,6 +140,7 @@ def _draw_map(
     for axis, name in ((panel.xaxis, first), (panel.yaxis, second)):
         if layout.variables[name].discrete:
             name_ticks(axis, tick_labels(layout.variables[name].as_dict()))
+    return np.append(smoothed.tally.coverage, rates)
 
 
 def _nearest(local: LocalCoverage, name: str, values: np.ndarray) -> np.ndarray:

@@ -71,7 +71,7 @@ def curve_figure(
         if nominal:
             coverage_axis(panel, nominal, drawn)
         else:
-            panel.set_ylim(bottom=0)
+            size_axis(panel)
     legend(figure, axes)
     return figure
 
@@ -102,6 +102,10 @@ def coverage_axis(panel: Axes, nominal: Sequence[float], curves: Sequence[Curve]
     lowest = np.nanmin([min(nominal) - 0.1, *np.concatenate([curve.lower for curve in curves])])
     margin = 0.02 * (1 - lowest)
     panel.set_ylim(lowest - margin, 1 + margin)
+
+
+def size_axis(panel: Axes) -> None:
+    panel.set_ylim(0, 1.05 * panel.get_ylim()[1])
 
 
 def tick_labels(variable: Mapping[str, Any]) -> list[str]:

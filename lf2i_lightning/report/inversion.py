@@ -17,7 +17,7 @@ _BAR = 0.045
 
 def level_colours(count: int) -> list[Any]:
     """From dark for the lowest level, whose set is innermost, to light."""
-    return list(colormaps["Blues"](np.linspace(0.95, 0.35, count) if count > 1 else [0.7]))
+    return list(colormaps["Blues"](np.linspace(0.97, 0.42, count) if count > 1 else [0.7]))
 
 
 def draw_statistic(panel: Axes, window: Window, column: int) -> None:
@@ -47,7 +47,7 @@ def draw_statistic(panel: Axes, window: Window, column: int) -> None:
         low = min(values.min(), cuts.min())
         high = max(cuts.max(), values.max() if categories else values.min())
         reach = high - low or 1.0
-        panel.set_ylim(low - 2.2 * _BAR * reach, high + 0.3 * reach)
+        panel.set_ylim(low - 3 * _BAR * reach, high + 0.3 * reach)
     panel.set(xlabel=literal(name), ylabel="statistic and critical values")
     _frame(panel.xaxis, window, column)
     _mention_empty(panel, window)

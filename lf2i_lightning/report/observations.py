@@ -41,9 +41,15 @@ def observation_figures(
 
     `x` has a leading axis of 1, and `truth` holds all parameters in the space's order.
     """
-    space = procedure.space
-    x = as_observations(x, procedure.columns)
-    window = Window(procedure, x, procedure.confidence_sets_at(x, levels))
+    return figures_of_sets(procedure, x, procedure.confidence_sets_at(x, levels), truth)
+
+
+def figures_of_sets(
+    procedure: Procedure, x: Any, sets: Sequence[ConfidenceSets], truth: np.ndarray | None
+) -> dict[str, Figure]:
+    """`observation_figures`, for sets that are already at hand."""
+    space, x = procedure.space, as_observations(x, procedure.columns)
+    window = Window(procedure, x, sets)
     if "invalid" in window.sets[0].flags[0]:
         figure, (panel,) = panels(1)
         _say_invalid(panel)
@@ -156,14 +162,13 @@ def _draw_intervals(
             spans += [(row, *piece) for piece in pieces]
         lines = np.reshape(spans, (-1, 3)).T
         panel.hlines(*lines, color=shade, linewidth=7, label=percent(one.level))
-    estimates = sets[0].estimate[: len(names), column]
+    estimates = np.where(sets[-1].pieces > 0, sets[0].estimate[:, column], np.nan)[: len(names)]
     panel.plot(estimates, rows, "+", color=colours(2)[1], markersize=9, mew=1.8, label="estimate")
     for row in rows:
         if warnings := sorted(sets[-1].flags[row] - {"at_edge"}):
             place = panel.get_yaxis_transform()
-            panel.text(
-                1, row, ", ".join(warnings), transform=place, ha="right", va="center", size=8
-            )
+            style = {"ha": "right", "va": "center", "size": 7, "backgroundcolor": "#ffffffb0"}
+            panel.text(1, row, ", ".join(warnings), style, transform=place)
     panel.set_yticks(rows, [literal(text, 12) for text in names], fontsize=8)
     panel.set(xlabel=literal(name), ylim=(max(len(names), 1) - 0.5, -0.5))
     if name in space.categories:

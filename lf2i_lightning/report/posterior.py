@@ -79,7 +79,7 @@ def _edges(space: Space, name: str, samples: np.ndarray) -> np.ndarray:
 def _draw_contours(panel: Axes, samples: np.ndarray, edges: list[np.ndarray]) -> None:
     counts = np.histogram2d(*samples.T, edges)[0]  # type: ignore[call-overload]
     smooth = [len(one) == _BINS + 1 for one in edges]
-    density = gaussian_filter(counts, np.array(smooth, dtype=float))
+    density = gaussian_filter(counts, 1.3 * np.array(smooth))
     panel.pcolormesh(*edges, density.T, cmap="Blues", vmin=0)
     if all(smooth):
         ordered = np.sort(density, None)[::-1]

@@ -14,7 +14,7 @@ from lf2i_lightning.procedure import Procedure
 from lf2i_lightning.report import coverage, tables
 from lf2i_lightning.report.estimator import estimates_figure, loss_figure
 from lf2i_lightning.report.null import null_figure
-from lf2i_lightning.report.observations import observation_figures
+from lf2i_lightning.report.observations import figures_of_sets
 from lf2i_lightning.report.page import Section, write_page
 from lf2i_lightning.report.sizes import size_curves, size_histograms
 from lf2i_lightning.report.wording import percent, size_name
@@ -145,8 +145,11 @@ def _example(procedure: Procedure, diagnosis: Diagnosis, example: Any) -> Sectio
         " A value of θ is in the set where the statistic is at or below its critical value."
         " Any posterior shown is the estimator's own, under the training prior and uncalibrated."
     )
-    figures = observation_figures(procedure, example, diagnosis.levels, truth)
-    return Section("One observation", text, figures)
+    if len(procedure.space.interest) > 1:
+        text += " The table has the whole set's limits, which are wider than any slice's."
+    sets = procedure.confidence_sets_at(example, diagnosis.levels)
+    figures = figures_of_sets(procedure, example, sets, truth)
+    return Section("One observation", text, figures, tables.limits_table(sets, diagnosis.layout))
 
 
 def _central_row(diagnosis: Diagnosis) -> int:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from lf2i_lightning.diagnostics.methods import OURS, headline_level
 from lf2i_lightning.report.canvas import colours, legend, literal, panels
-from lf2i_lightning.report.curves import Curve, coverage_axis, curve_figure, draw_curves
+from lf2i_lightning.report.curves import Curve, coverage_axis, curve_figure, draw_curves, size_axis
 from lf2i_lightning.report.page import Section, write_page
 from lf2i_lightning.report.pooling import Job, Setting, settings_of
 from lf2i_lightning.report.tables import headline_row
@@ -113,7 +113,7 @@ def _against(settings: Sequence[Setting], key: str, level: str) -> Figure:
         if quantity.endswith("coverage"):
             coverage_axis(panel, [float(level)], list(curves.values()))
         else:
-            panel.set_ylim(bottom=0)
+            size_axis(panel)
     legend(figure, axes)
     return figure
 

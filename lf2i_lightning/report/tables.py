@@ -1,10 +1,12 @@
 """A run's tables, from its metrics."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from lf2i_lightning.diagnostics.layout import Layout
+from lf2i_lightning.sets import ConfidenceSets
 from lf2i_lightning.report.wording import mean_size, percent, rate, size_name, with_error
 
 _MAX_FACT = 300
@@ -75,6 +77,17 @@ def health_table(metrics: Mapping[str, Any]) -> pd.DataFrame:
         }
         for name, one in metrics["health"]["parameters"].items()
     ]
+    return pd.DataFrame(rows)
+
+
+def limits_table(sets: Sequence[ConfidenceSets], layout: Layout) -> pd.DataFrame:
+    """One observation's sets."""
+    rows = pd.concat([one.frame() for one in sets]).drop(columns="row").to_dict("records")
+    for row in rows:
+        row["level"] = percent(row["level"])
+        for key in ("lower", "upper", "estimate"):
+            if pd.notna(row[key]):
+                row[key] = layout.variables[row["parameter"]].text(row[key], extra_digits=1)
     return pd.DataFrame(rows)
 
 
