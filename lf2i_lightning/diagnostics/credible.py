@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lf2i_lightning.batching import chunks, progress
+from lf2i_lightning.diagnostics.posteriors import names_given, samples_of
 from lf2i_lightning.pairs import Pairs, by_size
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.seeds import stream
@@ -36,6 +37,8 @@ def credible_sets(
 ) -> CredibleSets:
     """`density` scores −log p(θ | x), and its estimator samples. Sets are cut to the space."""
     count, interest = samples_needed(levels), space.of_interest
+    names = names_given(density.estimator, space)
+    tested = [names.index(name) for name in space.interest]
     truth = pairs.theta[:, space.columns(space.interest)]
     covered, size = np.zeros((len(pairs), len(levels)), bool), np.zeros((len(pairs), len(levels)))
     outside = np.zeros(len(pairs))
@@ -43,9 +46,11 @@ def credible_sets(
         step = _VALUES_AT_ONCE // (count + math.prod(x.shape[1:]) // 10)
         for part in progress(chunks(len(rows), step), "Credible sets"):
             chosen, batch = rows[part], np.asarray(x[np.arange(len(rows))[part]], np.float64)
-            drawn = density.estimator.sample(batch, count, stream(seed, "credible", chosen[0]))
-            outside[chosen] = _beyond_bounds(space, drawn).mean(1)
-            theta = np.concatenate([truth[chosen, None], drawn[..., : len(space.interest)]], 1)
+            drawn = samples_of(density.estimator, batch, count, stream(seed, "credible", chosen[0]))
+            given = space.columns(names[: drawn.shape[-1]])
+            beyond = (drawn < space.lower[given]) | (drawn > space.upper[given])
+            outside[chosen] = beyond.any(-1).mean(1)
+            theta = np.concatenate([truth[chosen, None], drawn[..., tested]], 1)
             summary = density.summarize(torch.from_numpy(batch))
             scores = density.score(summary[:, None], torch.from_numpy(theta)).double().numpy()
             inside = interest.holds(theta.reshape(-1, theta.shape[-1])).reshape(scores.shape)
@@ -75,8 +80,3 @@ def _cuts(scores: np.ndarray, levels: np.ndarray, method: Any) -> np.ndarray:
     """Each row's quantiles, a hair higher: categories tie, and rounding must not part them."""
     cuts = np.quantile(scores, levels, axis=1, method=method).T
     return cuts + 1e-6 * (1 + abs(cuts))
-
-
-def _beyond_bounds(space: Space, samples: Any) -> np.ndarray:
-    columns = space.columns(space.interest + space.nuisances)[: samples.shape[-1]]
-    return ((samples < space.lower[columns]) | (samples > space.upper[columns])).any(-1)

@@ -12,6 +12,7 @@ from lf2i_lightning.diagnostics.effort import affordable_rows
 from lf2i_lightning.diagnostics.health import Health, Losses, estimates_of
 from lf2i_lightning.diagnostics.layout import Layout
 from lf2i_lightning.diagnostics.methods import Method
+from lf2i_lightning.diagnostics.posteriors import can_sample
 from lf2i_lightning.diagnostics.scoring import Scorer
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.levels import as_level
@@ -27,7 +28,7 @@ _MIN_HEALTH_ROWS, _MAX_HEALTH_ROWS = 1_000, 5_000
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`statistic` and `p_value` are at the true θ, for the spread pairs inside the space."""
+    """`statistic` and `p_value` are at the true θ, for valid spread pairs inside the space."""
 
     procedure: Procedure
     pairs: Pairs
@@ -35,6 +36,8 @@ class Diagnosis:
     layout: Layout
     methods: dict[str, Method]
     health: Health
+    #: Which pairs' x is free of NaN and inf. The others count as not covered.
+    valid: np.ndarray
     statistic: np.ndarray
     p_value: np.ndarray
 
@@ -57,6 +60,7 @@ class Diagnosis:
                 "diagnostic_pairs": {
                     "spread": layout.spread.sum(),
                     "at_fixed_points": (~layout.spread).sum(),
+                    "invalid": (~self.valid).sum(),
                     "outside_space": (~layout.space.holds(layout.theta)).sum(),
                 },
                 "interest": layout.space.interest,
@@ -119,17 +123,18 @@ def diagnose(
     }
 
     estimator, mass_outside, estimates = procedure.estimator, None, {}
-    if isinstance(estimator, HasDensity) and hasattr(estimator, "sample"):
+    is_marginal = set(getattr(estimator, "space", space).interest) == set(space.interest)
+    if isinstance(estimator, HasDensity) and can_sample(estimator) and is_marginal:
         methods[known.CREDIBLE], mass_outside = scorer.of_posterior(Posterior(estimator, space))
     if isinstance(estimator, HasMoments):
-        held_out = pairs.take(scorer.spread) if validation is None else validation
-        rows = affordable_rows(space, procedure.test_statistic.summary_cost)
+        held_out = pairs.take(scorer.usable) if validation is None else validation
+        rows = affordable_rows(space, getattr(estimator, "summary_cost", 1.0))
         rows = min(max(rows, _MIN_HEALTH_ROWS), _MAX_HEALTH_ROWS)
         chosen = np.random.default_rng(stream(seed, "health")).permutation(len(held_out))[:rows]
         estimates = estimates_of(estimator, space, held_out.take(np.sort(chosen)))
     health = Health(estimates, validation is not None, mass_outside, losses or {})
-    at_truth = scorer.at_truth(procedure)
-    return Diagnosis(procedure, pairs, levels, scorer.layout, methods, health, *at_truth)
+    by_pair = scorer.valid, *scorer.at_truth(procedure)
+    return Diagnosis(procedure, pairs, levels, scorer.layout, methods, health, *by_pair)
 
 
 def _uncalibrated(procedure: Procedure) -> dict[str, Procedure]:

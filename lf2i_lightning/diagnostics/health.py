@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.diagnostics.posteriors import moments_of, names_given
 from lf2i_lightning.pairs import Pairs
 from lf2i_lightning.space import Space
 
@@ -71,9 +72,9 @@ class Health:
 
 def estimates_of(estimator: Any, space: Space, pairs: Pairs) -> dict[str, Estimates]:
     """For each continuous parameter that the estimator's `moments` describe."""
-    mean, covariance = map(np.asarray, estimator.moments(pairs.x))
+    mean, covariance = moments_of(estimator, pairs.x)
     found = {}
-    for number, name in enumerate((space.interest + space.nuisances)[: mean.shape[1]]):
+    for number, name in enumerate(names_given(estimator, space)[: mean.shape[1]]):
         variance = covariance[:, number, number]
         usable = np.isfinite(mean[:, number] + variance) & (variance > 0)
         if name not in space.categories and usable.any():

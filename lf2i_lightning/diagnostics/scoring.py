@@ -9,11 +9,13 @@ from lf2i_lightning.diagnostics.effort import affordable_rows
 from lf2i_lightning.diagnostics.layout import Layout
 from lf2i_lightning.diagnostics.methods import CREDIBLE, DESCRIPTIONS, Method
 from lf2i_lightning.diagnostics.sizes import Sizes
+from lf2i_lightning.errors import InputError
 from lf2i_lightning.observing import Observed
 from lf2i_lightning.pairs import Datasets, Pairs
 from lf2i_lightning.procedure import Procedure
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.seeds import stream
+from lf2i_lightning.sets import ConfidenceSets
 
 DATASET_SIZE = "dataset size n"
 _MAX_SETS = 4_000
@@ -37,25 +39,21 @@ class Scorer:
         sets: int | None,
     ) -> None:
         self.pairs, self.levels, self.seed, self.sets = pairs, levels, seed, sets
-        self._observed: dict[Statistic, Observed] = {}
+        self._observed: dict[tuple[Statistic, tuple[int, ...]], Observed] = {}
         self.layout = Layout(procedure.space, pairs.theta, self._covariates(procedure))
         self.order = np.random.default_rng(stream(seed, "diagnostics")).permutation(len(pairs))
-        self.spread = self.order[self.layout.spread[self.order]]
+        self.valid = self.observe(procedure).gather("valid")
+        self.usable = self.order[(self.layout.spread & self.valid)[self.order]]
+        if not len(self.usable):
+            raise InputError("Every diagnostic pair's x holds NaN or inf: give some that do not.")
 
     def of_procedure(self, procedure: Procedure, description: str) -> Method:
         space, observed = procedure.space, self.observe(procedure)
         covered = procedure.covered(Pairs(self.pairs.theta, observed), self.levels)
-        rows = self.spread[
-            : self.sets or min(affordable_rows(space, procedure.set_cost), _MAX_SETS)
-        ]
-        continuous = [name not in space.categories for name in space.interest]
-        names = np.array(space.interest)[continuous].tolist()
-        sizes = [
-            Sizes(
-                rows, one.size, dict(zip(names, (one.upper - one.lower).T[continuous], strict=True))
-            )
-            for one in procedure.confidence_sets_at(observed.take(rows), self.levels)
-        ]
+        count = self.sets or min(affordable_rows(space, procedure.set_cost), _MAX_SETS)
+        rows = self.usable[:count]
+        sets = procedure.confidence_sets_at(observed.take(rows), self.levels)
+        sizes = [Sizes(rows, one.size, _widths(one)) for one in sets]
         everywhere = np.arange(len(self.pairs))
         return Method.on(self.layout, self.levels, description, everywhere, covered, sizes)
 
@@ -65,18 +63,17 @@ class Scorer:
         sample_cost = getattr(density.estimator, "sample_cost", density.score_cost)
         cost = samples_needed(self.levels) * (sample_cost + density.score_cost + _OVERHEAD)
         count = max(affordable_rows(space, cost + 2 * density.summary_cost), self.sets or 0)
-        rows = np.union1d(self.order[:count], self.spread[:1])
-        found = credible_sets(density, space, self.pairs.take(rows), self.levels, self.seed)
-        spread = self.layout.spread[rows]
-        sizes = [Sizes(rows[spread], size, {}) for size in found.size[spread].T]
-        method = Method.on(
-            self.layout, self.levels, DESCRIPTIONS[CREDIBLE], rows, found.covered, sizes
-        )
+        rows = np.union1d(self.order[:count], self.usable[:1])
+        valid, covered = rows[self.valid[rows]], np.zeros((len(rows), len(self.levels)), bool)
+        found = credible_sets(density, space, self.pairs.take(valid), self.levels, self.seed)
+        covered[self.valid[rows]], spread = found.covered, self.layout.spread[valid]
+        sizes = [Sizes(valid[spread], size, {}) for size in found.size[spread].T]
+        method = Method.on(self.layout, self.levels, DESCRIPTIONS[CREDIBLE], rows, covered, sizes)
         return method, float(found.outside[spread].mean())
 
     def at_truth(self, procedure: Procedure) -> tuple[np.ndarray, np.ndarray]:
         """The statistic and the p-value at the true θ, for spread pairs inside the space."""
-        space, rows = procedure.space, self.spread[:_MAX_AT_TRUTH]
+        space, rows = procedure.space, self.usable[:_MAX_AT_TRUTH]
         rows = rows[space.holds(self.pairs.theta[rows])]
         observed = self.observe(procedure).take(rows)
         theta = self.pairs.theta[rows][:, space.columns(space.interest)]
@@ -84,10 +81,10 @@ class Scorer:
 
     def observe(self, procedure: Procedure) -> Observed:
         """Each statistic reads x once, however many procedures share it."""
-        statistic = procedure.test_statistic
-        if statistic not in self._observed:
-            self._observed[statistic] = procedure.observe(self.pairs.x)
-        return self._observed[statistic]
+        key = procedure.test_statistic, procedure.conditions
+        if key not in self._observed:
+            self._observed[key] = procedure.observe(self.pairs.x)
+        return self._observed[key]
 
     def _covariates(self, procedure: Procedure) -> dict[str, np.ndarray]:
         columns, observed = procedure.columns, self.observe(procedure)
@@ -96,3 +93,8 @@ class Scorer:
         if isinstance(self.pairs.x, Datasets) and np.ptp(self.pairs.x.sizes):
             covariates[DATASET_SIZE] = self.pairs.x.sizes
         return covariates
+
+
+def _widths(sets: ConfidenceSets) -> dict[str, np.ndarray]:
+    widths = zip(sets.names, (sets.upper - sets.lower).T, strict=True)
+    return {name: width for name, width in widths if name not in sets.space.categories}

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lf2i_lightning.diagnostics.posteriors import names_given
 from lf2i_lightning.pairs import as_observations, take
 from lf2i_lightning.procedure import Procedure
 from lf2i_lightning.report.canvas import (
@@ -59,7 +60,8 @@ def figures_of_sets(
     if len(space.interest) > 1:
         figures["joint_region"] = _region_figure(window, true)
     if (samples := posterior_samples(procedure.estimator, x)) is not None:
-        figures["posterior"] = posterior_figure(space, samples, truth)
+        names = names_given(procedure.estimator, space)
+        figures["posterior"] = posterior_figure(space, names, samples, truth)
     return figures
 
 

@@ -1,5 +1,6 @@
 """One observation's posterior: each marginal, and each two parameters together."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
+from lf2i_lightning.diagnostics.posteriors import can_sample, moments_of, samples_of
 from lf2i_lightning.report.canvas import INK, colours, legend, literal, name_ticks, panels
 from lf2i_lightning.space import Space
 
@@ -18,11 +20,11 @@ _MASSES = (0.95, 0.683)
 
 def posterior_samples(estimator: Any, x: Any) -> np.ndarray | None:
     """`(samples, parameters)`, interest first: normal ones if only moments are known."""
-    if hasattr(estimator, "sample"):
-        samples = np.asarray(estimator.sample(x, _SAMPLES))[0]
+    if can_sample(estimator):
+        samples = samples_of(estimator, x, _SAMPLES, seed=0)[0]
     elif hasattr(estimator, "moments"):
-        mean, covariance = (np.asarray(moment)[0] for moment in estimator.moments(x))
-        if not np.isfinite(covariance).all():
+        mean, covariance = (moment[0] for moment in moments_of(estimator, x))
+        if not (np.isfinite(covariance).all() and (np.diag(covariance) > 0).all()):
             return None
         deviation = np.sqrt(np.diag(covariance))
         correlation = covariance / np.outer(deviation, deviation)
@@ -33,9 +35,11 @@ def posterior_samples(estimator: Any, x: Any) -> np.ndarray | None:
     return samples if np.isfinite(samples).all() else None
 
 
-def posterior_figure(space: Space, samples: np.ndarray, truth: np.ndarray | None = None) -> Figure:
-    """A corner plot. `truth` holds all parameters in the space's order."""
-    names = (space.interest + space.nuisances)[: min(samples.shape[1], _MAX_PARAMETERS)]
+def posterior_figure(
+    space: Space, names: Sequence[str], samples: np.ndarray, truth: np.ndarray | None
+) -> Figure:
+    """A corner plot of samples whose columns are `names`. `truth` is in the space's order."""
+    names = names[: min(samples.shape[1], _MAX_PARAMETERS)]
     count = len(names)
     side = {2: 2.3, 3: 1.9}.get(count, 1.5)
     figure, axes = panels(count**2, count, (side, side) if count > 1 else (5.6, 2.6), tight=True)

@@ -23,7 +23,7 @@ ASSUMPTION = (
     "The one assumption: given θ and any declared conditions, x has the same distribution in your "
     "data as in the calibration pairs. Any prior, and any selection on θ or on a declared "
     "condition, is harmless. Selection on x, or a wrong simulator, voids the guarantee, and "
-    "nothing in this report can detect either."
+    "pairs from the same source as the calibration's cannot reveal either."
 )
 
 
@@ -75,6 +75,8 @@ def _comparison(diagnosis: Diagnosis, metrics: Mapping[str, Any]) -> Section:
         )
     if counts["outside_space"]:
         text += f" The {counts['outside_space']:,} pairs outside the space count as not covered."
+    if counts["invalid"]:
+        text += f" The {counts['invalid']:,} whose x holds NaN or inf count as not covered."
     text += (
         " Errors are standard errors. The worst coverage is the lowest of many noisy rates, so "
         "read it beside “worst if exact”, which exact sets would show by chance on these pairs."
@@ -108,8 +110,8 @@ def _coverage(diagnosis: Diagnosis, metrics: Mapping[str, Any]) -> Iterator[Sect
         }
         text = (
             "Coverage smoothed over nearby pairs. Red is below nominal, and stippled where that "
-            "is by more than three standard errors; grey has too few pairs. Any circles are "
-            "coverage at fixed θ, which smoothing cannot blur."
+            "is by over three standard errors, as a small patch or two can be by chance. Grey has "
+            "too few pairs. Any circles are coverage at fixed θ, which smoothing cannot blur."
         )
         yield Section("Coverage maps", text, figures)
 
@@ -155,7 +157,8 @@ def _example(procedure: Procedure, diagnosis: Diagnosis, example: Any) -> Sectio
 def _central_row(diagnosis: Diagnosis) -> int:
     """Chosen by θ alone, so that the example is no luckier than any other."""
     unit = diagnosis.layout.space.to_unit(diagnosis.pairs.theta)
-    return int(abs(unit - np.median(unit, 0)).sum(1).argmin())
+    distances = abs(unit - np.median(unit, 0)).sum(1)
+    return int(np.where(diagnosis.valid, distances, np.inf).argmin())
 
 
 def _statistic(diagnosis: Diagnosis) -> Iterator[Section]:

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import norm
 
 import lf2i_lightning as lf
@@ -97,6 +98,45 @@ def test_a_failure_at_one_dataset_size_or_condition_is_located():
     assert curves["dataset size n"]["coverage"] == pytest.approx([0.814, 0.976], abs=0.03)
     assert curves["noise"]["coverage"][-1] < curves["noise"]["coverage"][0] - 0.1
     assert metrics["levels"]["0.9"]["worst"]["where"].endswith("noise ≤ 2, dataset size n = 1")
+
+
+def test_a_users_module_gets_tensors_and_never_sees_invalid_rows():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.eye(1))
+
+        def moments(self, x):
+            return torch.distributions.Normal(x @ self.gain, 1).mean, torch.ones_like(x)
+
+        def log_prob(self, theta, x):
+            return torch.distributions.Normal(x @ self.gain, 1).log_prob(theta)[:, 0]
+
+        def sample(self, x, count, seed=0):
+            noise = torch.randn(len(x), count, 1, generator=torch.Generator().manual_seed(seed))
+            return (x @ self.gain)[:, None] + noise
+
+    procedure = cases.chi_squared_procedure(lf.Waldo(Model(), LINE), LINE)
+    pairs = gaussian_pairs(LINE, 1000)
+    pairs.x[::2] = np.nan
+    metrics = diagnose(procedure, pairs, [0.9], sets=200).metrics()
+    assert metrics["diagnostic_pairs"]["invalid"] == 500
+    assert metrics["health"]["parameters"]["t"]["pull_rms"] == pytest.approx(1, abs=0.1)
+    for name in ("LF2I", "Credible"):
+        figures = metrics["methods"][name]["levels"]["0.9"]
+        assert figures["coverage"] == pytest.approx(0.45, abs=0.03)
+        assert figures["mean_size"] == pytest.approx(3.1, abs=0.15)
+
+
+def test_an_estimator_of_more_parameters_than_are_tested_keeps_its_own_order():
+    bounds = {"a": (-9, 9), "b": (100, 120)}
+    space = lf.Space(bounds, interest=["b"])
+    procedure = cases.chi_squared_procedure(
+        lf.Waldo(GaussianPosterior(lf.Space(bounds)), space), space
+    )
+    metrics = diagnose(procedure, gaussian_pairs(space, 500), [0.9], sets=30).metrics()
+    assert metrics["health"]["findings"] == []
+    assert "Credible" not in metrics["methods"]
 
 
 def test_bad_requests_are_refused():

@@ -1,0 +1,45 @@
+"""Moments and samples from any estimator, ours or the user's, by parameter name."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lf2i_lightning.estimators.batches import map_rows
+from lf2i_lightning.estimators.foreign import as_moments, ask
+from lf2i_lightning.pairs import Observations
+from lf2i_lightning.space import Space
+
+_ROWS_AT_ONCE = 4096
+
+
+def names_given(estimator: Any, space: Space) -> tuple[str, ...]:
+    """The order of its moments and samples, which may stop short of the nuisances."""
+    own = getattr(estimator, "space", space)
+    return own.interest + own.nuisances
+
+
+def moments_of(estimator: Any, x: Observations) -> tuple[np.ndarray, np.ndarray]:
+    def of_chunk(x: Tensor) -> Tensor:
+        mean, covariance = as_moments(ask(estimator, "moments", x.double()), len(x))
+        return torch.cat([mean[:, None], covariance], 1)
+
+    both = map_rows(of_chunk, x, _ROWS_AT_ONCE).numpy()
+    return both[:, 0], both[:, 1:]
+
+
+def can_sample(estimator: Any) -> bool:
+    """Whether it has `sample(x, count, seed)`; many models have a `sample` that means otherwise."""
+    sample = getattr(estimator, "sample", None)
+    return callable(sample) and {"count", "seed"} <= set(inspect.signature(sample).parameters)
+
+
+def samples_of(estimator: Any, x: Observations, count: int, seed: int) -> np.ndarray:
+    """`(N, count, parameters)`, for few enough rows to take at once."""
+
+    def of_chunk(x: Tensor) -> Tensor:
+        return torch.as_tensor(estimator.sample(x.double(), count=count, seed=seed))
+
+    return map_rows(of_chunk, x, len(x)).numpy()
