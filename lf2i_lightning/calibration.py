@@ -67,7 +67,7 @@ def calibrate(
     calibrator = calibrator or Emulated()
     if columns is None and has_names(x):
         columns = [str(name) for name in x]
-    data = _pairs_or_budget(space, theta, x, columns, simulator, budget, n)
+    data = pairs_or_budget(space, theta, x, columns, simulator, budget, n)
     supply = _supply(data, space, seed, own_check=check is None)
     checked_levels(levels, supply.pairs, supply.budget)
     if isinstance(supply, Simulated):
@@ -185,7 +185,7 @@ def _supply(data: Pairs | Budget, space: Space, seed: int, own_check: bool) -> L
     return Simulated(data, space, seed, own_check)
 
 
-def _pairs_or_budget(
+def pairs_or_budget(
     space: Space,
     theta: Any,
     x: Any,

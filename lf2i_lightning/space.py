@@ -9,7 +9,7 @@ from lf2i_lightning.errors import InputError
 from lf2i_lightning.limits import MAX_CATEGORIES, MAX_PARAMETERS, refuse_above
 from lf2i_lightning.pairs import as_array, has_names, named_columns
 from lf2i_lightning.saveable import Saveable
-from lf2i_lightning.support import Support
+from lf2i_lightning.support import Support, loneliest
 
 # A bound that went through float32 is still on the face.
 _ROUNDING = 2e-7
@@ -85,12 +85,15 @@ class Space(Saveable):
     ) -> "Space":
         """The region that the labels cover. `declared` gives categories, and any known bounds."""
         declared = declared or {}
+        learned = [i for i, name in enumerate(names) if name not in declared]
+        if len(learned) == 1:
+            theta = theta[~loneliest(theta[:, learned[0]])]
         bounds = {
             name: declared.get(name, (column.min(), column.max()))
             for name, column in zip(names, theta.T, strict=True)
         }
         box = cls(bounds, interest)
-        if set(names) <= set(declared):
+        if not learned:
             return box
         return cls(bounds, interest, Support.around(box.to_unit(theta[box.holds(theta)])))
 

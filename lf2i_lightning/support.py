@@ -8,6 +8,19 @@ from lf2i_lightning.saveable import Saveable
 _MAX_POINTS = 50_000
 _SHARE_LEFT_OUT = 0.002
 _MIN_RADIUS = 0.02
+_SHARE_TRIMMED, _NEIGHBOURS = 0.003, 10
+
+
+def loneliest(labels: np.ndarray) -> np.ndarray:
+    """A mask of the few labels in a thin tail.
+
+    They are too few to calibrate on, so keeping them would stretch nearly every set out to them.
+    """
+    values, index = np.unique(labels, return_inverse=True)
+    ranked = np.sort(labels)[:, None]
+    gaps = KDTree(ranked).query(values[:, None], k=[_NEIGHBOURS + 1])[0][index, 0]
+    bar = max(np.quantile(gaps, 1 - _SHARE_TRIMMED, method="higher"), 10 * np.median(gaps))
+    return (gaps > bar) & (len(values) > _NEIGHBOURS)
 
 
 class Support(Saveable):

@@ -20,7 +20,7 @@ from lf2i_lightning.designs import with_faces
 from lf2i_lightning.errors import InputError
 
 RULES = ("pivot", "maximum", "average", "plug_in")
-_FIT_SHARE, _MOST_FITTED = 0.6, 400_000
+_FIT_SHARE, _MOST_FITTED = 0.66, 400_000
 # An emulation that needed less correction than this, in z, has no rival worth fitting.
 _SMALL_SHIFT = 0.04
 

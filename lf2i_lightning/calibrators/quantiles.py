@@ -50,7 +50,7 @@ class Squash(Saveable):
     @property
     def tolerance(self) -> float:
         """How far in y float32 rounding, of T or of the table, can move a tied value."""
-        return 2e-5 + min(1e-6 * abs(self.centre) / self.scale, 1e-3)
+        return 1e-4 + min(1e-6 * abs(self.centre) / self.scale, 1e-3)
 
 
 class QuantileTable(Saveable):

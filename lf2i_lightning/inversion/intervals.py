@@ -95,7 +95,7 @@ def _close_in(
     start, active = inner.clone(), torch.arange(len(owner))
     for _ in range(26):
         near, far = inner[active], outer[active]
-        wide = (far - near).abs() > (0.25 * (near - start[active]).abs()).clamp(max=_PRECISION)
+        wide = (far - near).abs() > (0.1 * (near - start[active]).abs()).clamp(max=_PRECISION)
         if not len(active := active[wide]):
             break
         middle = (near[wide] + far[wide]) / 2

@@ -31,7 +31,7 @@ def swarms(margin: Field, seeds: Tensor) -> Found:
         return Found(size, rows, seeds[:0], seeds[:0])
     points = points[rows]
     lower, upper = _push_out(margin, rows, points)
-    size[rows] = (upper - lower).prod(1).where(rescued[rows], size[rows])
+    size[rows] = (upper - lower).prod(1).where(rescued[rows], _measure(margin, rows, points, size[rows]))
 
     linked = points[:, :_LINKED]
     piece, pieces = _link(margin, rows, linked)
@@ -76,6 +76,19 @@ def _squeeze(margin: Field, count: int, dimensions: int) -> tuple[Tensor, Tensor
             break
     size[active] = 0
     return result, size
+
+
+def _measure(margin: Field, rows: Tensor, points: Tensor, rough: Tensor) -> Tensor:
+    """By importance sampling around the swarm, unless too few draws land inside to beat `rough`."""
+    dimensions, centre = points.shape[2], points.mean(1, keepdim=True)
+    covariance = 1.5 * (points - centre).mT @ (points - centre) / _SWARM
+    root = torch.linalg.cholesky(covariance + 1e-16 * torch.eye(dimensions))
+    noise = torch.special.ndtri(torch.from_numpy(sobol(_START, dimensions, 1)))
+    trials = centre + noise @ root.mT
+    inside = (margin(rows, trials.clamp(0, 1)) <= 0) & ((trials >= 0) & (trials <= 1)).all(2)
+    volumes = (noise.square().sum(1) / 2).exp() * (2 * np.pi) ** (dimensions / 2) * inside
+    size = volumes.mean(1) * root.diagonal(dim1=1, dim2=2).prod(1)
+    return size.where(volumes.sum(1) ** 2 > 30 * volumes.square().sum(1), rough)
 
 
 def _propose(points: Tensor, random: torch.Generator) -> Tensor:

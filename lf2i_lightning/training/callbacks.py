@@ -11,7 +11,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from lf2i_lightning import storage
 from lf2i_lightning.batching import sharded
-from lf2i_lightning.calibration import _pairs_or_budget as pairs_or_budget
+from lf2i_lightning.calibration import pairs_or_budget
 from lf2i_lightning.calibration import calibrate, calibrate_source, supported_levels
 from lf2i_lightning.data.simulated import Simulated
 from lf2i_lightning.diagnostics.diagnosis import Diagnosis, diagnose

@@ -1,7 +1,7 @@
 """Smooth functions of a point of the cube, and robust regression on them."""
 
+import math
 from itertools import combinations_with_replacement
-from math import comb
 
 import torch
 from torch import Tensor
@@ -10,29 +10,47 @@ _MAX_TERMS = 60
 _MAX_DEGREE = 8
 
 
-def polynomials(points: Tensor, degree: int) -> Tensor:
-    """Products of Legendre polynomials up to a total `degree`, lowest first, of unit variance."""
-    centred = 2 * points - 1
-    single = [torch.ones_like(centred), centred]
-    for n in range(1, degree):
-        single.append(((2 * n + 1) * centred * single[n] - n * single[n - 1]) / (n + 1))
-    table = torch.stack([each * (2 * n + 1) ** 0.5 for n, each in enumerate(single)], -1)
-    axes = range(points.shape[1])
-    powers = [
-        [factors.count(axis) for axis in axes]
-        for total in range(degree + 1)
-        for factors in combinations_with_replacement(axes, total)
-    ]
-    return table[:, torch.arange(len(axes)), torch.tensor(powers)].prod(-1)
+class Polynomials:
+    """Polynomials of rising total degree, orthonormal over the `points` given."""
 
+    def __init__(self, points: Tensor) -> None:
+        axes, most = range(points.shape[1]), min(_MAX_TERMS, len(points) // 30)
+        affordable = [n for n in range(_MAX_DEGREE + 1) if math.comb(len(axes) + n, n) <= most]
+        self._powers = torch.tensor(
+            [
+                [factors.count(axis) for axis in axes]
+                for total in range(max([1, *affordable]) + 1)
+                for factors in combinations_with_replacement(axes, total)
+            ]
+        )
+        self.degrees = self._powers.sum(1)
+        raw = self._legendre(points).double()
+        # The ridge keeps them tame in any part of the cube that has no points.
+        gram = raw.T @ raw / len(raw) + 1e-3 * torch.diag(self.degrees > 0)
+        self._whitener = torch.linalg.inv(torch.linalg.cholesky(gram)).float()
 
-def terms(dimensions: int, degree: int) -> int:
-    return comb(dimensions + degree, degree)
+    def __call__(self, points: Tensor) -> Tensor:
+        return self._legendre(points) @ self._whitener.T
 
+    def _legendre(self, points: Tensor) -> Tensor:
+        centred = 2 * points - 1
+        single = [torch.ones_like(centred), centred]
+        for n in range(1, int(self.degrees[-1])):
+            single.append(((2 * n + 1) * centred * single[n] - n * single[n - 1]) / (n + 1))
+        table = torch.stack([each * (2 * n + 1) ** 0.5 for n, each in enumerate(single)], -1)
+        return table[:, torch.arange(points.shape[1]), self._powers].prod(-1)
 
-def highest_degree(dimensions: int, rows: int) -> int:
-    most = min(_MAX_TERMS, rows // 30)
-    return max([1] + [n for n in range(_MAX_DEGREE + 1) if terms(dimensions, n) <= most])
+    def regress(self, features: Tensor, target: Tensor) -> Tensor:
+        """Coefficients `(terms, columns)`, zero for each term that the data don't call for.
+
+        Whole degrees are kept as far as they pay their way, and single terms if they stand out.
+        """
+        coefficients, errors = robust_fit(features, target)
+        evidence, price = (coefficients / errors).square(), math.log(len(target))
+        gains = (evidence - price).cumsum(0)[self.degrees.bincount().cumsum(0) - 1]
+        kept = self.degrees[:, None] <= gains.argmax(0)
+        kept |= evidence > 2 * math.log(evidence.numel()) + 6
+        return coefficients * kept
 
 
 def network_inputs(points: Tensor) -> Tensor:
@@ -44,43 +62,29 @@ def network_inputs(points: Tensor) -> Tensor:
 def spread(residual: Tensor) -> Tensor:
     """Each column's robust standard deviation."""
     size = residual.abs()
-    return (1.48 * size.median(0).values).maximum(0.05 * size.clamp(max=3).mean(0)).clamp(min=1e-7)
+    floor = 0.05 * size.clamp(max=3).mean(0)
+    return (1.48 * size.median(0).values).maximum(floor).clamp(min=1e-7)
+
+
+def log_sizes(residual: Tensor) -> Tensor:
+    """A noisy reading of each residual's log scale."""
+    return ((residual / spread(residual)).abs() + 0.2).log()
 
 
 def misfit(residual: Tensor, scale: Tensor) -> Tensor:
-    """Each row's negative log-likelihood under Student's t with four degrees of freedom."""
-    return (2.5 * ((residual / scale).square() / 4).log1p() + scale.log()).sum(1)
+    """Negative log-likelihood under Student's t with four degrees of freedom."""
+    return 2.5 * ((residual / scale).square() / 4).log1p() + scale.log()
 
 
-def robust_fit(features: Tensor, target: Tensor) -> Tensor:
-    """Least squares, reweighted so that outlying rows count for little."""
+def robust_fit(features: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Least squares in which outlying rows count for little, and the coefficients' errors."""
     features, target = features.double(), target.double()
     residual = target - target.median(0).values
-    ridge = 1e-8 * len(features) * torch.eye(features.shape[1])
+    ridge = 1e-9 * torch.eye(features.shape[1])
     for _ in range(5):
         weight = 1 / (4 + (residual / spread(residual)).square().mean(1, keepdim=True))
-        weighted = (features * weight).T
-        coefficients = torch.linalg.solve(weighted @ features + ridge, weighted @ target)
+        gram = (features * weight).T @ features + ridge * weight.sum()
+        coefficients = torch.linalg.solve(gram, (features * weight).T @ target)
         residual = target - features @ coefficients
-    return coefficients.float()
-
-
-def best_polynomial(points: Tensor, target: Tensor) -> tuple[int, Tensor]:
-    """The degree that the Bayesian information criterion picks, and its coefficients."""
-    points, target = points[:20_000], target[:20_000]
-    highest = highest_degree(points.shape[1], len(points))
-    features, fits = polynomials(points, highest), []
-    for degree in range(highest + 1):
-        used = features[:, : terms(points.shape[1], degree)]
-        coefficients = robust_fit(used, target)
-        residual = target - used @ coefficients
-        # One scale for all degrees would favour the first; each gets its own best.
-        scale = spread(residual)
-        for _ in range(3):
-            weight = 5 / (4 + (residual / scale).square())
-            scale = (weight * residual.square()).mean(0).sqrt().clamp(min=1e-7)
-        penalty = coefficients.numel() * torch.tensor(len(points)).log() / 2
-        fits.append((float(misfit(residual, scale).double().sum() + penalty), degree, coefficients))
-        if degree >= min(fits)[1] + 3:
-            break
-    return min(fits)[1:]
+    scatter = features.square().T @ (weight * residual).square()
+    return coefficients.float(), (1.3 * scatter.sqrt() / gram.diagonal()[:, None] + 1e-12).float()

@@ -1,0 +1,87 @@
+"""Each column on a scale that suits a location, a scale and a mixture, and the way back."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lf2i_lightning.calibrators.emulators.basis import (
+    Polynomials,
+    log_sizes,
+    misfit,
+    robust_fit,
+    spread,
+)
+
+_PLAIN, _LOG, _LOGIT = range(3)
+_ROWS = 5000
+
+
+class Columns:
+    """Drops constant columns, spreads counts over their steps, and opens up bounds at 0 and 1."""
+
+    def __init__(self, points: Tensor, data: Tensor) -> None:
+        self._lower, self._upper = data.amin(0), data.amax(0)
+        self._varies = self._upper > self._lower
+        lower, upper = self._lower[self._varies], self._upper[self._varies]
+        data = data[:20_000, self._varies]
+        self._origin = data[0]
+        self._step = torch.tensor([_step(column) for column in data.numpy().T], dtype=data.dtype)
+
+        positive = (lower > 0) & (upper > 3 * lower) & (self._step == 0)
+        allowed = torch.stack([positive | True, positive, positive & (upper < 1)])
+        self._warp = torch.zeros(len(lower), dtype=torch.long)
+        if positive.any():
+            self._warp = _best_warps(points[:_ROWS], data[:_ROWS], allowed)
+        data = self._opened(data)
+        self._centre = data.median(0).values
+        size = (data - self._centre).abs()
+        self._unit = size.median(0).values.where(size.median(0).values > 0, upper - lower)
+
+    def forward(self, data: Tensor) -> Tensor:
+        scaled = (self._opened(data[:, self._varies]) - self._centre) / self._unit
+        return scaled.float().clamp(-1e6, 1e6)
+
+    def back(self, scaled: Tensor) -> Tensor:
+        """Within the range seen, so that a statistic of the data is sure to be defined."""
+        rows = scaled.double() * self._unit + self._centre
+        for warp, undo in ((_LOG, torch.exp), (_LOGIT, torch.sigmoid)):
+            if (chosen := self._warp == warp).any():
+                rows = undo(rows).where(chosen, rows)
+        if self._step.any():
+            counted = ((rows - self._origin) / self._step).round() * self._step + self._origin
+            rows = counted.where(self._step > 0, rows)
+        if not self._varies.all():
+            varying, rows = rows, self._lower.repeat(*rows.shape[:-1], 1)
+            rows[..., self._varies] = varying
+        return rows.clamp(self._lower, self._upper)
+
+    def _opened(self, data: Tensor) -> Tensor:
+        data = data + self._step * (torch.rand_like(data) - 0.5)
+        return data.log().where(self._warp == _LOG, data.logit().where(self._warp == _LOGIT, data))
+
+
+def _best_warps(points: Tensor, data: Tensor, allowed: Tensor) -> Tensor:
+    """For each column, the warp under which a quick location and scale fit is most likely."""
+    features = Polynomials(points)(points)[:, :20]
+    log_slopes = (torch.zeros_like(data), -data.log(), -data.log() - (-data).log1p())
+    scores = []
+    for warped, log_slope in zip((data, data.log(), data.logit()), log_slopes, strict=True):
+        warped = warped.nan_to_num(0, 0, 0)
+        unit = warped.std(0) + 1e-300
+        scaled = ((warped - warped.mean(0)) / unit).float()
+        residual = scaled - features @ robust_fit(features, scaled)[0]
+        scale = (features @ robust_fit(features, log_sizes(residual))[0]).exp()
+        scale = 0.9 * scale * spread(residual / scale)
+        scores.append((misfit(residual, scale) + unit.log() - log_slope).mean(0))
+    scores[_PLAIN] = scores[_PLAIN] - 0.02
+    return torch.stack(scores).masked_fill(~allowed, torch.inf).argmin(0)
+
+
+def _step(column: np.ndarray) -> float:
+    """The spacing of a column whose values repeat on a regular lattice, such as counts; else 0."""
+    values = np.unique(column)
+    if not 1 < len(values) <= len(column) / 2:
+        return 0.0
+    step = np.ptp(values) / round(np.ptp(values) / np.diff(values).min())
+    places = (values - values[0]) / step
+    return float(step) if abs(places - places.round()).max() < 0.01 else 0.0
