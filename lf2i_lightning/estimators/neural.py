@@ -55,8 +55,16 @@ class NeuralEstimator(Estimator, ABC):
     def choose_width(self, width: int | None) -> int:
         """The layers' width: as given, or to suit the size of the problem."""
         require_positive(width=width)
-        small = math.prod(self.shape) <= 4 and len(self.order) <= 2
-        return width or (64 if small else 128)
+        return width or (64 if self._is_small else 128)
+
+    @property
+    def steps(self) -> int:
+        """The training steps that suit the size of the problem."""
+        return 1000 if self._is_small else 2500
+
+    @property
+    def _is_small(self) -> bool:
+        return math.prod(self.shape) <= 4 and len(self.order) <= 2
 
     @property
     def summary_cost(self) -> float:

@@ -22,7 +22,7 @@ class SoftClip(nn.Module):
 
     def fit(self, unit: Tensor, spread: Tensor) -> None:
         """Suit the margins to a posterior sd of about `spread`, and the gaps to the labels."""
-        self.margin.copy_((spread / 3).clamp(0.01, 0.05))
+        self.margin.copy_((spread / 2).clamp(0.01, 0.08))
         for side, distance in enumerate((unit, 1 - unit)):
             if distance.numel():
                 # A prior over many decades keeps its labels very near a face.

@@ -42,7 +42,7 @@ class Generative(Adapter, ABC):
         self._lower, self._upper = torch.tensor(np.stack([box.lower, box.upper])[:, self._order])
         self._free = Quadrature(box, [n for n in names if n in space.nuisances], space.interest)
         self._noise = _even_noise(max(draws, 4 * size), size)
-        self.sample_cost = passes * (3 + sum(p.numel() for p in network.parameters()) / 7_000)
+        self.sample_cost = passes * (3 + sum(p.numel() for p in network.parameters()) / 10_000)
         self.summary_cost = len(self._noise) * self.sample_cost
         self.score_cost = self.sample_cost * (1 + size * (passes > 1))
         if self._free.size:
@@ -61,11 +61,14 @@ class Generative(Adapter, ABC):
 
         def of_chunk(x: Tensor) -> Tensor:
             theta = self._draw(self._noise.expand(len(x), -1, -1), x)
-            theta = theta.clamp(self._lower, self._upper)
-            mean = theta.mean(1, keepdim=True)
-            # Draws that were all moved to a face would leave no variance.
+            # Truncate softly, so that moments are continuous in x and exist whatever leaks out.
+            inside = torch.minimum(theta - self._lower, self._upper - theta)
+            weights = (20 * inside / (theta.std(1, keepdim=True) + 1e-300)).sigmoid()
+            weights = weights.prod(2, keepdim=True) + 0.02
+            weights, theta = weights / weights.sum(1, True), theta.clamp(self._lower, self._upper)
+            mean = (weights * theta).sum(1, keepdim=True)
             floor = torch.diag((1e-6 * (self._upper - self._lower)).square())
-            return torch.cat([mean, (theta - mean).mT @ (theta - mean) / theta.shape[1] + floor], 1)
+            return torch.cat([mean, (theta - mean).mT @ (weights * (theta - mean)) + floor], 1)
 
         both = self.evaluate(of_chunk, x, _ROWS // len(self._noise)).numpy()
         return both[:, 0].copy(), both[:, 1:].copy()
