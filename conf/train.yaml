@@ -24,6 +24,8 @@ overwrite: false
 # Where runs share simulations and trained estimators. null: only within a sweep, while it lasts.
 cache_dir: null
 cache_gigabytes: 2
+# How many diagnostic observations get their sets measured. null: as many as are quick.
+measured_sets: null
 # The level whose mean set size a search minimises.
 objective: null
 # Further procedures on the same estimator, side by side: {name: {statistic: ..., calibrator: ...}}.

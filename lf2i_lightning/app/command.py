@@ -49,6 +49,9 @@ def run_command(
     except Terminated:
         print("error: stopped by SIGTERM before the work was finished.", file=sys.stderr)
         raise
+    except KeyboardInterrupt:
+        print("error: interrupted before the work was finished.", file=sys.stderr)
+        raise SystemExit(128 + signal.SIGINT) from None
     except (Exception, _Failed) as caught:
         error = caught.args[0] if isinstance(caught, _Failed) else caught
         if wants_traceback or (line := explain(error)) is None:
@@ -74,10 +77,13 @@ def own_environment() -> Iterator[None]:
 @contextmanager
 def heavy_imports() -> Iterator[None]:
     """Pause the garbage collector, which finds nothing while torch or Lightning is imported."""
+    before = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
+        if len(sys.modules) > before:
+            gc.freeze()  # nor need it look at them again, or at exit
         gc.enable()
 
 

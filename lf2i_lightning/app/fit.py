@@ -1,7 +1,7 @@
 """The Trainer's part of a run: training, calibration and diagnostics, less what is already done."""
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from lf2i_lightning.app.staged import StagedCalibrate
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.app.tracking import WandbTracker
 from lf2i_lightning.app.trainer import build_trainer, contained_lightning
+from lf2i_lightning.errors import InputError
 from lf2i_lightning.training.callbacks import Diagnose
 from lf2i_lightning.training.datamodule import PairsDataModule
 from lf2i_lightning.training.history import LossHistory
@@ -26,6 +27,8 @@ from lf2i_lightning.training.untrained import NothingToTrain
 from lf2i_lightning.training.weights import BestWeights
 
 _VALIDATIONS = 40
+# For an estimator that names no number of steps, where the config names none either.
+_STEPS = 2000
 
 
 class Fit:
@@ -99,7 +102,9 @@ class Fit:
             StagedCalibrate(method, name, parts, folder, stages, seed)
             for name, method in [(None, parts.method), *parts.alternatives.items()]
         ]
-        self.diagnose = Diagnose(validation=self.data and self.data.validation, seed=seed)
+        self.diagnose = Diagnose(
+            validation=self.data and self.data.validation, sets=settings["measured_sets"], seed=seed
+        )
         chosen = [build(node) for node in (settings.get("callbacks") or {}).values() if node]
         callbacks = [
             KeepSigtermHandler(),
@@ -126,9 +131,14 @@ class Fit:
 
     def _reuse_weights(self, resumes: bool, training_digest: str) -> None:
         estimator, trained = self.parts.estimator, None
-        if resumes and storage.exists(self.folder.checkpoints, "estimator"):
-            trained = storage.load(self.folder.checkpoints, "estimator")
-        elif self.settings["cache_dir"] is not None and self.trainer.world_size == 1:
+        if resumes:
+            with suppress(InputError):  # not there yet, or damaged
+                trained = storage.load(self.folder.checkpoints, "estimator")
+        if (
+            trained is None
+            and self.settings["cache_dir"] is not None
+            and self.trainer.world_size == 1
+        ):
             key = estimator_key(self.settings, estimator, training_digest)
             self.shared = SharedEstimator(Path(self.settings["cache_dir"]), key)
             self._stack.enter_context(self.shared.held())
@@ -144,8 +154,7 @@ class Fit:
     def _save_weights(self, trainer: Trainer, module: LightningModule) -> None:
         if self.parts.estimator is not None and trainer.is_global_zero:
             trained = {"weights": self.parts.estimator.state_dict(), "losses": self.history.losses}
-            if not storage.exists(self.folder.checkpoints, "estimator"):
-                storage.save(trained, self.folder.checkpoints, "estimator")
+            storage.save(trained, self.folder.checkpoints, "estimator")
             if self.shared is not None:
                 self.shared.offer(trained)
 
@@ -155,12 +164,18 @@ def _training(settings: dict[str, Any], parts: Parts) -> tuple[Any, Any, int]:
     if parts.estimator is None:
         return None, None, 1
     optimizer = dict(settings.get("optimizer") or {})
-    steps, batch_size = optimizer.pop("steps", 1), optimizer.pop("batch_size", 512)
+    steps, batch_size = optimizer.pop("steps", None), optimizer.pop("batch_size", 512)
     data = PairsDataModule(parts.source.training(), batch_size, seed=settings["seed"])
     if not parts.estimator.trainable:
         return None, data, 1
     module = complete(partial(EstimatorModule, **optimizer), "optimizer", parts.estimator)
-    return module, data, epochs_for(steps, len(data.training), batch_size)
+    return (
+        module,
+        data,
+        epochs_for(
+            steps or getattr(parts.estimator, "steps", _STEPS), len(data.training), batch_size
+        ),
+    )
 
 
 def _schedule(given: dict[str, Any], epochs: int) -> dict[str, int]:

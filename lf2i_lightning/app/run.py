@@ -37,7 +37,7 @@ def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str
             return {}
         stack.enter_context(folder.claimed())
         _begin(settings, folder, digest(digests.values()))
-        if settings["cache_dir"] is not None:
+        if None not in (settings["cache_dir"], settings["cache_gigabytes"]):
             stack.callback(prune, Path(settings["cache_dir"]), settings["cache_gigabytes"])
         if folder.finished:
             print(f"{folder.path} already holds this run; overwrite=true would do it again.")
@@ -89,7 +89,11 @@ def _report(
     facts = {
         **{key: _kind(settings[key]) for key in ("task", "estimator", "statistic", "calibrator")},
         "seed": settings["seed"],
-        "seconds": stages.seconds(),
+        "seconds": {
+            name: spent
+            for name, spent in stages.seconds().items()
+            if name not in ("report", "total")
+        },
         "notes": source.notes(),
     }
     write_report(

@@ -26,7 +26,7 @@ def resolve(config: DictConfig) -> dict[str, Any]:
     cache = None if config.cache_dir is None else str(_path(config.cache_dir) / _CACHE)
     settings = _plain(config, run_dir=str(_path(config.run_dir)), cache_dir=cache)
     _require(settings, "seed", int, minimum=0)
-    _require(settings, "cache_gigabytes", int | float, minimum=0)
+    _require(settings, "cache_gigabytes", int | float | None, minimum=0)
     if not isinstance(settings["overwrite"], bool):
         raise InputError(f"overwrite must be true or false; got {settings['overwrite']!r}.")
     if (levels := settings["levels"]) is not None:
@@ -35,11 +35,11 @@ def resolve(config: DictConfig) -> dict[str, Any]:
     if settings["objective"] is not None:
         settings["objective"] = as_level(settings["objective"])
     if settings["estimator"] is not None:
-        _require(settings, "optimizer.steps", int, minimum=1)
+        _require(settings, "optimizer.steps", int | None, minimum=1)
         _require(settings, "optimizer.batch_size", int, minimum=1)
         _require(settings, "optimizer.learning_rate", int | float, minimum=0)
         _require(settings, "optimizer.weight_decay", int | float, minimum=0)
-    for key in ("trainer.max_epochs", "trainer.check_val_every_n_epoch"):
+    for key in ("trainer.max_epochs", "trainer.check_val_every_n_epoch", "measured_sets"):
         _require(settings, key, int | None, minimum=1)
     for name, changes in (settings["alternatives"] or {}).items():
         if changes is not None and not (

@@ -17,8 +17,10 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from lf2i_lightning.app.failures import explain
+from lf2i_lightning.app.folder import RunFolder
 
-_RECORDS, _CACHE = ".jobs", ".cache"
+_WORK = ".lf2i-sweep"
+_RECORDS, _CACHE = f"{_WORK}/jobs", f"{_WORK}/cache"
 _DEFAULT_OBJECTIVE = 0.9
 
 
@@ -63,7 +65,7 @@ def run_job(config: DictConfig, run: Callable[[], dict[str, Any]]) -> float:
 
 def _join(config: DictConfig, folder: Path, searching: bool) -> None:
     if config.cache_dir is None:
-        config.cache_dir = str(folder / _CACHE)
+        config.cache_dir, config.cache_gigabytes = str(folder / _CACHE), None
     if searching and config.objective is None:
         config.objective = _DEFAULT_OBJECTIVE
     if (wandb := OmegaConf.select(config, "logger.wandb")) is not None:
@@ -75,7 +77,10 @@ class Sweep(Callback):
     """Runs where the command was typed. Hydra only warns of a callback's errors, so this exits."""
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        shutil.rmtree(Path(config.hydra.sweep.dir) / _RECORDS, ignore_errors=True)
+        folder = Path(config.hydra.sweep.dir)
+        if RunFolder(folder, {}, overwrite=False).provenance.exists():
+            _fail(f"{folder} holds a single run: choose another run_dir for the sweep.")
+        shutil.rmtree(folder / _RECORDS, ignore_errors=True)
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         try:
@@ -85,8 +90,12 @@ class Sweep(Callback):
                 traceback.print_exc()
                 problem = "the sweep's report could not be written."
         if problem is not None:
-            print(f"error: {problem}", file=sys.stderr)
-            raise SystemExit(1)
+            _fail(problem)
+
+
+def _fail(problem: str) -> None:
+    print(f"error: {problem}", file=sys.stderr)
+    raise SystemExit(1)
 
 
 def _conclude(folder: Path) -> str | None:
@@ -101,14 +110,19 @@ def _conclude(folder: Path) -> str | None:
         from lf2i_lightning.report.sweep import write_sweep_report
 
         print(f"Sweep report: {write_sweep_report(folder, jobs).absolute()}")
+    searched = [metrics["objective"] for _, metrics in jobs if metrics and "objective" in metrics]
+    if searched and set(searched) == {None}:
+        print(
+            "warning: no job passed its check, so none is best: give them more pairs.",
+            file=sys.stderr,
+        )
     if failed := [number for number, record in records.items() if "error" in record]:
         return (
             f"{len(failed)} of {len(records)} jobs failed ({', '.join(failed)}); to run only "
             f"those again, repeat the command with run_dir={folder}. "
             f"Job {failed[0]}: {records[failed[0]]['error']}"
         )
-    for name in (_CACHE, _RECORDS):
-        shutil.rmtree(folder / name, ignore_errors=True)
+    shutil.rmtree(folder / _WORK, ignore_errors=True)
     return None
 
 

@@ -21,6 +21,7 @@ from lf2i_lightning.training.resuming import AtomicCheckpoints
 # Advice that doesn't apply to a run as we set it up.
 _NOT_FOR_US = (
     "Checkpoint directory .* exists and is not empty",
+    "The dirpath has changed",
     ".*but have no logger configured",
     r".*isinstance\(treespec, LeafSpec\)",
 )
@@ -33,6 +34,8 @@ def build_trainer(
     if options.get("accelerator") == "auto":
         # Lightning would also choose Apple's MPS, which has no float64.
         options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+    if any(word in str(options.get("strategy")) for word in ("spawn", "fork", "notebook")):
+        raise InputError("That strategy's results don't reach this process: use trainer=ddp.")
     if options.get("enable_progress_bar", True):
         callbacks = [*callbacks, StepsBar()]
     options["plugins"] = [*(options.get("plugins") or ()), AtomicCheckpoints()]

@@ -11,8 +11,12 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from lf2i_lightning import storage
 from lf2i_lightning.batching import sharded
-from lf2i_lightning.calibration import pairs_or_budget
-from lf2i_lightning.calibration import calibrate, calibrate_source, supported_levels
+from lf2i_lightning.calibration import (
+    calibrate,
+    calibrate_source,
+    pairs_or_budget,
+    supported_levels,
+)
 from lf2i_lightning.data.simulated import Simulated
 from lf2i_lightning.diagnostics.diagnosis import Diagnosis, diagnose
 from lf2i_lightning.errors import InputError
@@ -95,7 +99,7 @@ class Diagnose(Callback):
 
     Give `theta` and `x`, or a `simulator` for `count` pairs, or neither if `Calibrate` has a
     `Source`. The metrics go to the Trainer's loggers, and with the report to `folder` if given.
-    `validation` are held-out training pairs, on which the estimator's health is judged.
+    `validation` and `sets` are as in `diagnose`.
     """
 
     diagnosis: Diagnosis
@@ -108,11 +112,12 @@ class Diagnose(Callback):
         simulator: Any = None,
         count: int = 10_000,
         validation: Pairs | None = None,
+        sets: int | None = None,
         seed: int = 0,
         folder: str | Path | None = None,
     ) -> None:
         self.theta, self.x, self.simulator, self.count = theta, x, simulator, count
-        self.validation, self.seed = validation, seed
+        self.validation, self.sets, self.seed = validation, sets, seed
         self.folder = None if folder is None else Path(folder)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -139,6 +144,7 @@ class Diagnose(Callback):
                 seed=self.seed,
                 validation=self.validation,
                 losses=losses,
+                sets=self.sets,
             )
         if not trainer.is_global_zero:
             return

@@ -1,6 +1,7 @@
 """What lets a fit be killed at any moment, and go on as though it hadn't been."""
 
 import io
+import pickle
 import signal
 import threading
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from lf2i_lightning.errors import InputError
 from lf2i_lightning.seeds import stream
 from lf2i_lightning.storage import write_atomically
 
@@ -24,6 +26,14 @@ class AtomicCheckpoints(TorchCheckpointIO):
         torch.save(checkpoint, content)
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(Path(path), content.getvalue())
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        try:
+            return super().load_checkpoint(path, *args, **kwargs)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"The checkpoint {path} is damaged: delete it, to train from the start."
+            ) from error
 
 
 class SeedEachEpoch(Callback):

@@ -1,6 +1,7 @@
 import pytest
+from matplotlib.figure import Figure
 
-from lf2i_lightning.report import run
+from lf2i_lightning.report import run, sweep
 from tests.app.runs import train, write_bare_report
 
 
@@ -15,6 +16,8 @@ def typed_in(tmp_path, monkeypatch):
 def quick(typed_in, monkeypatch):
     """The same, for runs that draw no figures."""
     monkeypatch.setattr(run, "write_report", write_bare_report)
+    for name in ("_against", "_over_parameters"):
+        monkeypatch.setattr(sweep, name, lambda *args, **kwargs: Figure((0.1, 0.1)))
     return typed_in
 
 

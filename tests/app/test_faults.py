@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
 import sys
 from pkgutil import resolve_name
@@ -110,3 +111,25 @@ def test_sigterm_ends_a_sweep_and_the_same_command_finishes_it(struck):
         ["training", "calibration"],
         [],
     ]
+
+
+def test_a_run_killed_while_it_logs_is_whole_and_is_logged_again(struck, quick, unbroken):
+    job = ("run_dir=run", "logger=wandb")
+    assert struck("SIGKILL", "lf2i_lightning.app.fit:Fit.log_results", 1, *job)[0] == -9
+    np.testing.assert_array_equal(answers("run"), answers(unbroken))
+    assert not list(quick.glob("run/wandb/offline-run-*/files/media/table"))
+    train(*job)
+    assert list(quick.glob("run/wandb/offline-run-*/files/media/table"))
+
+
+def test_damaged_weights_are_made_again_and_a_damaged_checkpoint_is_named(quick, unbroken, capsys):
+    for name in ("weights", "both"):
+        shutil.copytree(unbroken / "checkpoints", f"{name}/checkpoints")
+        shutil.copy(unbroken / "provenance.json", name)
+        os.truncate(f"{name}/checkpoints/estimator.safetensors", 1000)
+    train("run_dir=weights")
+    np.testing.assert_array_equal(answers("weights"), answers(unbroken))
+    os.truncate("both/checkpoints/last.ckpt", 1000)
+    with pytest.raises(SystemExit, match="1"):
+        train("run_dir=both")
+    assert "last.ckpt is damaged" in capsys.readouterr().err.splitlines()[-1]

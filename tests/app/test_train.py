@@ -71,6 +71,7 @@ def test_a_finished_run_is_replaced_only_when_asked(quick, unbroken, refusal, ca
     assert "already holds this run" in capsys.readouterr().out
     assert "seed was 0, and is now 1" in refusal("run_dir=run", "seed=1")
     refusal("run_dir=run", "overwrite=true", "statistic=posterior")
+    assert "holds a single run" in refusal("-m", "seed=0,1", "run_dir=run")
     assert contents("run") == before
     train("run_dir=run", "seed=1", "overwrite=true")
     assert not np.allclose(answers("run"), answers(unbroken))
@@ -106,6 +107,7 @@ def test_two_processes_cannot_share_a_run_dir(quick, refusal):
         ("+estimator.colour=red", "colour"),
         ("+trainer.colour=red", "colour"),
         ("trainer.accelerator=abacus", "abacus"),
+        ("trainer.strategy=ddp_spawn", "trainer=ddp"),
         ("statistic=posterior", "Predictor"),
         ("estimator=none optimizer.steps", "estimator"),
         ("statistic._target_=no.such.Thing", "no.such.Thing"),
