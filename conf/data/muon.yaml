@@ -5,7 +5,7 @@ granularity: features
 path: null
 energy: [100, 2000] # GeV
 train: 120_000 # with files, null takes all that the other splits leave
-calibration: 40_000
+calibration: 100_000
 diagnostics: 20_000
 threshold: 0.001 # GeV; a simulated cell with less reads zero
 seed: ${seed}

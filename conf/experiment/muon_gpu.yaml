@@ -11,7 +11,6 @@ sections:
     _partial_: true
 data:
   train: 400_000
-  calibration: 60_000
   diagnostics: 30_000
 cache_gigabytes: 8
 cnn:

@@ -51,7 +51,7 @@ class Muons(Source):
         path: str | Path | Sequence[str | Path] | None = None,
         energy: Sequence[float] = (100, 2000),
         train: int | None = 120_000,
-        calibration: int = 40_000,
+        calibration: int = 100_000,
         diagnostics: int = 20_000,
         threshold: float = simulation.THRESHOLD,
         seed: int = 0,

@@ -1,5 +1,6 @@
 """θ's mean and full covariance from gradient-boosted trees."""
 
+import json
 import math
 from collections.abc import Sequence
 from importlib import import_module
@@ -24,6 +25,8 @@ _MAX_COLUMNS, _MAX_VALUES, _SAMPLE_VALUES = 10_000, 500_000_000, 10_000_000
 # A dataset is read as its size, and these quantiles, the mean and the sd of each column.
 _QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 _PATIENCE = 15
+# A linear start is fitted to so few columns, on so many rows for each, that it cannot overfit.
+_LINEAR_COLUMNS, _LINEAR_ROWS = 64, 50
 # The least residual, as a share of the parameter's range.
 _RESOLUTION = 1e-6
 
@@ -96,7 +99,7 @@ class BoostedMoments(Estimator):
         boosters = {}
         unit = self.space.to_unit(theta)[:, self.order]
         for i, target in enumerate(progress(unit.T, "Boosting")):
-            boosters[f"mean {i}"], mean = search.fit(target)
+            boosters[f"mean {i}"], mean = search.fit_mean(target)
             residual = target - mean.clip(0, 1)
             for j, new in enumerate(news):
                 # Least squares of residual − slope × new, written as a weighted regression.
@@ -143,6 +146,7 @@ class BoostedMoments(Estimator):
         invalid = scaled.isnan().flatten(1).any(1, keepdim=True)
         scaled = scaled.masked_fill(raw.isnan(), torch.nan)
         if self.n is not None and len(x):
+            scaled = scaled.sort(1).values  # so that rounding is the same in any order
             mean = scaled.nanmean(1, keepdim=True)
             spread = (scaled - mean).square().nanmean(1, keepdim=True).sqrt()
             quantiles = scaled.nanquantile(scaled.new_tensor(_QUANTILES), 1).transpose(0, 1)
@@ -183,6 +187,22 @@ class _Search:
         for held in self.held:
             kept = self._binned(table[~held])
             self.splits.append((kept, self._binned(table[held], kept)))
+
+    def fit_mean(self, target: np.ndarray) -> tuple[Any, np.ndarray]:
+        """`fit`, to what a linear regression leaves.
+
+        On few columns, trees alone give up to a tenth of all rows the same mean. The statistic
+        then has ties, and its sets over-cover.
+        """
+        rows, columns = self.table.shape
+        if columns > min(_LINEAR_COLUMNS, rows / _LINEAR_ROWS):
+            return self.fit(target)
+        regressors = _regressors(self.table)
+        slopes = np.linalg.lstsq(regressors - regressors.mean(0), target, rcond=1e-3)[0]
+        line = regressors @ slopes
+        booster, rest = self.fit(target - line)
+        booster.set_attr(slopes=json.dumps(slopes.tolist()))
+        return booster, line + rest
 
     def fit(
         self, target: np.ndarray, weight: np.ndarray | None = None, positive: bool = False
@@ -237,7 +257,14 @@ class _Search:
 
 def _predict(booster: Any, table: np.ndarray) -> np.ndarray:
     shift, scale = float(booster.attr("shift")), float(booster.attr("scale"))
-    return shift + scale * booster.inplace_predict(table).astype(np.float64)
+    slopes = booster.attr("slopes")
+    line = _regressors(table) @ json.loads(slopes) if slopes else 0
+    return line + shift + scale * booster.inplace_predict(table).astype(np.float64)
+
+
+def _regressors(table: np.ndarray) -> np.ndarray:
+    """The table with its tails drawn in, and a missing value at the median."""
+    return np.nan_to_num(np.arcsinh(table), copy=False).astype(np.float64)
 
 
 def _is_valid(table: np.ndarray) -> np.ndarray:

@@ -91,6 +91,13 @@ def test_cross_validation_deepens_the_trees_only_for_an_interaction():
     assert tuning[0]["trees"] < 15 < tuning[1]["trees"] and tuning[1]["depth"] == 4
 
 
+def test_means_do_not_tie_even_where_they_level_off():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(1000, 1))
+    mean = fitted(LINE, np.minimum(x, 1) + rng.normal(0, 0.3, x.shape), x).moments(x)[0]
+    assert len(np.unique(mean)) > 990 and abs(mean - np.minimum(x, 1)).mean() < 0.06
+
+
 def test_units_offsets_and_constant_columns_do_not_matter():
     rng = np.random.default_rng(0)
     theta = rng.uniform(-10, 10, (600, 1))
