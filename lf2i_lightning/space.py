@@ -86,8 +86,8 @@ class Space(Saveable):
         """The region that the labels cover. `declared` gives categories, and any known bounds."""
         declared = declared or {}
         learned = [i for i, name in enumerate(names) if name not in declared]
-        if len(learned) == 1:
-            theta = theta[~loneliest(theta[:, learned[0]])]
+        if learned:
+            theta = theta[~loneliest(theta[:, learned])]
         bounds = {
             name: declared.get(name, (column.min(), column.max()))
             for name, column in zip(names, theta.T, strict=True)

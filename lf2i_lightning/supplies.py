@@ -59,7 +59,9 @@ def _held_back(total: int, own_check: bool) -> tuple[int, int]:
     """How many pairs to keep for the check, and for the second one that follows any mending."""
     if not own_check or total < 6000:
         return 0, 0
-    return min(math.ceil(total / 5.9), 100_000), min(max(total // 20, total // 5 - 6000), total // 10, 50_000)
+    return min(math.ceil(total / 5.9), 100_000), min(
+        max(total // 20, total // 5 - 6000), total // 10, 50_000
+    )
 
 
 class Labelled:

@@ -5,22 +5,28 @@ from scipy.spatial import KDTree
 
 from lf2i_lightning.saveable import Saveable
 
-_MAX_POINTS = 50_000
-_SHARE_LEFT_OUT = 0.002
-_MIN_RADIUS = 0.02
+_MAX_POINTS, _MAX_VOXELS = 50_000, 4_000_000
 _SHARE_TRIMMED, _NEIGHBOURS = 0.003, 10
+_SHARE_LEFT_OUT, _MIN_RADIUS = 0.001, 0.02
 
 
 def loneliest(labels: np.ndarray) -> np.ndarray:
-    """A mask of the few labels in a thin tail.
+    """A mask of the few rows of `labels` that lie in a thin fringe.
 
     They are too few to calibrate on, so keeping them would stretch nearly every set out to them.
     """
-    values, index = np.unique(labels, return_inverse=True)
-    ranked = np.sort(labels)[:, None]
-    gaps = KDTree(ranked).query(values[:, None], k=[_NEIGHBOURS + 1])[0][index, 0]
-    bar = max(np.quantile(gaps, 1 - _SHARE_TRIMMED, method="higher"), 10 * np.median(gaps))
-    return (gaps > bar) & (len(values) > _NEIGHBOURS)
+    unit = labels / np.where(np.ptp(labels, axis=0) > 0, np.ptp(labels, axis=0), 1)
+    # Labels on a grid repeat, and are as dense as the grid is fine.
+    points, index = np.unique(unit, axis=0, return_inverse=True)
+    if len(points) <= _NEIGHBOURS:
+        return np.zeros(len(labels), bool)
+    gaps = KDTree(_thinned(points)).query(points, k=[_NEIGHBOURS + 1])[0][index, 0]
+    usual = np.median(gaps) * 20 ** (1 / labels.shape[1])
+    return gaps > max(np.quantile(gaps, 1 - _SHARE_TRIMMED, method="higher"), usual)
+
+
+def _thinned(points: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).permutation(points)[:_MAX_POINTS]
 
 
 class Support(Saveable):
@@ -29,20 +35,32 @@ class Support(Saveable):
     def __init__(self, points: np.ndarray, radius: float) -> None:
         self.points, self.radius = points, radius
         self._tree = KDTree(points)
+        # A voxel that holds a point lies within its ball, which settles most queries at once.
+        self._side = int(np.sqrt(points.shape[1]) / radius) + 1
+        self._filled = None
+        if self._side ** points.shape[1] <= _MAX_VOXELS:
+            self._filled = np.zeros((self._side,) * points.shape[1], bool)
+            self._filled[self._voxels(points)] = True
 
     @classmethod
     def around(cls, unit: np.ndarray) -> "Support":
-        """Balls wide enough that a new label is outside about once in 500 times."""
-        points = np.unique(unit, axis=0)
-        if len(points) > _MAX_POINTS:
-            points = np.random.default_rng(0).permutation(points)[:_MAX_POINTS]
+        """Balls wide enough that a new label like these is outside about once in 1,000 times."""
+        points = _thinned(np.unique(unit, axis=0))
         gaps = KDTree(points).query(points, k=2)[0][:, 1]
         radius = np.quantile(gaps, 1 - _SHARE_LEFT_OUT, method="higher")
         return cls(points, max(float(radius), _MIN_RADIUS))
 
     def holds(self, unit: np.ndarray) -> np.ndarray:
+        """For points of the cube."""
+        held = (
+            np.zeros(len(unit), bool) if self._filled is None else self._filled[self._voxels(unit)]
+        )
         reach = self.radius * (1 + 1e-9)
-        return np.isfinite(self._tree.query(unit, distance_upper_bound=reach)[0])
+        held[~held] = np.isfinite(self._tree.query(unit[~held], distance_upper_bound=reach)[0])
+        return held
+
+    def _voxels(self, unit: np.ndarray) -> tuple[np.ndarray, ...]:
+        return tuple((unit * self._side).astype(int).clip(0, self._side - 1).T)
 
     def project(self, columns: list[int]) -> "Support":
         return Support(np.unique(self.points[:, columns], axis=0), self.radius)

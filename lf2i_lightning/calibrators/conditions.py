@@ -17,12 +17,17 @@ class Conditions(Saveable):
 
     @classmethod
     def spanning(cls, columns: Sequence[int], values: Tensor) -> "Conditions":
-        """Halfway between ranks and the plain scale, so neither bulk nor tail is squeezed."""
+        """Smooth maps that draw in long tails. Ranks would put kinks into the law of T."""
         knots = []
         for column in values.numpy().T:
-            points = np.unique(np.quantile(column, np.linspace(0, 1, 65)))
-            plain = (points - points[0]) / (np.ptp(points) or 1)
-            knots.append(np.stack([points, (plain + np.linspace(0, 1, len(points))) / 2]))
+            least, low, centre, high, most = np.quantile(column, [0, 0.05, 0.5, 0.95, 1])
+            scale = (high - low) / 2 or most - least or 1
+            if least > 0 and most > 3 * least:  # a noise level, say: its logarithm, softened at 0
+                centre, scale = 0, max(low, centre / 10) / 2
+            ends = np.arcsinh((np.array([least, most]) - centre) / scale)
+            points = centre + scale * np.sinh(np.linspace(*ends, 129))
+            points[[0, -1]] = least, most
+            knots.append(np.stack([points, np.linspace(0, 1, 129)]))
         return cls(columns, knots)
 
     def __len__(self) -> int:

@@ -7,10 +7,10 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from lf2i_lightning.calibrators.base import Calibrator, Null
+from lf2i_lightning.calibrators.base import Calibrator, Coordinates, Null
 from lf2i_lightning.calibrators.correction import Correction, correct, moved
 from lf2i_lightning.calibrators.emulation import Emulation, emulate
-from lf2i_lightning.calibrators.margins import sparse_margin, tail_margin
+from lf2i_lightning.calibrators.margins import sparse_margin, tail_margin, within_neighbours
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.quantiles import QuantileTable
 from lf2i_lightning.calibrators.surfaces import GridSurface
@@ -69,12 +69,22 @@ class Emulated(Calibrator):
         emulation, correction = best.emulation, best.correction
         points, nodes = problem.points(problem.sample), emulation.nodes
         sparse = sparse_margin(points.numpy(), nodes.points.numpy(), problem.parameter_axes)
-        margin = tail_margin(correction.knots, len(best.held)) + 0.5 * correction.error
+        margin = tail_margin(correction.knots, len(best.held)) + 0.25 * correction.error
         tables = [emulation.table, best.table(margin + sparse[:, None])]
+        if problem.space.support is not None and not emulation.table.surface.stepped:
+            first = emulation.table
+            assert first.squash is not None
+            at = nodes.points[..., None].unbind(1)
+            quantiles = first.squash(TableNull(tables).critical_value(first.knots, at, points))
+            real = first.squash(emulation.pivoted(problem.sample, points))
+            bounded = within_neighbours(
+                quantiles, first.knots, nodes.points, points, real, sparse > 0.02
+            )
+            tables = [QuantileTable(nodes.surface(bounded), first.knots, first.squash)]
         if not problem.nuisances:
             return TableNull(tables)
         if self.rule == "plug_in":
-            return TableNull(tables, emulation.profile, profiled=2)
+            return TableNull(tables, emulation.profile, profiled=len(tables))
         worst = worst_case(tables, nodes, problem)
         if emulation.pivot is None:
             return TableNull([worst])
@@ -113,29 +123,31 @@ class _Candidate:
             return QuantileTable(GridSurface([], values[:1].float()), knots)
         return QuantileTable(nodes.surface(values), knots)
 
-    def thresholds(self, z: Tensor, sample: Sample) -> Tensor:
-        """Squashed critical values of T `(rows, len(z))`, at the true nuisances."""
-        emulation, points = self.emulation, self.view.problem.points(sample)
-        at = points[..., None].unbind(1)
-        value = TableNull([emulation.table, self.table()]).critical_value(z, at, points)
-        if emulation.pivot is not None:
-            value = emulation.pivot.quantile(value, at)
-        return self.view.squash(value)
+    def thresholds(self, z: Tensor, at: Coordinates) -> Tensor:
+        """Critical values of T, at the true nuisances."""
+        value = self.emulation.table.quantile(self.table().quantile(z, at), at)
+        return value if self.emulation.pivot is None else self.emulation.pivot.quantile(value, at)
 
     def beats(self, other: "_Candidate") -> bool:
-        """By the pinball loss of held-out pairs, in units of the local spread of T."""
+        """Clearly, by the pinball loss of held-out pairs.
+
+        The loss is proper on any rising scale of T. On that of the two laws' mean normal score,
+        every θ counts alike, and a wild tail for no more than the coverage that it costs.
+        """
         sample = self.held[:50_000]
+        at = self.view.problem.points(sample)[..., None].unbind(1)
         z = torch.tensor([0.0, 0.5, 0.9, 1.3, 1.65, 2.0], dtype=torch.float64)
-        own, theirs = self.thresholds(z, sample), other.thresholds(z, sample)
-        spread = (own[:, 4] - own[:, 0] + theirs[:, 4] - theirs[:, 0]).clamp(min=1e-6)
-        spread = spread.clamp(min=0.05 * float(spread.median()))[:, None]
-        y, level = self.view.squash(sample.value)[:, None], torch.special.ndtr(z)
+        laws = [each.emulation.pivot or each.emulation.table for each in (self, other)]
 
-        def loss(thresholds: Tensor) -> Tensor:
-            return (y - thresholds) * (level - (y < thresholds).double()) / spread
+        def scaled(value: Tensor) -> Tensor:
+            first, second = (law.normal_score(value, at).clamp(-3, 3.5) for law in laws)
+            return (first + second) / 2
 
-        gain = ((loss(theirs) - loss(own)) / (-z.square() / 2).exp()).sum(1).clamp(-20, 20)
-        return bool(gain.mean() > 0.5 * gain.std() / len(gain) ** 0.5)
+        y, level = scaled(sample.value[:, None]), torch.special.ndtr(z)
+        own, theirs = (y - scaled(each.thresholds(z, at)) for each in (self, other))
+        gain = theirs * (level - (theirs < 0).double()) - own * (level - (own < 0).double())
+        gain = (gain * (z.square() / 2).exp()).sum(1)
+        return bool(gain.mean() > 2 * gain.std() / len(gain) ** 0.5)
 
 
 def _extra(problem: Problem, best: _Candidate | None) -> list[Sample]:

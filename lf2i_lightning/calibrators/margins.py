@@ -1,8 +1,10 @@
-"""How much to raise thresholds where few pairs vouch for them, in z."""
+"""Caution where few pairs vouch for a threshold. Margins are in z."""
 
 import numpy as np
+import torch
 from scipy.spatial import KDTree
-from scipy.stats import norm
+from scipy.stats import binom, norm
+from torch import Tensor
 
 from lf2i_lightning.calibrators.quantiles import TOP
 
@@ -26,6 +28,39 @@ def sparse_margin(points: np.ndarray, nodes: np.ndarray, parameter_axes: list[in
     if parameter_axes:
         margin[unvisited(points[:, parameter_axes], nodes[:, parameter_axes])] = 2 * TOP
     return margin
+
+
+def within_neighbours(
+    quantiles: Tensor,
+    knots: Tensor,
+    nodes: Tensor,
+    points: Tensor,
+    values: Tensor,
+    sparse: np.ndarray,
+) -> Tensor:
+    """Each node's `quantiles`, held between confidence limits from its nearest real `values`.
+
+    On the fringe of a table's labels an emulator extrapolates, and may be out by orders of
+    magnitude. There, at the `sparse` nodes, the limits are close; elsewhere they seldom bind.
+    """
+    levels = norm.cdf(knots.numpy())
+    most = min(len(points), 1200)
+    nearest = KDTree(points[:_ENOUGH_POINTS].numpy()).query(nodes.numpy(), range(1, most + 1))[1]
+    counts = np.minimum(50 * 2 ** np.ceil(np.log2(0.1 / (1 - levels) - 1e-6)).clip(0), most).astype(
+        int
+    )
+    lower, upper = np.empty((2, *quantiles.shape))
+    for count in np.unique(counts):
+        own = counts == count
+        ranked = np.pad(
+            np.sort(values.numpy()[nearest[:, :count]], 1),
+            [(0, 0), (1, 1)],
+            constant_values=(-np.inf, np.inf),
+        )
+        for limit, close, far in ((lower, 0.25, 0.001), (upper, 0.9, 0.9999)):
+            ranks = binom.ppf([[far], [close]], count, levels[own]).astype(int) + (limit is upper)
+            limit[:, own] = np.take_along_axis(ranked, ranks[sparse.astype(int)], 1)
+    return torch.from_numpy(np.sort(quantiles.numpy().clip(lower, upper), 1))
 
 
 def unvisited(points: np.ndarray, nodes: np.ndarray) -> np.ndarray:

@@ -32,8 +32,8 @@ def means(values: np.ndarray, cell: np.ndarray, weights: np.ndarray) -> np.ndarr
 class Smoother:
     """Smooths means of unit-variance noise, taken over `counts` points at the first `sites`.
 
-    It tries Matérn processes of several lengths, over the whole cube and along each axis alone,
-    which is where a trend in many dimensions shows first.
+    It tries Matérn processes of several lengths: over the whole cube, confined to the faces, and
+    along each axis alone, which is where a trend in many dimensions shows first.
     """
 
     def __init__(self, sites: np.ndarray, counts: np.ndarray) -> None:
@@ -47,7 +47,10 @@ class Smoother:
         self._counts, self._processes = counts, []
         for own, groups in subspaces:
             group = cells(own[: len(counts)], int(np.ceil(1.5 * len(counts) / max(groups, 2))))
-            self._processes += [_Process(own, group, counts, length) for length in _LENGTHS]
+            everywhere = np.ones(len(own))
+            near_faces = np.exp(-np.minimum(own, 1 - own) / 0.06).sum(1)
+            kinds = [(length, everywhere) for length in _LENGTHS] + [(0.2, near_faces)]
+            self._processes += [_Process(own, group, counts, *kind) for kind in kinds]
         self._price = np.log(len(subspaces))
         #: The points behind a typical mean.
         self.typical_count = total / subspaces[0][1] if subspaces[0][1] else 0
@@ -60,21 +63,30 @@ class Smoother:
 
 
 class _Process:
+    """Its standard deviation at each site is `envelope` times the root of an amplitude."""
+
     def __init__(
-        self, sites: np.ndarray, group: np.ndarray, counts: np.ndarray, length: float
+        self,
+        sites: np.ndarray,
+        group: np.ndarray,
+        counts: np.ndarray,
+        length: float,
+        envelope: np.ndarray,
     ) -> None:
         self._sites = sites * np.sqrt(3 / sites.shape[1]) / length
         self._group, self._counts = group, counts
         self._centres = means(self._sites[: len(counts)], group, counts)
         self._root = np.sqrt(np.bincount(group, counts))
-        kernel = self._kernel(self._centres) * self._root[:, None]
+        self._envelope = envelope
+        self._weight = self._root * means(envelope[: len(counts), None], group, counts)[:, 0]
+        kernel = self._kernel(self._centres) * self._weight[:, None]
         values, vectors = torch.linalg.eigh(torch.from_numpy(kernel))
         self._values, self._vectors = values.numpy().clip(0), vectors.numpy()
         self._reach: np.ndarray | None = None
 
     def _kernel(self, sites: np.ndarray) -> np.ndarray:
         distance = cdist(sites, self._centres)
-        return (1 + distance) * np.exp(-distance) * self._root
+        return (1 + distance) * np.exp(-distance) * self._weight
 
     def _rotated(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._group, values * self._counts) / self._root @ self._vectors
@@ -91,4 +103,5 @@ class _Process:
             self._reach = self._kernel(self._sites) @ self._vectors
         gain = amplitude / (1 + amplitude * self._values)
         mean = self._reach @ (gain * self._rotated(values))
-        return mean, (amplitude * (1 - self._reach**2 @ gain)).clip(0)
+        variance = (amplitude * (1 - self._reach**2 @ gain)).clip(0)
+        return self._envelope * mean, self._envelope**2 * variance

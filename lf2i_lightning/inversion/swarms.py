@@ -31,7 +31,9 @@ def swarms(margin: Field, seeds: Tensor) -> Found:
         return Found(size, rows, seeds[:0], seeds[:0])
     points = points[rows]
     lower, upper = _push_out(margin, rows, points)
-    size[rows] = (upper - lower).prod(1).where(rescued[rows], _measure(margin, rows, points, size[rows]))
+    size[rows] = (
+        (upper - lower).prod(1).where(rescued[rows], _measure(margin, rows, points, size[rows]))
+    )
 
     linked = points[:, :_LINKED]
     piece, pieces = _link(margin, rows, linked)

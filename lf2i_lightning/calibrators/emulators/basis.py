@@ -11,7 +11,10 @@ _MAX_DEGREE = 8
 
 
 class Polynomials:
-    """Polynomials of rising total degree, orthonormal over the `points` given."""
+    """Polynomials of rising total degree, orthonormal over the `points` given.
+
+    Logarithms of the distances to the faces come between the squares and the cubes.
+    """
 
     def __init__(self, points: Tensor) -> None:
         axes, most = range(points.shape[1]), min(_MAX_TERMS, len(points) // 30)
@@ -23,22 +26,27 @@ class Polynomials:
                 for factors in combinations_with_replacement(axes, total)
             ]
         )
-        self.degrees = self._powers.sum(1)
-        raw = self._legendre(points).double()
+        degrees = self._powers.sum(1)
+        self._highest, self._low = int(degrees[-1]), int((degrees <= 2).sum())
+        logs = torch.full((2 * len(axes),), min(self._highest, 2) + 1)
+        self.degrees = torch.cat([degrees[: self._low], logs, degrees[self._low :] + 1])
+        raw = self._raw(points).double()
         # The ridge keeps them tame in any part of the cube that has no points.
-        gram = raw.T @ raw / len(raw) + 1e-3 * torch.diag(self.degrees > 0)
+        gram = raw.T @ raw / len(raw) + 1e-4 * torch.diag(self.degrees > 0)
         self._whitener = torch.linalg.inv(torch.linalg.cholesky(gram)).float()
 
     def __call__(self, points: Tensor) -> Tensor:
-        return self._legendre(points) @ self._whitener.T
+        return self._raw(points) @ self._whitener.T
 
-    def _legendre(self, points: Tensor) -> Tensor:
+    def _raw(self, points: Tensor) -> Tensor:
         centred = 2 * points - 1
         single = [torch.ones_like(centred), centred]
-        for n in range(1, int(self.degrees[-1])):
+        for n in range(1, self._highest):
             single.append(((2 * n + 1) * centred * single[n] - n * single[n - 1]) / (n + 1))
         table = torch.stack([each * (2 * n + 1) ** 0.5 for n, each in enumerate(single)], -1)
-        return table[:, torch.arange(points.shape[1]), self._powers].prod(-1)
+        products = table[:, torch.arange(points.shape[1]), self._powers].prod(-1)
+        logs = network_inputs(points)[:, points.shape[1] :]
+        return torch.cat([products[:, : self._low], logs, products[:, self._low :]], 1)
 
     def regress(self, features: Tensor, target: Tensor) -> Tensor:
         """Coefficients `(terms, columns)`, zero for each term that the data don't call for.

@@ -68,9 +68,12 @@ class _LocationScale(nn.Module):
         self.free = self.start != 0, log_scale != 0
         self.mean = nn.Parameter(torch.zeros_like(self.start))
         self.log_scale = nn.Parameter(log_scale)
+        self.restart_mixture((basis[trial:], inputs[trial:]), data[trial:])
+
+    def restart_mixture(self, features: Features, data: Tensor) -> None:
         with torch.no_grad():
-            location, scale, _ = self._parts((basis, inputs))
-        self.mixture = Mixture.fitted(((data - location) / scale)[trial:])
+            location, scale, _ = self._parts(features)
+        self.mixture = Mixture.fitted((data - location) / scale)
 
     def loosened(self, dimensions: int) -> "_LocationScale":
         """A copy in which a network, silent at first, may change everything from point to point."""
@@ -125,13 +128,17 @@ def _fit(points: Tensor, data: Tensor) -> _LocationScale:
         descend(model.parameters(), loss, len(data) - skip, steps, rate, batch)
 
     kinked = rigid.trend is not None
-    train(rigid, *((50, 1500, 5e-3) if kinked else (10, 250, 8e-3)), trial)
+    # A rough trend blurs the residuals, and the mixture that was first fitted to them.
+    for rate in (4e-3, 2e-3) if kinked else ():
+        train(rigid, 16, 450, rate, trial)
+        rigid.restart_mixture((basis[trial:], inputs[trial:]), data[trial:])
+    train(rigid, *((16, 450, 1.5e-3) if kinked else (10, 250, 8e-3)), trial)
     loose = rigid.loosened(points.shape[1])
-    train(loose, 16, 600, 2e-3 if kinked else 5e-3, trial)
+    train(loose, 12, 500, 1e-3 if kinked else 5e-3, trial)
     with torch.no_grad():
         gains = log_prob(loose, torch.arange(trial)) - log_prob(rigid, torch.arange(trial))
     model = loose if _clearly_positive(gains.clamp(-5, 5)) else rigid
-    train(model, 8, 250, 1e-3 if kinked else 2e-3, 0)
+    train(model, 8, 250, 5e-4 if kinked else 2e-3, 0)
     return model.requires_grad_(False)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 # Starting partitions, as (shells around the centre, slices along the widest direction).
 _STARTS = ((1, 1), (2, 1), (4, 1), (1, 3), (1, 8), (2, 6))
-_ROWS = 6000
+_ROWS = 5000
 
 
 class Mixture(nn.Module):
