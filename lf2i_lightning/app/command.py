@@ -20,10 +20,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lf2i_lightning.app.failures import explain
+from lf2i_lightning.app.usage import asks_for_plain_help, usage
 
 # A wheel holds the configs as a sub-package; a checkout has them beside the package.
-_BESIDE = Path(__file__).resolve().parents[2] / "conf"
-CONFIGS = str(_BESIDE) if (_BESIDE / "command.yaml").exists() else "pkg://lf2i_lightning.conf"
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONFIGS = (_PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent) / "conf"
 
 
 class Terminated(SystemExit):
@@ -45,7 +46,10 @@ def run_command(
     try:
         with own_environment(), _exit_on_sigterm():
             os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself
-            hydra.main(CONFIGS, config_name, version_base="1.3")(task)()
+            if asks_for_plain_help(sys.argv[1:]):
+                print(usage(CONFIGS, config_name, sys.argv[1:]), flush=True)
+                raise SystemExit(0)
+            hydra.main(str(CONFIGS), config_name, version_base="1.3")(task)()
     except Terminated:
         print("error: stopped by SIGTERM before the work was finished.", file=sys.stderr)
         raise

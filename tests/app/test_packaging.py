@@ -18,7 +18,7 @@ def test_a_build_holds_every_file_and_finds_its_configs_away_from_the_checkout(t
 
     script = """
 from lf2i_lightning.app import command, train
-assert command.CONFIGS.startswith("pkg://")
+assert command.CONFIGS.parent.name == "lf2i_lightning"
 train.main(["--cfg", "job", "experiment=muon", "data.granularity=full"])
 """
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
