@@ -3,5 +3,5 @@
 defaults:
   - override /task: cosmic_ray
   - override /prior: uniform
-  - override /estimator: flow
+  - override /estimator: mixture
   - override /statistic: posterior

@@ -3,8 +3,8 @@
 defaults:
   - override /task: slcp
   - override /prior: uniform
-  - override /estimator: flow
+  - override /estimator: mixture
   - override /statistic: posterior
 
-optimizer:
-  steps: 3000
+data:
+  train: 300_000

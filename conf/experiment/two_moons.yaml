@@ -3,7 +3,7 @@
 defaults:
   - override /task: two_moons
   - override /prior: uniform
-  - override /estimator: flow
+  - override /estimator: mixture
   - override /statistic: posterior
 
 alternatives:
@@ -11,3 +11,6 @@ alternatives:
     statistic:
       _target_: lf2i_lightning.statistics.waldo.Waldo
       _partial_: true
+
+data:
+  train: 300_000

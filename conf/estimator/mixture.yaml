@@ -1,0 +1,15 @@
+# @package _global_
+# A mixture of Gaussians: for separate or sharp modes, with the cheapest densities.
+estimator:
+  _target_: lf2i_lightning.estimators.mixture.MixtureDensity
+  _partial_: true
+  embedding: null
+  # null: 64 for a small problem, else 128.
+  width: null
+  depth: 3
+  components: 16
+optimizer:
+  learning_rate: 0.005
+  weight_decay: 0.01
+  batch_size: 256
+  steps: null
