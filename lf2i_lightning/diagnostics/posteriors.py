@@ -40,6 +40,6 @@ def samples_of(estimator: Any, x: Observations, count: int, seed: int) -> np.nda
     """`(N, count, parameters)`, for few enough rows to take at once."""
 
     def of_chunk(x: Tensor) -> Tensor:
-        return torch.as_tensor(estimator.sample(x.double(), count=count, seed=seed))
+        return ask(estimator, "sample", x.double(), count=count, seed=seed)
 
     return map_rows(of_chunk, x, len(x)).numpy()

@@ -22,6 +22,8 @@ _MAX_SETS = 4_000
 _MAX_AT_TRUTH = 20_000
 # Microseconds that go with each sample, to sort and weigh it.
 _OVERHEAD = 0.2
+# A limit may be off by this share of its piece's width before the truth counts as left out.
+_LIMIT_SLACK = 0.05
 
 
 class Scorer:
@@ -50,10 +52,15 @@ class Scorer:
     def of_procedure(self, procedure: Procedure, description: str) -> Method:
         space, observed = procedure.space, self.observe(procedure)
         covered = procedure.covered(Pairs(self.pairs.theta, observed), self.levels)
-        count = self.sets or min(affordable_rows(space, procedure.set_cost), _MAX_SETS)
+        cost = procedure.set_cost * len(self.levels)
+        count = self.sets or min(affordable_rows(space, cost), _MAX_SETS)
         rows = self.usable[:count]
         sets = procedure.confidence_sets_at(observed.take(rows), self.levels)
-        sizes = [Sizes(rows, one.size, _widths(one)) for one in sets]
+        truth = self.pairs.theta[rows][:, space.columns(space.interest)]
+        sizes = [
+            Sizes(rows, one.size, _widths(one), int((accepted & ~_reach(one, truth)).sum()))
+            for one, accepted in zip(sets, covered[rows].T, strict=True)
+        ]
         everywhere = np.arange(len(self.pairs))
         return Method.on(self.layout, self.levels, description, everywhere, covered, sizes)
 
@@ -98,3 +105,11 @@ class Scorer:
 def _widths(sets: ConfidenceSets) -> dict[str, np.ndarray]:
     widths = zip(sets.names, (sets.upper - sets.lower).T, strict=True)
     return {name: width for name, width in widths if name not in sets.space.categories}
+
+
+def _reach(sets: ConfidenceSets, theta: np.ndarray) -> np.ndarray:
+    """Whether the limits of some piece of each set hold its row of `theta`."""
+    lower, upper, own = sets.boxes[:, 0], sets.boxes[:, 1], theta[sets.owner]
+    slack = _LIMIT_SLACK * (upper - lower)
+    holds = ((lower - slack <= own) & (own <= upper + slack)).all(1)
+    return np.bincount(sets.owner, holds, len(sets)) > 0

@@ -15,6 +15,8 @@ class Sizes:
     rows: np.ndarray
     size: np.ndarray
     widths: dict[str, np.ndarray]
+    #: How many of them left out a true θ that the test accepts: pieces that the search lost.
+    lost: int = 0
 
     def curve(self, variable: Variable) -> dict[str, np.ndarray]:
         """The mean size in each bin, with its standard error."""
@@ -30,6 +32,7 @@ class Sizes:
             "median_size": _median(self.size),
             "median_widths": {name: _median(width) for name, width in self.widths.items()},
             "size_count": mean["count"],
+            "lost_count": self.lost,
             "empty_count": (self.size == 0).sum(),
         }
 

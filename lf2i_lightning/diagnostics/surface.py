@@ -58,6 +58,10 @@ def _pixels(variable: Variable) -> tuple[np.ndarray, np.ndarray]:
     """Pixel edges and each pair's pixel. A discrete variable's values are at 0, 1, 2 and so on."""
     if variable.discrete:
         return np.arange(len(variable) + 1) - 0.5, variable.bins
-    edges = np.linspace(variable.edges[0], variable.edges[-1], _PIXELS + 1)
+    ends, bulk = variable.edges[[0, -1]], np.nanquantile(variable.values, [0.002, 0.998])
+    # A few outliers go into the outermost pixels, rather than squeeze all the rest into one.
+    if 0 < np.ptp(bulk) < 0.7 * np.ptp(ends):
+        ends = bulk
+    edges = (np.geomspace if variable.logarithmic else np.linspace)(*ends, _PIXELS + 1)
     pixels = np.searchsorted(edges[1:-1], variable.values, "right")
     return edges, np.where(variable.bins < 0, -1, pixels)

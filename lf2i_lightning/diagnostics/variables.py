@@ -10,6 +10,7 @@ import numpy as np
 
 _MAX_DISTINCT = 20
 _COARSE_BINS = 5
+_DECADE = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Variable:
     centres: np.ndarray
     discrete: bool = False
     labels: Sequence[str] | None = None
+    #: Whether it spans decades, and is best drawn on a logarithmic axis.
+    logarithmic: bool = False
 
     @classmethod
     def categorical(cls, name: str, values: np.ndarray, labels: Sequence[str]) -> "Variable":
@@ -49,7 +52,8 @@ class Variable:
         edges = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1)))
         ranks = np.searchsorted(np.sort(known), edges[:-1])
         middles = (ranks + np.r_[ranks[1:], len(known)]) // 2
-        return cls(name, values, edges, np.sort(known)[middles])
+        logarithmic = points[0] > 0 and np.quantile(known, 0.99) > _DECADE * np.median(known)
+        return cls(name, values, edges, np.sort(known)[middles], logarithmic=bool(logarithmic))
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -71,9 +75,11 @@ class Variable:
         """`value`, with the digits that it takes to tell the bins apart."""
         if self.labels is not None:
             return self.labels[int(value)]
-        narrowest = np.diff(self.edges).min() or 1.0
-        digits = math.ceil(math.log10(max(abs(value) / narrowest, 1))) + 2
-        return f"{float(f'{value:.{max(digits, 3) + extra_digits}g}'):.12g}"
+        nearest = np.searchsorted(self.edges[1:-1], value)
+        width = np.diff(self.edges)[nearest] or 1.0
+        digits = math.ceil(math.log10(max(abs(value) / width, 1))) + 2
+        digits = max(digits, 3) + extra_digits
+        return f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}"
 
     def describe(self, index: int) -> str:
         if self.discrete:
@@ -85,5 +91,6 @@ class Variable:
             "edges": self.edges,
             "centres": self.centres,
             "discrete": self.discrete,
+            "logarithmic": self.logarithmic,
             "labels": self.labels,
         }

@@ -65,6 +65,7 @@ def panels(
         panel.tick_params(labelsize=9, labelleft=not (share and number % columns))
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+            axis.offsetText.set_fontsize(8)
         # Fixed places spare matplotlib from measuring every tick label to find them.
         panel.xaxis.set_label_coords(0.5, -0.32 / height)
         panel.yaxis.set_label_coords(-0.58 / width, 0.5)

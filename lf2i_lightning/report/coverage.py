@@ -140,6 +140,8 @@ def _draw_map(
     for axis, name in ((panel.xaxis, first), (panel.yaxis, second)):
         if layout.variables[name].discrete:
             name_ticks(axis, tick_labels(layout.variables[name].as_dict()))
+        elif layout.variables[name].logarithmic:
+            panel.set(**{f"{axis.axis_name}scale": "log"})
     return np.append(smoothed.tally.coverage, rates)
 
 

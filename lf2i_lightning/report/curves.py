@@ -93,6 +93,9 @@ def draw_curves(panel: Axes, curves: Mapping[str, Curve], colours: Mapping[str, 
                 centres, curve.lower, curve.upper, color=colours[label], alpha=0.18, linewidth=0
             )
             panel.plot(centres, curve.values, marker="o", markersize=2.5, linewidth=1.4, **style)
+            if curve.variable["logarithmic"]:
+                panel.set(xscale="log", xlim=np.take(curve.variable["edges"], [0, -1]))
+                panel.tick_params(which="minor", labelbottom=False)
 
 
 def coverage_axis(panel: Axes, nominal: Sequence[float], curves: Sequence[Curve]) -> None:

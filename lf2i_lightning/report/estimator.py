@@ -51,11 +51,15 @@ def _draw_estimates(panel: Axes, name: str, estimates: Estimates) -> None:
     truth, mean = estimates.truth, estimates.mean
     panel.plot(truth[:_MAX_POINTS], mean[:_MAX_POINTS], ".", color=blue, markersize=2, alpha=0.3)
     variable = Variable.numeric(name, truth)
-    counts = np.bincount(variable.bins, minlength=len(variable))
-    average = np.bincount(variable.bins, mean, len(variable)) / np.where(counts, counts, np.nan)
-    panel.plot(variable.centres, average, color=orange, linewidth=1.6, label="mean estimate")
+    counts = np.bincount(variable.bins)
+    averages = [
+        np.bincount(variable.bins, one)[counts > 0] / counts[counts > 0] for one in (truth, mean)
+    ]
+    panel.plot(*averages, color=orange, linewidth=1.6, label="mean estimate")
     ends = [truth.min(), truth.max()]
     panel.plot(ends, ends, color=INK, linestyle="--", linewidth=0.9, label="truth")
+    if variable.logarithmic and (mean > 0).all():
+        panel.loglog()
     panel.set(xlabel=literal(f"true {name}", 28), ylabel=literal(f"estimated {name}", 28))
 
 

@@ -17,7 +17,7 @@ from lf2i_lightning.report.null import null_figure
 from lf2i_lightning.report.observations import figures_of_sets
 from lf2i_lightning.report.page import Section, write_page
 from lf2i_lightning.report.sizes import size_curves, size_histograms
-from lf2i_lightning.report.wording import percent, size_name
+from lf2i_lightning.report.wording import lost_sets_warning, percent, size_name
 
 ASSUMPTION = (
     "The one assumption: given θ and any declared conditions, x has the same distribution in your "
@@ -45,7 +45,7 @@ def write_report(
     metrics = diagnosis.metrics()
     facts = {**(facts or {}), "calibration": procedure.notes, "pairs": metrics["diagnostic_pairs"]}
     parts = [
-        _verdict(procedure),
+        *_verdict(procedure, metrics),
         _comparison(diagnosis, metrics),
         *_coverage(diagnosis, metrics),
         _sizes(diagnosis, metrics),
@@ -59,9 +59,11 @@ def write_report(
     return write_page(Path(folder) / "report.html", title, parts)
 
 
-def _verdict(procedure: Procedure) -> Section:
+def _verdict(procedure: Procedure, metrics: Mapping[str, Any]) -> Iterator[Section]:
+    if warning := lost_sets_warning(metrics):
+        yield Section("Do not rely on the limits", warning, status="fail")
     text = f"{procedure.check.describe()}\n\n{ASSUMPTION}"
-    return Section(f"Verdict: {procedure.verdict}", text, status=procedure.verdict)
+    yield Section(f"Verdict: {procedure.verdict}", text, status=procedure.verdict)
 
 
 def _comparison(diagnosis: Diagnosis, metrics: Mapping[str, Any]) -> Section:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lf2i_lightning.diagnostics.methods import OURS, headline_level
-from lf2i_lightning.report.wording import mean_size, percent, rate, size_name
+from lf2i_lightning.report.wording import lost_sets_warning, mean_size, percent, rate, size_name
 
 MEANINGS = {
     "pass": "no under-coverage was found anywhere in the space",
@@ -32,6 +32,8 @@ def summary(metrics: Mapping[str, Any]) -> str:
         *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
         *(f"Estimator: {finding}" for finding in metrics["health"]["findings"]),
     ]
+    if warning := lost_sets_warning(metrics):
+        lines.append(f"Warning: {warning}")
     if seconds := metrics.get("seconds"):
         stages = ", ".join(f"{stage} {spent:.1f}" for stage, spent in seconds.items())
         lines.append(f"Seconds: {stages}")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 UNKNOWN = "–"
+_LOST_SHARE = 0.01
 
 
 def percent(level: float) -> str:
@@ -15,16 +16,17 @@ def with_error(value: float | None, error: float | None) -> str:
     """A value to the precision of its standard error.
 
     >>> with_error(2.2531, 0.012), with_error(1523.2, 61), with_error(3e-9, 2e-10)
-    ('2.253 ± 0.012', '1523 ± 61', '3.00e-09 ± 2.0e-10')
+    ('2.253 ± 0.012', '1523 ± 61', '(3.00 ± 0.20)e-09')
     """
     if value is None or not math.isfinite(value):
         return UNKNOWN
-    if not error or not error > 1e-6 * abs(value):
+    if not error or not error > 1e-5 * abs(value):
         return f"{value:.4g}"
     decimals = 1 - math.floor(math.log10(error))
-    if -3 <= decimals <= 6:
+    if -3 <= decimals <= 7:
         return f"{value:.{max(decimals, 0)}f} ± {error:.{max(decimals, 0)}f}"
-    return f"{value:.2e} ± {error:.1e}"
+    power = math.floor(math.log10(max(abs(value), error)))
+    return f"({with_error(value / 10**power, error / 10**power)})e{power:+03d}"
 
 
 def rate(tally: Mapping[str, Any]) -> str:
@@ -36,6 +38,19 @@ def rate(tally: Mapping[str, Any]) -> str:
 
 def mean_size(figures: Mapping[str, Any]) -> str:
     return with_error(figures["mean_size"], figures["mean_size_error"])
+
+
+def lost_sets_warning(metrics: Mapping[str, Any]) -> str:
+    """Empty unless the limits that users get cover less than the test that was checked."""
+    level, figures = max(metrics["levels"].items(), key=lambda item: item[1]["lost_count"])
+    if figures["lost_count"] <= max(1, _LOST_SHARE * figures["size_count"]):
+        return ""
+    return (
+        f"The limits of {figures['lost_count']:,} of {figures['size_count']:,} sets at "
+        f"{percent(float(level))} leave out a true θ that the test accepts, so they cover less "
+        "than reported. The sets have pieces too small for the search: narrow the bounds, or use "
+        "the logarithm of a parameter that spans decades."
+    )
 
 
 def size_name(metrics: Mapping[str, Any]) -> str:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -53,6 +55,28 @@ def test_a_failed_run_gets_every_figure_and_says_where_it_failed(tmp_path):
     assert lines[-1] == "Seconds: training 1.2"
 
 
+def test_limits_that_lose_an_accepted_truth_are_warned_of(tmp_path, monkeypatch):
+    space, rng = lf.Space({"mass": (0, 1e6)}), np.random.default_rng(0)
+    theta = rng.lognormal(5, 2, (600, 1)).clip(max=1e6)
+    pairs = Pairs(theta, theta + rng.normal(0, 3e3, theta.shape))
+    procedure = cases.chi_squared_procedure(
+        lf.Waldo(cases.GaussianMoments(space, width=3e3)), space, pairs
+    )
+    assert "Warning" not in summary(diagnose(procedure, pairs, [0.9], sets=200).metrics())
+
+    invert = lf.Procedure.confidence_sets_at
+
+    def misplaced(*arguments):
+        return [replace(one, boxes=one.boxes + 1e5) for one in invert(*arguments)]
+
+    monkeypatch.setattr(lf.Procedure, "confidence_sets_at", misplaced)
+    diagnosis = diagnose(procedure, pairs, [0.9], sets=200)
+    assert diagnosis.layout.variables["mass"].logarithmic
+    assert diagnosis.metrics()["levels"]["0.9"]["lost_count"] == pytest.approx(180, abs=15)
+    assert "Warning: The limits of" in summary(diagnosis.metrics())
+    assert "Do not rely on the limits" in report(tmp_path, procedure, diagnosis)[0]
+
+
 def test_a_bare_statistic_on_datasets_with_conditions(tmp_path):
     procedure, pairs = cases.noisy_datasets(noise=HOSTILE)
     text, figures = report(tmp_path, procedure, diagnose(procedure, pairs, [0.9], sets=100))
@@ -80,7 +104,8 @@ def test_three_parameters_on_a_learned_support(tmp_path):
     space = lf.Space.from_labels(theta[:600], ["a", "b", "c"])
     pairs = Pairs(theta, theta + rng.normal(size=theta.shape))
     statistic = lf.Waldo(cases.GaussianMoments(space))
-    procedure = cases.chi_squared_procedure(statistic, space, pairs.take(np.arange(200)))
+    inside = pairs.take(np.flatnonzero(space.holds(theta[:200])))
+    procedure = cases.chi_squared_procedure(statistic, space, inside)
     diagnosis = diagnose(procedure, pairs.take(np.arange(600, 1200)), [0.9], sets=5)
     text, figures = report(tmp_path, procedure, diagnosis)
     assert {"joint_region", "posterior", "coverage_map_3"} < figures
