@@ -4,6 +4,7 @@ Nothing here imports torch, so that `--help` and a mistyped override answer at o
 """
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -68,14 +69,17 @@ def run_command(
 
 @contextmanager
 def own_environment() -> Iterator[None]:
-    """Undo whatever is done to the environment variables and the import path meanwhile."""
+    """Undo whatever is done meanwhile to environment variables, the import path and logging."""
+    root = logging.getLogger()
+    level, handlers = root.level, list(root.handlers)
     variables, path = dict(os.environ), list(sys.path)
     try:
         yield
     finally:
         os.environ.clear()
         os.environ.update(variables)
-        sys.path[:] = path
+        sys.path[:], root.handlers[:] = path, handlers
+        root.setLevel(level)
 
 
 @contextmanager

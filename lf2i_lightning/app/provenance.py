@@ -77,7 +77,8 @@ def pairs_digest(pairs: Pairs) -> str:
 
 def _rows_digest(x: Rows) -> str:
     """Reads every row, unless the store offers a `digest()` of its own."""
-    store, rows = x, np.arange(len(x))
+    store: Any = x
+    rows = np.arange(len(x))
     while isinstance(store, StoredRows) and not hasattr(store, "digest"):
         store, rows = store.store, store.rows[rows]
     if hasattr(store, "digest"):

@@ -10,6 +10,7 @@ from lf2i_lightning.app.folder import RunFolder
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.procedure import Procedure, load
+from lf2i_lightning.saveable import Saveable
 from lf2i_lightning.training.callbacks import Calibrate
 
 
@@ -34,9 +35,10 @@ class StagedCalibrate(Calibrate):
             seed=seed,
         )
         self.saved_in, self.stages = folder.procedure(name), stages
-        self.own = {"statistic": method.statistic, "estimator": parts.estimator}
-        if embedding := getattr(parts.estimator, "arguments", dict)().get("embedding"):
-            self.own["embedding"] = embedding
+        self.own = dict.fromkeys(("statistic", "test_statistic"), method.statistic)
+        self.own["estimator"] = parts.estimator
+        if isinstance(parts.estimator, Saveable):
+            self.own["embedding"] = parts.estimator.arguments().get("embedding")
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         stage = "calibration" if self.name is None else f"calibration of {self.name}"

@@ -29,6 +29,7 @@ class WandbTracker(Logger):
         if mode not in _MODES:
             raise InputError(f"logger.wandb.mode must be one of {list(_MODES)}; got {mode!r}.")
         self.folder, self.mode, self.options = Path(folder), mode, options
+        self.options["name"] = options.get("name") or self.folder.name
         self.run: Any = None
         self.started = False
 
@@ -55,7 +56,7 @@ class WandbTracker(Logger):
             import wandb
 
             self.run = wandb.init(
-                **self.options | {"name": self.options.get("name") or self.folder.name},
+                **self.options,
                 dir=self.folder,
                 config=settings,
                 mode=self.mode,  # type: ignore[arg-type]

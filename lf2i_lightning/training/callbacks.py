@@ -163,7 +163,8 @@ class Diagnose(Callback):
         if isinstance(space, Source):
             if not any(given):
                 return None
-            space, options = space.space, {"columns": space.columns, "n": space.n}
+            options = {"columns": space.columns, "n": space.n}
+            space = space.space
         if given == [True, True, False]:
             return Pairs(
                 space.as_theta(self.theta), as_observations(self.x, options.get("columns"))
