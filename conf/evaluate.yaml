@@ -1,6 +1,6 @@
 defaults:
-  - _self_
   - command
+  - _self_
   - calibrator: emulated # for recalibrate
 
 run: ??? # the folder of a finished run

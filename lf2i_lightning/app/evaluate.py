@@ -1,7 +1,10 @@
 """`lf2i-evaluate`: a saved run applied to a table."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lf2i_lightning.app.command import heavy_imports, run_command
@@ -12,6 +15,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def evaluate(config: DictConfig) -> None:
+    if (hydra := HydraConfig.get()).mode == RunMode.MULTIRUN:
+        # Without this record, Hydra's folder for the sweep is empty, and is removed.
+        Path(hydra.sweep.dir, "multirun.yaml").unlink(missing_ok=True)
     # What can be refused is refused before torch is imported.
     from lf2i_lightning.app.evaluate_request import Request
 
