@@ -51,7 +51,7 @@ class Scorer:
 
     def of_procedure(self, procedure: Procedure, description: str) -> Method:
         space, observed = procedure.space, self.observe(procedure)
-        covered = procedure.covered(Pairs(self.pairs.theta, observed), self.levels)
+        covered = procedure.covered(Pairs(self.pairs.theta, observed), self.levels)  # type: ignore[arg-type]
         cost = procedure.set_cost * len(self.levels)
         count = self.sets or min(affordable_rows(space, cost), _MAX_SETS)
         rows = self.usable[:count]

@@ -62,6 +62,6 @@ def _pixels(variable: Variable) -> tuple[np.ndarray, np.ndarray]:
     # A few outliers go into the outermost pixels, rather than squeeze all the rest into one.
     if 0 < np.ptp(bulk) < 0.7 * np.ptp(ends):
         ends = bulk
-    edges = (np.geomspace if variable.logarithmic else np.linspace)(*ends, _PIXELS + 1)
+    edges = (np.geomspace if variable.logarithmic else np.linspace)(ends[0], ends[1], _PIXELS + 1)
     pixels = np.searchsorted(edges[1:-1], variable.values, "right")
     return edges, np.where(variable.bins < 0, -1, pixels)

@@ -54,7 +54,8 @@ def panels(
     gap_x, gap_y = (0.15, 0.15) if tight else (0.4 if share else left + 0.1, 0.95)
     total_x = left + columns * (width + gap_x) - gap_x + right
     total_y = bottom + rows * (height + gap_y) - gap_y + top
-    figure = Figure((total_x, total_y), dpi=_DPI, layout="none")
+    figure = Figure((total_x, total_y), dpi=_DPI)
+    figure.set_layout_engine("none")
     grid = figure.add_gridspec(rows, columns, wspace=gap_x / width, hspace=gap_y / height)
     figure.subplots_adjust(left / total_x, bottom / total_y, 1 - right / total_x, 1 - top / total_y)
     axes: list[Axes] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -31,7 +32,8 @@ from lf2i_lightning.report.wording import percent
 _MAX_MAPS = 3
 _MAX_DOTS = 12
 _COLOUR_REACH = 0.2
-_STIPPLE_ERRORS = 3.0
+# A map has hundreds of independent patches, so three standard errors would stipple exact sets.
+_STIPPLE_ERRORS = 4.0
 
 
 def method_colours(diagnosis: Diagnosis) -> dict[str, str]:
@@ -123,8 +125,8 @@ def _draw_map(
     """Returns every rate drawn."""
     layout, smoothed = local.layout, surface(local, first, second)
     rates = np.zeros(0)
-    style = {"cmap": shades.get_cmap(), "norm": shades.norm}
-    panel.pcolormesh(*smoothed.edges, smoothed.tally.coverage.T, **style)  # type: ignore[arg-type]
+    style: dict[str, Any] = {"cmap": shades.get_cmap(), "norm": shades.norm}
+    panel.pcolormesh(*smoothed.edges, smoothed.tally.coverage.T, **style)
     is_low = smoothed.tally.band(_STIPPLE_ERRORS)[1] < local.level
     centres = [(edges[1:] + edges[:-1]) / 2 for edges in smoothed.edges]
     rows, columns = np.nonzero(is_low)
@@ -135,7 +137,8 @@ def _draw_map(
             for name, points in zip((first, second), layout.points.T, strict=True)
         ]
         rates = local.at_fixed_points().coverage
-        panel.scatter(*places, 60, rates, edgecolors=INK, clip_on=False, zorder=3, **style)  # type: ignore[arg-type]
+        style |= {"edgecolors": INK, "clip_on": False, "zorder": 3}
+        panel.scatter(places[0], places[1], s=60, c=rates, **style)
     panel.set(xlim=smoothed.edges[0][[0, -1]], ylim=smoothed.edges[1][[0, -1]])
     for axis, name in ((panel.xaxis, first), (panel.yaxis, second)):
         if layout.variables[name].discrete:

@@ -160,7 +160,7 @@ def _draw_intervals(
             elif len(space.names) == 1:
                 pieces = one.intervals(row)
             else:
-                pieces = [(one.lower[row, column], one.upper[row, column])]
+                pieces = np.array([[one.lower[row, column], one.upper[row, column]]])
             spans += [(row, *piece) for piece in pieces]
         lines = np.reshape(spans, (-1, 3)).T
         panel.hlines(*lines, color=shade, linewidth=7, label=percent(one.level))

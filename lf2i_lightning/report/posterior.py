@@ -14,7 +14,7 @@ from lf2i_lightning.space import Space
 
 _SAMPLES = 8_000
 _MAX_PARAMETERS = 5
-_BINS = 36
+_BINS = 48
 _MASSES = (0.95, 0.683)
 
 
@@ -83,7 +83,7 @@ def _edges(space: Space, name: str, samples: np.ndarray) -> np.ndarray:
 def _draw_contours(panel: Axes, samples: np.ndarray, edges: list[np.ndarray]) -> None:
     counts = np.histogram2d(*samples.T, edges)[0]  # type: ignore[call-overload]
     smooth = [len(one) == _BINS + 1 for one in edges]
-    density = gaussian_filter(counts, 1.3 * np.array(smooth))
+    density = gaussian_filter(counts, 1.2 * np.array(smooth))
     panel.pcolormesh(*edges, density.T, cmap="Blues", vmin=0)
     if all(smooth):
         ordered = np.sort(density, None)[::-1]

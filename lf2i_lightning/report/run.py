@@ -112,7 +112,7 @@ def _coverage(diagnosis: Diagnosis, metrics: Mapping[str, Any]) -> Iterator[Sect
         }
         text = (
             "Coverage smoothed over nearby pairs. Red is below nominal, and stippled where that "
-            "is by over three standard errors, as a small patch or two can be by chance. Grey has "
+            "is by over four standard errors; paler patches come and go by chance. Grey has "
             "too few pairs. Any circles are coverage at fixed θ, which smoothing cannot blur."
         )
         yield Section("Coverage maps", text, figures)

@@ -70,25 +70,29 @@ def _sections(settings: Sequence[Setting]) -> Iterator[Section]:
     if len(shown) < len(finished):
         text += f" Shown are the {len(shown)} settings with the smallest sets."
     for level in sorted(levels, key=lambda level: level != headline):
-        figures = {
+        curves = {
             f"coverage_{level}": _over_parameters(shown, level, OURS, size=False),
             f"size_{level}": _over_parameters(shown, level, OURS, size=True),
         }
-        yield Section(f"Over the parameters at {percent(float(level))}", text, _drawn(figures))
+        yield Section(f"Over the parameters at {percent(float(level))}", text, _drawn(curves))
 
     others = dict.fromkeys(name for one in finished for name in one.methods() if name != OURS)
     if others:
-        figures = {
+        curves = {
             f"coverage_of_{name}": _over_parameters(shown, headline, name, size=False)
             for name in others
         }
-        yield Section("Other methods", text, _drawn(figures), sweep_table(finished, ours=False))
+        yield Section("Other methods", text, _drawn(curves), sweep_table(finished, ours=False))
 
 
 def _against(settings: Sequence[Setting], key: str, level: str) -> Figure:
     """Coverage, worst coverage and size against one key, with a colour for each of the rest."""
     values = _ordered([setting.varied.get(key, "") for setting in settings])
-    variable = {"centres": np.arange(len(values)), "discrete": True, "labels": values}
+    variable = {
+        "centres": np.arange(len(values)),
+        "discrete": True,
+        "labels": [*map(_short, values)],
+    }
     numbers: dict[str, np.ndarray] = {}
     for setting in settings:
         if figures := setting.figures(level):
@@ -140,7 +144,15 @@ def _drawn(figures: dict[str, Figure | None]) -> dict[str, Figure]:
 
 def _label(setting: Setting, without: str = "") -> str:
     choices = [(key, value) for key, value in setting.varied.items() if key != without]
-    return ", ".join(f"{key.split('.')[-1]}={value}" for key, value in choices) or OURS
+    return ", ".join(f"{key.split('.')[-1]}={_short(value)}" for key, value in choices) or OURS
+
+
+def _short(value: str) -> str:
+    """A search's long decimals, rounded."""
+    try:
+        return f"{float(value):.4g}" if len(value) > 10 else value
+    except ValueError:
+        return value
 
 
 def _ordered(values: Sequence[str]) -> list[str]:

@@ -100,7 +100,9 @@ def _flattened(facts: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any
         if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{key}.")
         elif isinstance(value, list) and value and isinstance(value[0], Mapping):
-            yield from _flattened(dict(enumerate(value)), f"{prefix}{key}.")
+            yield from _flattened(
+                {str(place): item for place, item in enumerate(value)}, f"{prefix}{key}."
+            )
         elif isinstance(value, float):
             yield f"{prefix}{key}", value
         else:
