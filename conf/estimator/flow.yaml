@@ -13,4 +13,5 @@ optimizer:
   learning_rate: 0.005
   weight_decay: 0.01
   batch_size: 512
-  steps: 1000
+  # null: 1,000 for a small problem, else 2,500.
+  steps: null

@@ -14,7 +14,7 @@ from lf2i_lightning.pairs import as_array
 _AXES = 5
 
 
-def ask(model: Any, method: str, *inputs: Tensor) -> Any:
+def ask(model: Any, method: str, *inputs: Tensor, **options: Any) -> Any:
     """Call the user's `method` on tensors, and return its array or arrays as float64 tensors.
 
     A torch module gets the dtype and device of its weights; anything else gets float64.
@@ -24,7 +24,7 @@ def ask(model: Any, method: str, *inputs: Tensor) -> Any:
         like = next(module.parameters(), torch.empty(0, dtype=torch.float64))
         inputs = tuple(value.to(like, copy=True) for value in inputs)
     with frozen(module):
-        answer = getattr(model, method)(*inputs)
+        answer = getattr(model, method)(*inputs, **options)
     if isinstance(answer, tuple):
         return tuple(torch.from_numpy(as_array(part, method)) for part in answer)
     return torch.from_numpy(as_array(answer, method))

@@ -80,6 +80,12 @@ class Splines(Factor):
             activation=nn.SiLU,
         )
         for transform in self.flow.transform.transforms:
+            for layer in list(transform.hyper)[:-1:2]:
+                nn.init.normal_(layer.weight, std=1.5 * layer.in_features**-0.5)
+            if size > 1:
+                # Sharp in the coordinates from the start, which the wide context would drown.
+                nn.init.normal_(transform.hyper[0].weight[:, :size], std=2 * size**-0.5)
+                nn.init.normal_(transform.hyper[0].bias, std=1.5)
             silence(transform.hyper[-1])
         weights = sum(parameter.numel() for parameter in self.parameters())
         self.width, self.work = size, weights * (size > 1) + 1000 * size * bins * transforms

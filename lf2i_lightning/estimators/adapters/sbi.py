@@ -22,12 +22,12 @@ from lf2i_lightning.space import Space
 class SbiPosterior(Generative):
     """What `build_posterior()` or `train()` gives for NPE, FMPE or NPSE.
 
-    Flow matching and diffusion follow their ODE in `solver_steps` fixed steps, with 16 `draws` by
-    default; other models have 64. Mass outside the prior is not renormalised.
+    Flow matching and diffusion follow their ODE in `solver_steps` fixed steps (12 and 40), with
+    16 `draws`; other models have 64. Mass outside the prior is not renormalised.
     """
 
     def __init__(
-        self, model: Any, space: Space, draws: int | None = None, solver_steps: int = 20
+        self, model: Any, space: Space, draws: int | None = None, solver_steps: int | None = None
     ) -> None:
         network = getattr(model, "posterior_estimator", model)
         network = getattr(model, "vector_field_estimator", network)
@@ -39,6 +39,7 @@ class SbiPosterior(Generative):
         require_positive(solver_steps=solver_steps)
         self.net: Any = network
         self.continuous = hasattr(network, "ode_fn")
+        solver_steps = solver_steps or (12 if "FlowMatching" in type(network).__name__ else 40)
         usual, passes = (16, 2 * solver_steps) if self.continuous else (64, 1)
         size = self.net.input_shape.numel()
         super().__init__(model, space, network, size, usual if draws is None else draws, passes)
