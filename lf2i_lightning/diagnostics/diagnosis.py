@@ -109,7 +109,8 @@ def diagnose(
     if taken := set(alternatives or {}) & {known.OURS, known.CREDIBLE}:
         raise InputError(f"The names {sorted(taken)} are taken: give the alternatives others.")
     x = as_observations(pairs.x, procedure.columns)
-    pairs = Pairs(space.as_theta(pairs.theta), x, pairs.groups)
+    groups = {str(name): np.asarray(mask, bool) for name, mask in pairs.groups.items()}
+    pairs = Pairs(space.as_theta(pairs.theta), x, groups)
     scorer = Scorer(procedure, pairs, levels, seed, sets)
 
     procedures = {known.OURS: procedure, **(alternatives or {})}

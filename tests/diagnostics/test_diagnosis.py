@@ -81,7 +81,7 @@ def test_rows_on_disk_are_summarised_once_and_give_the_same_metrics():
 def test_groups_are_counted_and_labels_outside_the_space_are_not_covered():
     procedure = cases.chi_squared_procedure(lf.Waldo(GaussianMoments(LINE)), LINE)
     theta = np.linspace(0.01, 12.49, 500)[:, None]
-    groups = {"inside": theta[:, 0] < 10, "beyond": theta[:, 0] > 10, "none": theta[:, 0] < 0}
+    groups = {"inside": theta[:, 0] < 10, "beyond": theta[:, 0] > 10, "none": [False] * 500}
     metrics = diagnose(procedure, Pairs(theta, theta, groups), [0.9], sets=30).metrics()
     found = {name: (one["coverage"], one["count"]) for name, one in metrics["groups"].items()}
     assert found == {"inside": (1, 400), "beyond": (0, 100), "none": (None, 0)}
