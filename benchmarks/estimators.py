@@ -52,7 +52,9 @@ def train(name, space, pairs, seed=0, steps=None):
         pl.Trainer(
             accelerator="cpu",
             max_epochs=epochs_for(
-                steps or configured or estimator.steps, len(data.training), batch_size
+                steps or configured or estimator.steps_for(len(data.training)),
+                len(data.training),
+                batch_size,
             ),
             callbacks=[BestWeights()],
             logger=False,

@@ -2,7 +2,7 @@
 
 python -m benchmarks.peer                    # every row: about half an hour, nearly all the peer's
 python -m benchmarks.peer training moments   # some rows
-python -m benchmarks.peer --scale 0.02       # a quick look
+python -m benchmarks.peer --scale 0.1        # a tenth of the pairs
 
 The peer gets sbi's NPE defaults, `sample_batched` with 1,000 draws, and CatBoost at the best of
 its 25 settings, the search not being timed. Times are wall times, imports left out.
@@ -31,6 +31,7 @@ from lf2i_lightning.tasks.on_off import OnOff
 TASK = OnOff()
 SPACE = TASK.space
 LEVELS = [0.683, 0.9, 0.95]
+DRAWS = 1000
 DEPTHS, ITERATIONS = [1, 3, 5, 7, 10], [100, 300, 500, 700, 1000]
 QUIET = {"verbose": False, "allow_writing_files": False}
 #: Observations on which errors are measured, and the θ at which each one's density is taken.
@@ -41,12 +42,12 @@ def tensor(values):
     return torch.tensor(values, dtype=torch.float32)
 
 
-def sbi_posterior(method, pairs, columns, epochs):
+def sbi_posterior(method, pairs, columns):
     prior = BoxUniform(tensor(SPACE.lower[columns]), tensor(SPACE.upper[columns]))
     with seeded(0), contextlib.redirect_stdout(io.StringIO()):
         inference = method(prior, show_progress_bars=False)
         inference.append_simulations(tensor(pairs.theta[:, columns]), tensor(pairs.x))
-        inference.train(**({"max_num_epochs": epochs} if epochs else {}))
+        inference.train()
         return inference.build_posterior()
 
 
@@ -54,7 +55,7 @@ def sbi_moments(posterior, x):
     """μ's mean and variance, `(2, N)`."""
     parts = []
     for batch in tensor(x).split(100):
-        mu = posterior.sample_batched((1000,), batch, show_progress_bars=False)[..., 0]
+        mu = posterior.sample_batched((DRAWS,), batch, show_progress_bars=False)[..., 0]
         parts.append(torch.stack([mu.mean(0), mu.var(0)]))
     return torch.cat(parts, 1).double().numpy()
 
@@ -87,8 +88,8 @@ def quality(theta, covered, lengths):
 class Contest:
     """Each row gives (what, the peer's seconds, its accuracy, our seconds, our accuracy)."""
 
-    def __init__(self, scale, epochs):
-        self.scale, self.epochs = scale, epochs
+    def __init__(self, scale):
+        self.scale = scale
         self.train, self.calibration, self.diagnostics = (
             uniform_pairs(TASK, round(count * scale), seed)
             for seed, count in enumerate([50_000, 30_000, 10_000])
@@ -104,7 +105,7 @@ class Contest:
 
     @cached_property
     def npe(self):
-        return timed(sbi_posterior, NPE, self.train, [0, 1], self.epochs)
+        return timed(sbi_posterior, NPE, self.train, [0, 1])
 
     @cached_property
     def npe_moments(self):
@@ -138,7 +139,7 @@ class Contest:
         x = self.judged[: max(2, round(DENSITY_ROWS * min(self.scale, 1)))]
         nodes, exact = on_off_posterior(x)
         mu = np.tile(nodes, DENSITY_NODES // len(nodes))[:, None]
-        posterior = sbi_posterior(FMPE, self.train, [0], self.epochs)
+        posterior = sbi_posterior(FMPE, self.train, [0])
         statistic = lf.Posterior(self.ours("flow_matching")[0])
 
         def peer():
@@ -215,12 +216,11 @@ def main():
     )
     parser.add_argument("rows", nargs="*", default=ROWS, help=f"among {ROWS}")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of pairs")
-    parser.add_argument("--epochs", type=int, help="caps the peer's training, for a quick look")
     given = parser.parse_args()
     if unknown := set(given.rows) - set(ROWS):
         parser.error(f"the rows are {ROWS}; got {sorted(unknown)}")
-    warnings.filterwarnings("ignore", module="sbi")
-    contest = Contest(given.scale, given.epochs)
+    warnings.filterwarnings("ignore", "Capping max_sampling_batch_size")
+    contest = Contest(given.scale)
     print("| work | the peer | its accuracy | ours | our accuracy | ratio |")
     print("| --- | --- | --- | --- | --- | --- |")
     # sbi writes its logs into the working folder.

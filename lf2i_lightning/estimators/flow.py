@@ -27,8 +27,10 @@ class Flow(Density):
         depth: int = 3,
         transforms: int | None = None,
         bins: int | None = None,
+        dropout: float | None = None,
     ) -> None:
         super().__init__(space, shape, n, missing)
+        self.dropout = dropout
         require_positive(transforms=transforms, bins=bins)
         wide = self.choose_width(width)
 

@@ -23,8 +23,10 @@ class FlowMatching(Density):
         width: int | None = None,
         depth: int = 3,
         solver_steps: int = 5,
+        dropout: float | None = None,
     ) -> None:
         super().__init__(space, shape, n, missing)
+        self.dropout = dropout
         require_positive(solver_steps=solver_steps)
         wide = self.choose_width(width)
 

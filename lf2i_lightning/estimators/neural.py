@@ -19,6 +19,8 @@ from lf2i_lightning.pairs import Pairs, as_observations
 
 # Scalers and the linear baseline are fitted on a sample of at most these many rows and values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 50_000, 10_000_000
+#: With fewer pairs than this for each column of x, a network overfits without dropout.
+_PLENTY = 1500
 #: Multiply-adds in a microsecond, roughly, for a small network on a CPU.
 SPEED = 25_000
 
@@ -36,6 +38,8 @@ def cost_of(module: nn.Module) -> float:
 
 class NeuralEstimator(Estimator, ABC):
     backbone: Backbone
+    #: The share of the backbone's units dropped in training; None suits it to the pairs.
+    dropout: float | None = None
 
     def build(
         self,
@@ -47,6 +51,13 @@ class NeuralEstimator(Estimator, ABC):
         pooled: bool = True,
     ) -> None:
         require_positive(width=width, depth=depth)
+        if not (
+            self.dropout is None
+            or (isinstance(self.dropout, int | float) and 0 <= self.dropout < 1)
+        ):
+            raise InputError(f"The estimator's dropout must be in [0, 1); got {self.dropout!r}.")
+        if self.dropout is None and getattr(embedding, "scales_input", False):
+            self.dropout = 0.0  # the count of pixels says little of how soon a CNN overfits
         single = Encoder(self.shape, self.missing, embedding)
         encoder = SetEncoder(single, width // 2 + 1) if self.n and pooled else single
         self._prepare_embedding = getattr(embedding, "prepare", None)
@@ -61,6 +72,13 @@ class NeuralEstimator(Estimator, ABC):
     def steps(self) -> int:
         """The training steps that suit the size of the problem."""
         return 1000 if self._is_small else 2500
+
+    def steps_for(self, rows: int) -> int:
+        """`steps`, cut to some forty passes if more would overfit `rows` pairs."""
+        return min(self.steps, max(800, rows // 12)) if self._are_scarce(rows) else self.steps
+
+    def _are_scarce(self, rows: int) -> bool:
+        return rows < _PLENTY * math.prod(self.shape)
 
     @property
     def _is_small(self) -> bool:
@@ -80,6 +98,8 @@ class NeuralEstimator(Estimator, ABC):
         theta = torch.as_tensor(self.space.as_theta(training.theta[rows]), device=self.device)
         if cause := self.fault_in(theta, x):
             raise InputError(f"The training pairs {cause}.")
+        usual = 0.1 if self._are_scarce(len(training)) else 0.0
+        self.backbone.set_dropout(usual if self.dropout is None else self.dropout)
         if self._prepare_embedding:
             single = training.x if self.n is None else observations(x).numpy(force=True)
             self._prepare_embedding(as_observations(single))

@@ -42,8 +42,10 @@ class Odds(NeuralEstimator):
         width: int | None = None,
         depth: int = 3,
         rank: int = 32,
+        dropout: float | None = None,
     ) -> None:
         super().__init__(space, shape, n or (1,), missing)
+        self.dropout = dropout
         require_positive(rank=rank)
         size, width = len(self.order), self.choose_width(width)
         self.build(embedding, size, rank, width, depth, pooled=False)

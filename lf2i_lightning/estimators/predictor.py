@@ -21,8 +21,10 @@ class Predictor(MomentEstimator):
         embedding: nn.Module | None = None,
         width: int | None = None,
         depth: int = 3,
+        dropout: float | None = None,
     ) -> None:
         super().__init__(space, shape, n, missing)
+        self.dropout = dropout
         self.build(embedding, len(self.order), 0, self.choose_width(width), depth)
 
     def fit_scales(self, unit: Tensor, x: Batch) -> None:

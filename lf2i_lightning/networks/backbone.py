@@ -1,5 +1,7 @@
 """The network at the base of every estimator: a Gaussian for θ, and a context."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
@@ -14,12 +16,27 @@ def silence(layer: nn.Module, outputs: int | None = None) -> None:
         nn.init.zeros_(parameter[:outputs])
 
 
+def amplify(layers: Iterable[nn.Module], gain: float = 1.3) -> None:
+    """Redraw weights: torch's shrink the signal at each layer, which slows a short training."""
+    for layer in layers:
+        if isinstance(layer, nn.Linear):
+            nn.init.normal_(layer.weight, std=gain * layer.in_features**-0.5)
+
+
 def adjust(base: Tensor, spread: Tensor, change: Tensor) -> Tensor:
     """The packed Gaussian `base`, moved by a network's output in units of the sd `spread`."""
     shift, stretch, tilt = gaussian.unpack(change)
     rows, columns = gaussian.below_diagonal(spread.shape[-1], spread.device)
     tilt = tilt * (spread[..., rows] / spread[..., columns])
     return base + torch.cat([shift * spread, stretch.clamp(-12, 6), tilt], -1)
+
+
+class DroppedSiLU(nn.Dropout):
+    def __init__(self) -> None:
+        super().__init__(0.0)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(nn.functional.silu(input))
 
 
 class Backbone(nn.Module):
@@ -38,14 +55,19 @@ class Backbone(nn.Module):
         super().__init__()
         self.encoder, self.size = encoder, size
         self.split = [gaussian.packed_width(size), context]
-        self.trunk = perceptron(encoder.features, *[width] * depth, sum(self.split))
-        for layer in self.trunk[:-1:2]:
-            # Torch's default shrinks the signal at each layer, which slows a short training.
-            nn.init.normal_(layer.weight, std=1.3 * layer.in_features**-0.5)
+        self.trunk = perceptron(
+            encoder.features, *[width] * depth, sum(self.split), activation=DroppedSiLU
+        )
+        amplify(list(self.trunk)[:-1])
         silence(self.trunk[-1], self.split[0])
         self.register_buffer("slopes", torch.zeros(encoder.regressors, size))
         self.register_buffer("base", torch.zeros(self.split[0]))
         self.register_buffer("spread", torch.ones(size))
+
+    def set_dropout(self, share: float) -> None:
+        for layer in self.trunk:
+            if isinstance(layer, DroppedSiLU):
+                layer.p = share
 
     @torch.no_grad()
     def fit_baseline(self, x: Batch, targets: Tensor) -> None:

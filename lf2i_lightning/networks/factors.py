@@ -7,7 +7,7 @@ import torch
 import zuko
 from torch import Tensor, nn
 
-from lf2i_lightning.networks.backbone import silence
+from lf2i_lightning.networks.backbone import amplify, silence
 from lf2i_lightning.networks.fitting import perceptron
 
 
@@ -80,8 +80,7 @@ class Splines(Factor):
             activation=nn.SiLU,
         )
         for transform in self.flow.transform.transforms:
-            for layer in list(transform.hyper)[:-1:2]:
-                nn.init.normal_(layer.weight, std=1.5 * layer.in_features**-0.5)
+            amplify(list(transform.hyper)[:-1], 1.5)
             if size > 1:
                 # Sharp in the coordinates from the start, which the wide context would drown.
                 nn.init.normal_(transform.hyper[0].weight[:, :size], std=2 * size**-0.5)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
-from lf2i_lightning.networks.backbone import silence
+from lf2i_lightning.networks.backbone import amplify, silence
 from lf2i_lightning.networks.factors import Factor, log_normal
 from lf2i_lightning.networks.ode import transport
 
@@ -39,8 +39,7 @@ class VelocityField(Factor):
         self.hidden = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(depth - 1))
         self.output = nn.Linear(width, size)
         self.split = width
-        for layer in self.hidden:
-            nn.init.normal_(layer.weight, std=1.3 * width**-0.5)
+        amplify(self.hidden)
         # Features start sharp and all over the data's range.
         nn.init.normal_(self.point.weight, std=2 * size**-0.5)
         nn.init.normal_(self.context.bias[:width], std=2)

@@ -7,7 +7,7 @@ from lf2i_lightning.space import Space
 
 _OFFERED_BY = {
     "moments": "flow, flow_matching, mlp, cnn or xgboost",
-    "log_prob": "flow or flow_matching",
+    "log_prob": "flow, flow_matching or mixture",
     "log_odds": "odds",
 }
 

@@ -34,7 +34,7 @@ class EstimatorModule(pl.LightningModule):
         self,
         estimator: Estimator,
         learning_rate: float = 5e-3,
-        weight_decay: float = 0.01,
+        weight_decay: float = 0.1,
         max_gradient: float = 5.0,
     ) -> None:
         super().__init__()

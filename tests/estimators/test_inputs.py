@@ -49,6 +49,16 @@ def test_a_declared_missing_value_gives_back_the_prior_and_any_other_is_refused(
         fit(Predictor, SPACE, theta, x)
 
 
+@pytest.mark.parametrize(
+    ("count", "dropout", "dropped"), [(500, None, True), (500, 0, False), (5000, None, False)]
+)
+def test_scarce_pairs_are_trained_with_dropout(count, dropout, dropped):
+    theta, x = pairs(count)
+    estimator = fit(Predictor, SPACE, theta, x, steps=3, dropout=dropout).train()
+    first, second = (estimator.loss(torch.tensor(theta), torch.tensor(x)) for _ in range(2))
+    assert (first != second) == dropped
+
+
 def datasets(count, sizes, seed=0):
     rng = np.random.default_rng(seed)
     theta = rng.uniform(-5, 5, (count, 1))
@@ -107,7 +117,9 @@ def test_an_embedding_that_does_not_fit_is_refused(embedding):
         Flow(SPACE, (3,), embedding=embedding)
 
 
-@pytest.mark.parametrize("option", [{"width": 0}, {"depth": 1.5}, {"bins": -1}, {"missing": [3]}])
+@pytest.mark.parametrize(
+    "option", [{"width": 0}, {"depth": 1.5}, {"bins": -1}, {"dropout": 1}, {"missing": [3]}]
+)
 def test_a_bad_option_is_refused_by_name(option):
     with pytest.raises(lf.InputError, match=next(iter(option))):
         Flow(SPACE, (3,), **option)

@@ -1,6 +1,6 @@
 """A trained posterior from the sbi package, which is never imported here."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -37,7 +37,7 @@ class SbiPosterior(Generative):
                 "pass the posterior of sbi's NPE, FMPE or NPSE."
             )
         require_positive(solver_steps=solver_steps)
-        self.net: Any = network
+        self.net = cast(Any, network)
         self.continuous = hasattr(network, "ode_fn")
         solver_steps = solver_steps or (12 if "FlowMatching" in type(network).__name__ else 40)
         usual, passes = (16, 2 * solver_steps) if self.continuous else (64, 1)
