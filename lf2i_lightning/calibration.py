@@ -70,11 +70,13 @@ def calibrate(
     data = pairs_or_budget(space, theta, x, columns, simulator, budget, n)
     supply = _supply(data, space, seed, own_check=check is None)
     checked_levels(levels, supply.pairs, supply.budget)
+    if isinstance(data, Pairs):
+        space = space.warped_for(data.theta[space.holds(data.theta)])
     if isinstance(supply, Simulated):
         example = supply.example(fit_default_budget=budget is None)
     else:
         example = supply.example()
-    known = _condition_columns(conditions, columns, example.x.shape)
+    known = _condition_columns(conditions, columns, np.asarray(example.x).shape)
     test = _as_statistic(statistic, space, example)
     calibrator.validate(test, space)
 
@@ -174,7 +176,7 @@ def calibrate_source(
 def supported_levels(
     levels: Sequence[float] | None, data: Pairs | Budget, space: Space
 ) -> list[float]:
-    """Before any work: `levels`, or the default ones that `data` supports, when a check has its own pairs."""
+    """Before any work: `levels`, or the default ones that `data` supports, checks aside."""
     supply = _supply(data, space, 0, own_check=False)
     return checked_levels(levels, supply.pairs, supply.budget)
 
@@ -262,7 +264,7 @@ def _witness(
     procedure: Procedure, example: Pairs
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """A few rows with their T, unless the statistic is random."""
-    space, count = procedure.space, 8 if math.prod(example.x.shape[1:]) < 10_000 else 2
+    space, count = procedure.space, 8 if math.prod(np.asarray(example.x).shape[1:]) < 10_000 else 2
     x, theta = np.asarray(example.x)[:count], example.theta[:count, space.columns(space.interest)]
     values = procedure.statistic(x, theta)
     kept = np.isfinite(values)

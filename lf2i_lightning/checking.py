@@ -55,7 +55,7 @@ def check(procedure: Procedure, pairs: Pairs) -> Check:
     probes = place(space, with_faces(512, len(space.names), seed=0))
     # A learned space is, by its making, the one that labels like these reach.
     spans = (
-        bool(space.support) or not unvisited(*map(space.to_unit, (evidence.theta, probes))).any()
+        bool(space.support) or not unvisited(*map(space.to_cube, (evidence.theta, probes))).any()
     )
     result = check_coverage(evidence.axes, covered, procedure.levels, evidence.names, spans)
     where = result.where and {
@@ -77,7 +77,7 @@ def checked(procedure: Procedure, pairs: Pairs, reserve: Callable[[], Pairs] | N
 
 
 def mended(procedure: Procedure, pairs: Pairs) -> Procedure:
-    """Raise the thresholds in the worst region, and again, until `pairs` show none that is short."""
+    """Raise the thresholds in the worst region, and again, until `pairs` show none short."""
     evidence, levels = _Evidence.of(procedure, pairs), np.array(procedure.levels)
     interest = evidence.theta[:, procedure.space.columns(procedure.space.interest)]
     for _ in range(_MOST_PATCHES):
@@ -105,7 +105,7 @@ def _raised(procedure: Procedure, evidence: _Evidence, worst: Shortfall, shift: 
     conditions = torch.from_numpy(box[:, width : width + len(procedure.conditions)])
     unit = np.hstack(
         [
-            space.to_unit(box[:, :width]).clip(0, 1)[:, continuous(space, space.interest)],
+            space.to_cube(box[:, :width])[:, continuous(space, space.interest)],
             procedure.condition_axes.to_unit(conditions).numpy(),
         ]
     ).tolist()

@@ -171,7 +171,7 @@ class Procedure(Saveable):
     def region(
         self, x: Any, level: float, resolution: int | None = None
     ) -> tuple[list[np.ndarray], np.ndarray]:
-        """One observation's joint set: an axis for each parameter, and what is inside on that grid."""
+        """One observation's joint set: an axis for each parameter, and the grid's points inside."""
         space, observed = self.space.of_interest, self.observe(x)
         if len(observed) != 1:
             raise InputError(f"A region is that of one observation; got {len(observed)}.")
@@ -238,7 +238,7 @@ class Procedure(Saveable):
         """`read(null, rows, coordinates, context)` for each row, in its own stratum."""
         space, result = self.space.of_interest, np.full(len(theta), np.nan)
         categories = theta[:, space.columns(list(space.categories))]
-        unit = torch.from_numpy(space.to_unit(theta)[:, self._axes])
+        unit = torch.from_numpy(space.to_cube(theta)[:, self._axes])
         for rows, shape, seen in observed.parts:
             for (own_shape, own_categories), null in self.nulls.items():
                 own = (categories[rows] == own_categories).all(1) & seen.valid.numpy()
@@ -277,7 +277,8 @@ class Procedure(Saveable):
 
 def load(path: str | Path, **own: Any) -> Procedure:
     """Open a saved procedure or a finished run. Your own code goes in by name: `statistic=...`."""
-    procedure: Procedure = storage.load(Path(path), "procedure", own)
+    roles = own | ({"test_statistic": own["statistic"]} if "statistic" in own else {})
+    procedure: Procedure = storage.load(Path(path), "procedure", roles)
     if own and procedure.witness is not None:
         x, theta, expected = procedure.witness
         if not np.allclose(procedure.statistic(x, theta), expected, 1e-3, 1e-3 * np.ptp(expected)):

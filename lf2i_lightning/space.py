@@ -10,6 +10,7 @@ from lf2i_lightning.limits import MAX_CATEGORIES, MAX_PARAMETERS, refuse_above
 from lf2i_lightning.pairs import as_array, has_names, named_columns
 from lf2i_lightning.saveable import Saveable
 from lf2i_lightning.support import Support, loneliest
+from lf2i_lightning.warps import are_crowded, warp_for
 
 # A bound that went through float32 is still on the face.
 _ROUNDING = 2e-7
@@ -47,6 +48,7 @@ class Space(Saveable):
         bounds: Mapping[str, Any],
         interest: Sequence[str] | None = None,
         support: Support | None = None,
+        warps: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         if not isinstance(bounds, Mapping) or not bounds:
             raise InputError('A space needs named bounds, such as {"mu": (0, 5)}.')
@@ -73,6 +75,7 @@ class Space(Saveable):
         ]
         self.lower, self.upper = np.array(ranges, dtype=np.float64).T.copy()
         self.support = support
+        self.warps = {name: knots for name, knots in (warps or {}).items() if name in self.names}
         self._of_interest: Space | None = None
 
     @classmethod
@@ -98,7 +101,16 @@ class Space(Saveable):
         return cls(bounds, interest, Support.around(box.to_unit(theta[box.holds(theta)])))
 
     def arguments(self) -> dict[str, Any]:
-        return {"bounds": self.bounds, "interest": list(self.interest), "support": self.support}
+        return {name: getattr(self, name) for name in ("bounds", "interest", "support", "warps")}
+
+    def warped_for(self, theta: np.ndarray) -> "Space":
+        """The same space, whose cube gives room to any parameter that `theta` crowds together."""
+        warps = {
+            name: warp_for(*axis)
+            for name, *axis in zip(self.names, theta.T, self.lower, self.upper, strict=True)
+            if name not in self.categories and are_crowded(*axis)
+        }
+        return Space(self.bounds, self.interest, self.support, warps) if warps else self
 
     def __repr__(self) -> str:
         return f"Space({self.bounds | self.categories}, interest={list(self.interest)})"
@@ -115,7 +127,7 @@ class Space(Saveable):
     def select(self, names: Sequence[str]) -> "Space":
         """The space of `names` alone, in that order, all of interest."""
         support = self.support and self.support.project(self.columns(names))
-        return Space({name: self.bounds[name] for name in names}, support=support)
+        return Space({name: self.bounds[name] for name in names}, None, support, self.warps)
 
     @property
     def of_interest(self) -> "Space":
@@ -128,6 +140,21 @@ class Space(Saveable):
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         return np.where(unit == 1, self.upper, self.lower + unit * (self.upper - self.lower))
+
+    def to_cube(self, theta: np.ndarray) -> np.ndarray:
+        """`to_unit` with any warps: the coordinates that calibration and inversion work in."""
+        cube = self.to_unit(theta).clip(0, 1)
+        for name, knots in self.warps.items():
+            column = self.names.index(name)
+            cube[..., column] = np.interp(theta[..., column], knots[0], knots[1])
+        return cube
+
+    def from_cube(self, cube: np.ndarray) -> np.ndarray:
+        theta = self.from_unit(cube)
+        for name, knots in self.warps.items():
+            column = self.names.index(name)
+            theta[..., column] = np.interp(cube[..., column], knots[1], knots[0])
+        return theta
 
     def as_theta(self, theta: Any) -> np.ndarray:
         """The user's θ as `(N, all parameters)` float64, with labels turned into indices."""

@@ -36,7 +36,7 @@ Reduce = Callable[[np.ndarray, Rows], Sample]
 
 @dataclass(frozen=True)
 class Share:
-    """One stratum's pairs, and with a simulator, leave to `simulate` as many again as are `spare`."""
+    """One stratum's pairs. With a simulator, `simulate` may add `spare` more."""
 
     shape: Shape
     categories: dict[str, int]
@@ -68,7 +68,11 @@ class Labelled:
     """Pairs that the user brought."""
 
     def __init__(self, pairs: Pairs, space: Space, seed: int, own_check: bool) -> None:
-        space.require_inside(pairs.theta, "widen the space, or leave those pairs out")
+        inside = space.holds(pairs.theta)
+        if space.support is None or (~inside).sum() > 0.02 * len(pairs):
+            space.require_inside(pairs.theta, "widen the space, or leave those pairs out")
+        if not inside.all():  # a learned space leaves out the loneliest of its own labels
+            pairs = pairs.take(np.flatnonzero(inside))
         self.space, self.budget, self._all = space, len(pairs), pairs
         order = np.random.default_rng(stream(seed, "split")).permutation(len(pairs))
         bounds = np.cumsum(_held_back(len(pairs), own_check))
@@ -150,7 +154,7 @@ class Simulated:
         """Time batches of growing size, as a small one may be all overhead."""
         rows, seconds, each = _PILOT, pilot_seconds, self._sizes[0] or 1
         while seconds * self.budget / (rows * each) > _DEFAULT_SECONDS:
-            if seconds > 2 and rows > _PILOT or rows >= 4096:
+            if (seconds > 2 and rows > _PILOT) or rows >= 4096:
                 raise InputError(
                     f"The default budget of {self.budget:,} simulations would take about "
                     f"{seconds * self.budget / (rows * each) / 3600:.1f} hours: pass budget=, "

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.saveable import Saveable
+from lf2i_lightning.warps import warp_for
 
 
 class Conditions(Saveable):
@@ -17,17 +18,7 @@ class Conditions(Saveable):
 
     @classmethod
     def spanning(cls, columns: Sequence[int], values: Tensor) -> "Conditions":
-        """Smooth maps that draw in long tails. Ranks would put kinks into the law of T."""
-        knots = []
-        for column in values.numpy().T:
-            least, low, centre, high, most = np.quantile(column, [0, 0.05, 0.5, 0.95, 1])
-            scale = (high - low) / 2 or most - least or 1
-            if least > 0 and most > 3 * least:  # a noise level, say: its logarithm, softened at 0
-                centre, scale = 0, max(low, centre / 10) / 2
-            ends = np.arcsinh((np.array([least, most]) - centre) / scale)
-            points = centre + scale * np.sinh(np.linspace(*ends, 129))
-            points[[0, -1]] = least, most
-            knots.append(np.stack([points, np.linspace(0, 1, 129)]))
+        knots = [warp_for(column, column.min(), column.max()) for column in values.numpy().T]
         return cls(columns, knots)
 
     def __len__(self) -> int:

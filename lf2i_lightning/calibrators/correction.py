@@ -22,7 +22,7 @@ _TAIL_PAIRS = 15
 
 @dataclass(frozen=True)
 class Correction:
-    """At each node, the `quantiles` of the score at the normal scores `knots`, and their `error`."""
+    """At each node, the score's `quantiles` at the normal scores `knots`, and their `error`."""
 
     knots: np.ndarray
     quantiles: np.ndarray

@@ -1,28 +1,25 @@
 """The default calibrator: an emulated null, corrected on real pairs that it never saw."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from scipy.spatial import KDTree
-from torch import Tensor
 
-from lf2i_lightning.calibrators.base import Calibrator, Coordinates, Null
-from lf2i_lightning.calibrators.correction import Correction, correct, moved
-from lf2i_lightning.calibrators.emulation import Emulation, emulate
+from lf2i_lightning.calibrators.base import Calibrator, Null
+from lf2i_lightning.calibrators.candidate import Candidate
+from lf2i_lightning.calibrators.emulation import emulate
 from lf2i_lightning.calibrators.margins import sparse_margin, tail_margin, within_neighbours
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.quantiles import QuantileTable
-from lf2i_lightning.calibrators.surfaces import GridSurface
 from lf2i_lightning.calibrators.tables import TableNull, ranks, worst_case
-from lf2i_lightning.calibrators.views import View, views
+from lf2i_lightning.calibrators.views import views
 from lf2i_lightning.designs import with_faces
 from lf2i_lightning.errors import InputError
 
 RULES = ("pivot", "maximum", "average", "plug_in")
 _FIT_SHARE, _MOST_FITTED = 0.66, 400_000
-# An emulation that needed less correction than this, in z, has no rival worth fitting.
-_SMALL_SHIFT = 0.04
+# An emulation that needed less correction than this, in z, has no rival worth fitting. Pairs
+# hardly reach the faces of a box, where regressing T does badly, so there the bar is higher.
+_SMALL_SHIFT, _SMALL_SHIFT_IN_BOX = 0.04, 0.08
 
 
 class Emulated(Calibrator):
@@ -52,20 +49,20 @@ class Emulated(Calibrator):
         total = len(problem.sample) + problem.spare
         fitted = min(int(_FIT_SHARE * min(total, 1.4 * len(problem.sample))), _MOST_FITTED)
         fit, held = problem.sample[:fitted], problem.sample[fitted:]
-        effort = float(np.clip(total / 1e6, 1, 4))
+        small = _SMALL_SHIFT if problem.space.support else _SMALL_SHIFT_IN_BOX
 
         best = None
         for view in views(problem):
-            rival = _Candidate.of(view, emulate(view, fit, self.rule, effort), held)
-            best = rival if best is None or rival.beats(best) else best
-            if np.sqrt(np.mean(best.correction.shift**2)) < _SMALL_SHIFT:
+            rival = Candidate.of(view, emulate(view, fit, self.rule, total), held)
+            best = rival if best is None or rival.beats(best, small) else best
+            if np.sqrt(np.mean(best.correction.shift**2)) < small:
                 break
         assert best is not None
         if extra := _extra(problem, best):
-            best = _Candidate.of(best.view, best.emulation, Sample.join([held, *extra]))
+            best = Candidate.of(best.view, best.emulation, Sample.join([held, *extra]))
         return self._assemble(best, problem)
 
-    def _assemble(self, best: "_Candidate", problem: Problem) -> Null:
+    def _assemble(self, best: Candidate, problem: Problem) -> Null:
         emulation, correction = best.emulation, best.correction
         points, nodes = problem.points(problem.sample), emulation.nodes
         sparse = sparse_margin(points.numpy(), nodes.points.numpy(), problem.parameter_axes)
@@ -99,58 +96,7 @@ class _Pooled(Problem):
         return []
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    view: View
-    emulation: Emulation
-    held: Sample
-    correction: Correction
-
-    @classmethod
-    def of(cls, view: View, emulation: Emulation, held: Sample) -> "_Candidate":
-        points = view.problem.points(held)
-        # A mixture is seldom the exact law of T, so its pooled departures are taken as real.
-        trust = 2.0 if view.field else 1.0
-        correction = correct(points, emulation.scores(held, points), emulation.nodes.points, trust)
-        return cls(view, emulation, held, correction)
-
-    def table(self, margin: np.ndarray | float = 0.0) -> QuantileTable:
-        correction, nodes = self.correction, self.emulation.nodes
-        move = np.broadcast_to(margin, correction.quantiles.shape)
-        values = torch.from_numpy(moved(correction.knots, correction.quantiles, move))
-        knots = torch.from_numpy(correction.knots)
-        if nodes.axes is None and (values == values[0]).all():
-            return QuantileTable(GridSurface([], values[:1].float()), knots)
-        return QuantileTable(nodes.surface(values), knots)
-
-    def thresholds(self, z: Tensor, at: Coordinates) -> Tensor:
-        """Critical values of T, at the true nuisances."""
-        value = self.emulation.table.quantile(self.table().quantile(z, at), at)
-        return value if self.emulation.pivot is None else self.emulation.pivot.quantile(value, at)
-
-    def beats(self, other: "_Candidate") -> bool:
-        """Clearly, by the pinball loss of held-out pairs.
-
-        The loss is proper on any rising scale of T. On that of the two laws' mean normal score,
-        every θ counts alike, and a wild tail for no more than the coverage that it costs.
-        """
-        sample = self.held[:50_000]
-        at = self.view.problem.points(sample)[..., None].unbind(1)
-        z = torch.tensor([0.0, 0.5, 0.9, 1.3, 1.65, 2.0], dtype=torch.float64)
-        laws = [each.emulation.pivot or each.emulation.table for each in (self, other)]
-
-        def scaled(value: Tensor) -> Tensor:
-            first, second = (law.normal_score(value, at).clamp(-3, 3.5) for law in laws)
-            return (first + second) / 2
-
-        y, level = scaled(sample.value[:, None]), torch.special.ndtr(z)
-        own, theirs = (y - scaled(each.thresholds(z, at)) for each in (self, other))
-        gain = theirs * (level - (theirs < 0).double()) - own * (level - (own < 0).double())
-        gain = (gain * (z.square() / 2).exp()).sum(1)
-        return bool(gain.mean() > 2 * gain.std() / len(gain) ** 0.5)
-
-
-def _extra(problem: Problem, best: _Candidate | None) -> list[Sample]:
+def _extra(problem: Problem, best: Candidate | None) -> list[Sample]:
     """The rest of the budget, spent where the correction was largest or least sure."""
     if problem.simulate is None or not problem.spare:
         return []

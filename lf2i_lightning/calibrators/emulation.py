@@ -49,8 +49,11 @@ class Emulation:
         )
 
 
-def emulate(view: View, sample: Sample, rule: str, effort: float = 1.0) -> Emulation:
-    """Fit an emulator of `view` on `sample`. `rule` says how nuisances will be removed."""
+def emulate(view: View, sample: Sample, rule: str, pairs: int) -> Emulation:
+    """Fit an emulator of `view` on `sample`. `rule` says how nuisances will be removed.
+
+    With more real `pairs` in all, a finer table is worth its cost.
+    """
     problem = view.problem
     points, rows = view.data(sample)
     data = rows[:, view.emulated_columns(rows.shape[1])]
@@ -69,7 +72,7 @@ def emulate(view: View, sample: Sample, rule: str, effort: float = 1.0) -> Emula
             profile = Profile.fitted(field, getattr(sample.seen, field), points, axes, None)
     pivots = profile is not None and rule == "pivot"
 
-    total = effort * float(np.clip(_EFFORT / (view.cost + pivots), *_DRAWS))
+    total = max(np.clip(_EFFORT / (view.cost + pivots), *_DRAWS), min(4 * pairs, 12_000_000))
     nodes, count = _layout(problem.dimensions, total, emulator.atoms)
 
     def draw(chosen: slice) -> Tensor:

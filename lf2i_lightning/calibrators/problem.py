@@ -108,7 +108,7 @@ class Problem:
 
     def locate(self, theta: np.ndarray, conditions: Tensor) -> Tensor:
         """Points of the cube, `(N, dimensions)`."""
-        unit = torch.from_numpy(self.space.to_unit(theta)).clamp(0, 1)
+        unit = torch.from_numpy(self.space.to_cube(theta))
         known = self.conditions.to_unit(conditions)
         return torch.cat([unit[:, self.interest], known, unit[:, self.nuisances]], 1).float()
 
@@ -119,6 +119,6 @@ class Problem:
         """All parameters in physical units, from points of the cube."""
         unit = np.zeros((len(points), len(self.space.names)))
         unit[:, self.interest + self.nuisances] = points[:, self.parameter_axes].numpy()
-        theta = self.space.from_unit(unit)
+        theta = self.space.from_cube(unit)
         theta[:, self.space.columns(list(self.categories))] = list(self.categories.values())
         return theta

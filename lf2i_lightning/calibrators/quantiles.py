@@ -107,7 +107,8 @@ class QuantileTable(Saveable):
         low = self.normal_score(value, at)
         if not self.surface.stepped:
             return low
-        high = self.normal_score(value, at, past_ties=True) + 0.01
+        high = self.normal_score(value, at, past_ties=True)
+        high = self.knots.take(torch.bucketize(high, self.knots[:-1], right=True))
         return ndtri(ndtr(low).lerp(ndtr(high), torch.rand_like(low))).clamp(-TOP, TOP)
 
 

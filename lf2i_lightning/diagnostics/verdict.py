@@ -137,7 +137,9 @@ def worst_shortfall(
             if excess[index] > 0 and strength < strongest:
                 rows = ((bins >= start) & (bins < np.add(start, width))).all(1)
                 coverage = float(1 - missed[rows, level].mean())
-                best = Shortfall(rows, axes, levels[level], coverage, float(strength[0]))
+                best = Shortfall(
+                    np.asarray(rows), axes, levels[int(level)], coverage, float(strength[0])
+                )
                 strongest = strength
     return best
 

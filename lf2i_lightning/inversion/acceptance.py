@@ -39,14 +39,20 @@ class Acceptance:
         self.statistic, self.space, self.null = statistic, space, null
         self.summary, self.context, self.conditions = seen.summary, null.context(seen), conditions
         self.columns = continuous(space, space.names)
-        self._origin = torch.from_numpy(space.lower.copy())
-        self._origin[space.columns(list(space.categories))] = torch.tensor(categories).double()
-        self._spans = torch.diag(torch.from_numpy(space.upper - space.lower))[self.columns]
+        self._categories = space.columns(list(space.categories)), categories
         #: Whether a search has met accepted points beyond a learned support.
         self.spills = torch.zeros(len(seen), dtype=torch.bool)
 
     def theta(self, points: Tensor) -> Tensor:
-        return self._origin + points @ self._spans
+        cube = np.zeros((*points.shape[:-1], len(self.space.names)))
+        cube[..., self.columns] = points.numpy()
+        theta = self.space.from_cube(cube)
+        theta[..., self._categories[0]] = self._categories[1]
+        return torch.from_numpy(theta)
+
+    def measure(self, lower: Tensor, upper: Tensor) -> Tensor:
+        """The physical size of boxes of the cube."""
+        return (self.theta(upper) - self.theta(lower))[..., self.columns].prod(-1)
 
     def value(self, rows: Tensor, points: Tensor) -> Tensor:
         """T, as a `Field`. It is taken just inside the faces, on which it may be undefined."""
@@ -84,10 +90,12 @@ class Acceptance:
             case 0:
                 return single_point(margin, len(seeds))
             case 1:
-                return intervals(margin, seeds, _RAGGED_NODES if self.null.ragged else _NODES)
+                return intervals(
+                    margin, self.measure, seeds, _RAGGED_NODES if self.null.ragged else _NODES
+                )
             case 2 | 3:
-                return regions(margin, seeds)
-        return swarms(margin, seeds)
+                return regions(margin, self.measure, seeds)
+        return swarms(margin, self.measure, seeds)
 
     def _holds(self, points: Tensor) -> Tensor:
         return torch.from_numpy(np.asarray(self.space.holds(self.theta(points).numpy())))

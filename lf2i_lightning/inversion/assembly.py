@@ -33,15 +33,11 @@ class Assembly:
         for i, level in enumerate(self.levels):
             for stratum, seed in zip(strata, seeds, strict=True):
                 found = stratum.search(torch.tensor(ndtri(level)), seed)
-                spans = (self.space.upper - self.space.lower)[stratum.columns]
-                self.size[i, rows] += found.size.numpy() * spans.prod()
+                self.size[i, rows] += found.size.numpy()
                 kept = usable[found.owner.numpy()]
                 owner = found.owner.numpy()[kept]
                 unit = torch.stack([found.lower, found.upper], 1)[kept]
                 boxes = stratum.theta(unit).numpy()
-                boxes[..., stratum.columns] = np.where(
-                    unit == 1, self.space.upper[stratum.columns], boxes[..., stratum.columns]
-                )
                 touches = ((unit == 0) | (unit == 1)).flatten(1).any(1) | stratum.spills[owner]
                 self.bits[i, rows[owner[touches.numpy()]]] |= BITS["at_edge"]
                 self.pieces[i].append((rows[owner], boxes))
@@ -70,7 +66,7 @@ class Assembly:
         own = None if len(strata) > 1 else first.statistic.estimate(first.summary)
         if own is not None:
             estimate = own.double().numpy().clip(self.space.lower, self.space.upper)
-            seed = torch.from_numpy(self.space.to_unit(estimate)).nan_to_num(0.5)
+            seed = torch.from_numpy(self.space.to_cube(estimate)).nan_to_num(0.5)
             value = first.value(torch.arange(count), seed[:, None])[:, 0]
             return [seed], estimate, (value < 1e30).numpy()
         minima = [minimise(each.value, count, len(each.columns)) for each in strata]

@@ -1,4 +1,4 @@
-"""What a search is given, and what it finds. Everything here is in the unit cube."""
+"""What a search is given, and what it finds. Points are in the unit cube."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from torch import Tensor
 #: For observations `rows` `(A,)` and points `(A or 1, B, d)`: `(A, B)` finite values.
 #: A margin is T less its critical value, so a set is where it is not positive.
 Field = Callable[[Tensor, Tensor], Tensor]
+#: The physical size of each box, from its `lower` and `upper` corners.
+Measure = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lf2i_lightning.inversion.found import Field, Found, per_owner
+from lf2i_lightning.inversion.found import Field, Found, Measure, per_owner
 
 _PRECISION = 5e-4
 _ZOOMS, _ZOOM_POINTS = 12, 9
@@ -11,7 +11,7 @@ _ZOOMS, _ZOOM_POINTS = 12, 9
 Brackets = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
-def intervals(margin: Field, seeds: Tensor, nodes: int) -> Found:
+def intervals(margin: Field, measure: Measure, seeds: Tensor, nodes: int) -> Found:
     """`seeds` `(N, 1)` are points likely to be inside, in case a set falls between the nodes."""
     count = len(seeds)
     grid = torch.linspace(0, 1, nodes, dtype=torch.float64)
@@ -28,7 +28,7 @@ def intervals(margin: Field, seeds: Tensor, nodes: int) -> Found:
     order = place.argsort(stable=True)
     order = order[owner[order].argsort(stable=True)]
     owner, (lower, upper) = owner[order][::2], place[order].reshape(-1, 2).split(1, 1)
-    return Found(per_owner((upper - lower)[:, 0], owner, count, "sum", 0), owner, lower, upper)
+    return Found(per_owner(measure(lower, upper), owner, count, "sum", 0), owner, lower, upper)
 
 
 def _between_nodes(margin: Field, grid: Tensor, values: Tensor, seeds: Tensor) -> list[Brackets]:

@@ -8,7 +8,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from lf2i_lightning.designs import lattice
-from lf2i_lightning.inversion.found import Field, Found, per_owner
+from lf2i_lightning.inversion.found import Field, Found, Measure, per_owner
 
 # By dimension: cells along each axis at first; the border cells that resolve a set, after which
 # only those that may hold a limit are halved; voxels along a set's hull, to tell pieces apart.
@@ -18,7 +18,7 @@ _REACH = 0.65
 _DIPS = 6
 
 
-def regions(margin: Field, seeds: Tensor) -> Found:
+def regions(margin: Field, measure: Measure, seeds: Tensor) -> Found:
     """`seeds` `(N, d)` are points likely to be inside, in case a set falls between the centres."""
     count, dimensions = seeds.shape
     side, enough, voxels = _SETTINGS[dimensions]
@@ -44,21 +44,18 @@ def regions(margin: Field, seeds: Tensor) -> Found:
         reached = reached.minimum(per_owner(sure_of, owner[inside], count, "amin", torch.inf))
         busy = torch.bincount(owner[unsure], minlength=count) > enough
         resolved |= busy & reached[:, 0].isfinite()
-        extreme = (outward - width / 2 < reached[owner] - _PRECISION / 4).any(1)
-        split = unsure & (~resolved[owner] | (extreme & (width > _PRECISION)))
-        if dips.any() and width > _PRECISION:
-            split |= pursued
-        split = _at_most(
-            2 * enough,
-            split,
-            owner,
-            (value / change).masked_fill(pursued, -1e9),
-            resolved | (width < 0.01),
-        )
+        extent = -(reached[:, :dimensions] + reached[:, dimensions:]).amax(1)
+        precision = (extent / 50).clamp(_FINEST, _PRECISION)[owner]
+        extreme = (outward - width / 2 < reached[owner] - precision[:, None] / 4).any(1)
+        split = unsure & (~resolved[owner] | ((extreme | pursued) & (width > precision)))
+        split |= holds_seed & ~inside
+        priority = (value / change).masked_fill(pursued, -1e9)
+        split = _at_most(2 * enough, split, owner, priority, resolved | (width < 0.01))
         split &= width > _FINEST
         leaf = inside & ~split
-        size += torch.bincount(owner[leaf], minlength=count).double() * width**dimensions
-        leaves.append((owner[leaf], centre[leaf] - width / 2, centre[leaf] + width / 2))
+        box = centre[leaf] - width / 2, centre[leaf] + width / 2
+        size.index_add_(0, owner[leaf], measure(*box))
+        leaves.append((owner[leaf], *box))
         if not split.any():
             break
 
@@ -79,10 +76,9 @@ def regions(margin: Field, seeds: Tensor) -> Found:
         value = children.flatten()
 
     lower, upper = reached[:, :dimensions], -reached[:, dimensions:]
-    lower, upper = (
-        lower.masked_fill(lower < _PRECISION * (upper - lower).clamp(0.6), 0),
-        upper.masked_fill(1 - upper < _PRECISION * (upper - lower).clamp(0.6), 1),
-    )
+    # The last cell's centre is as near to a face as the search gets.
+    near = (0.6 * _PRECISION * torch.ones_like(lower)).minimum((upper - lower) / 50)
+    lower, upper = lower.masked_fill(lower < near, 0), upper.masked_fill(1 - upper < near, 1)
     owner, low, high = (torch.cat(parts) for parts in zip(*leaves, strict=True))
     return Found(size, *_pieces(owner, low, high, lower, upper, voxels))
 

@@ -12,14 +12,14 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from lf2i_lightning.designs import sobol
-from lf2i_lightning.inversion.found import Field, Found, per_owner
+from lf2i_lightning.inversion.found import Field, Found, Measure, per_owner
 
 _START, _SWARM, _MOVES, _STAGES = 2048, 256, 5, 40
 _TEAM, _PUSHES = 16, 90
 _LINKED = 48
 
 
-def swarms(margin: Field, seeds: Tensor) -> Found:
+def swarms(margin: Field, measure: Measure, seeds: Tensor) -> Found:
     """`seeds` `(N, d)` are points likely to be inside, for a set that the swarm can't find."""
     count, dimensions = seeds.shape
     points, size = _squeeze(margin, count, dimensions)
@@ -32,7 +32,11 @@ def swarms(margin: Field, seeds: Tensor) -> Found:
     points = points[rows]
     lower, upper = _push_out(margin, rows, points)
     size[rows] = (
-        (upper - lower).prod(1).where(rescued[rows], _measure(margin, rows, points, size[rows]))
+        (upper - lower).prod(1).where(rescued[rows], _volume(margin, rows, points, size[rows]))
+    )
+
+    size[rows] *= (
+        measure(points - 1e-6 * points, points + 1e-6 * (1 - points)).mean(1) * 1e6**dimensions
     )
 
     linked = points[:, :_LINKED]
@@ -80,7 +84,7 @@ def _squeeze(margin: Field, count: int, dimensions: int) -> tuple[Tensor, Tensor
     return result, size
 
 
-def _measure(margin: Field, rows: Tensor, points: Tensor, rough: Tensor) -> Tensor:
+def _volume(margin: Field, rows: Tensor, points: Tensor, rough: Tensor) -> Tensor:
     """By importance sampling around the swarm, unless too few draws land inside to beat `rough`."""
     dimensions, centre = points.shape[2], points.mean(1, keepdim=True)
     covariance = 1.5 * (points - centre).mT @ (points - centre) / _SWARM

@@ -4,6 +4,7 @@ import math
 from itertools import combinations_with_replacement
 
 import torch
+from scipy.stats import chi2
 from torch import Tensor
 
 _MAX_TERMS = 60
@@ -58,7 +59,9 @@ class Polynomials:
         gains = (evidence - price).cumsum(0)[self.degrees.bincount().cumsum(0) - 1]
         kept = self.degrees[:, None] <= gains.argmax(0)
         kept |= evidence > 2 * math.log(evidence.numel()) + 6
-        return coefficients * kept
+        # Columns often share a trend, such as a common noise level, that none shows alone.
+        shared = evidence.clamp(max=12).sum(1) > chi2.isf(0.01 / len(evidence), target.shape[1])
+        return coefficients * (kept | shared[:, None])
 
 
 def network_inputs(points: Tensor) -> Tensor:

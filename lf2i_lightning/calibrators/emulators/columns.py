@@ -27,6 +27,8 @@ class Columns:
         self._origin = data[0]
         self._step = torch.tensor([_step(column) for column in data.numpy().T], dtype=data.dtype)
 
+        self._widen(data, lower, upper)
+
         positive = (lower > 0) & (upper > 3 * lower) & (self._step == 0)
         allowed = torch.stack([positive | True, positive, positive & (upper < 1)])
         self._warp = torch.zeros(len(lower), dtype=torch.long)
@@ -37,12 +39,22 @@ class Columns:
         size = (data - self._centre).abs()
         self._unit = size.median(0).values.where(size.median(0).values > 0, upper - lower)
 
+    def _widen(self, data: Tensor, lower: Tensor, upper: Tensor) -> None:
+        """Let draws pass the range seen, but not counts, a pile-up at its end, or 0 and ±1."""
+        for limits, end, way in ((self._lower, lower, -1), (self._upper, upper, 1)):
+            free = (self._step == 0) & ((data == end).sum(0) < 3)
+            reach = free * (upper - lower) / 2
+            for wall in (-1, 0, 1):
+                ahead = way * (wall - end)
+                reach = reach.minimum((0.999 * ahead).where(ahead >= 0, reach))
+            limits[self._varies] = end + way * reach
+
     def forward(self, data: Tensor) -> Tensor:
         scaled = (self._opened(data[:, self._varies]) - self._centre) / self._unit
         return scaled.float().clamp(-1e6, 1e6)
 
     def back(self, scaled: Tensor) -> Tensor:
-        """Within the range seen, so that a statistic of the data is sure to be defined."""
+        """Held to the values that the data seem able to take, on which a statistic is defined."""
         rows = scaled.double() * self._unit + self._centre
         for warp, undo in ((_LOG, torch.exp), (_LOGIT, torch.sigmoid)):
             if (chosen := self._warp == warp).any():

@@ -36,6 +36,11 @@ class ContinuousEmulator:
         self._data = self._columns.forward(data)
         self._model = _fit(points, self._data)
         self.noisy = self._data.shape[1] > _MAX_SHARED_WIDTH
+        self._residuals = None
+        # No small mixture fits many columns, and under a rigid model real residuals will do.
+        if self.noisy and self._model.extra is None:
+            location, scale, _ = self._model.parts(self._model.features(points))
+            self._residuals = (self._data - location) / scale
 
     def log_likelihood(self, rows: Tensor, points: Tensor) -> Tensor:
         """Of the fitted data's `rows`, had they come from `points`."""
@@ -44,8 +49,16 @@ class ContinuousEmulator:
     @torch.no_grad()
     def draw(self, points: Tensor, count: int, seed: int) -> Tensor:
         """`(len(points), count, width)`."""
-        uniform = torch.from_numpy(sobol(count, 1 + self._data.shape[1], seed))
-        return self._columns.back(self._model.draw(points, uniform))
+        location, scale, change = self._model.parts(self._model.features(points))
+        if self._residuals is None:
+            uniform = torch.from_numpy(sobol(count, 1 + self._data.shape[1], seed))
+            noise = self._model.mixture.draw(uniform, change)
+        else:
+            rows = np.random.default_rng(seed).integers(
+                len(self._residuals), size=(len(points), count)
+            )
+            noise = self._residuals[rows]
+        return self._columns.back(location[:, None] + scale[:, None] * noise)
 
 
 class _LocationScale(nn.Module):
@@ -72,7 +85,7 @@ class _LocationScale(nn.Module):
 
     def restart_mixture(self, features: Features, data: Tensor) -> None:
         with torch.no_grad():
-            location, scale, _ = self._parts(features)
+            location, scale, _ = self.parts(features)
         self.mixture = Mixture.fitted((data - location) / scale)
 
     def loosened(self, dimensions: int) -> "_LocationScale":
@@ -87,7 +100,7 @@ class _LocationScale(nn.Module):
     def features(self, points: Tensor) -> Features:
         return self.polynomials(points), network_inputs(points)
 
-    def _parts(self, features: Features) -> tuple[Tensor, Tensor, Tensor | None]:
+    def parts(self, features: Features) -> tuple[Tensor, Tensor, Tensor | None]:
         basis, inputs = features
         location = basis @ (self.start + 0.3 * self.unit * self.mean * self.free[0])
         if self.trend is not None:
@@ -101,12 +114,8 @@ class _LocationScale(nn.Module):
         return location + move * scale, scale, change
 
     def log_prob(self, features: Features, data: Tensor) -> Tensor:
-        location, scale, change = self._parts(features)
+        location, scale, change = self.parts(features)
         return self.mixture.log_prob((data - location) / scale, change) - scale.log().sum(1)
-
-    def draw(self, points: Tensor, uniform: Tensor) -> Tensor:
-        location, scale, change = self._parts(self.features(points))
-        return location[:, None] + scale[:, None] * self.mixture.draw(uniform, change)
 
 
 def _fit(points: Tensor, data: Tensor) -> _LocationScale:
@@ -129,12 +138,12 @@ def _fit(points: Tensor, data: Tensor) -> _LocationScale:
 
     kinked = rigid.trend is not None
     # A rough trend blurs the residuals, and the mixture that was first fitted to them.
-    for rate in (4e-3, 2e-3) if kinked else ():
-        train(rigid, 16, 450, rate, trial)
+    if kinked:
+        train(rigid, 14, 400, 3e-3, trial)
         rigid.restart_mixture((basis[trial:], inputs[trial:]), data[trial:])
-    train(rigid, *((16, 450, 1.5e-3) if kinked else (10, 250, 8e-3)), trial)
+    train(rigid, *((14, 400, 1.5e-3) if kinked else (10, 250, 8e-3)), trial)
     loose = rigid.loosened(points.shape[1])
-    train(loose, 12, 500, 1e-3 if kinked else 5e-3, trial)
+    train(loose, 10, 400, 1e-3 if kinked else 5e-3, trial)
     with torch.no_grad():
         gains = log_prob(loose, torch.arange(trial)) - log_prob(rigid, torch.arange(trial))
     model = loose if _clearly_positive(gains.clamp(-5, 5)) else rigid
@@ -142,15 +151,28 @@ def _fit(points: Tensor, data: Tensor) -> _LocationScale:
     return model.requires_grad_(False)
 
 
+class _Trend(nn.Module):
+    """A plane and one layer of hinges. A deeper network fits more noise than kinks."""
+
+    def __init__(self, dimensions: int, width: int) -> None:
+        super().__init__()
+        self.plane = nn.Linear(dimensions, width)
+        self.hinges = perceptron(dimensions, 64, width, activation=nn.ReLU)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.plane(inputs) + self.hinges(inputs)
+
+
 def _trend_network(points: Tensor, data: Tensor, residual: Tensor, trial: int) -> nn.Module | None:
     """A network for the location, if it beats the polynomial that left `residual`, as at a kink."""
-    network = perceptron(points.shape[1], 48, 48, data.shape[1], activation=nn.ReLU)
+    network = _Trend(points.shape[1], data.shape[1])
     inputs, target, scale = 4 * points[trial:] - 2, data[trial:], spread(residual)
 
     def loss(rows: Tensor) -> Tensor:
         return (((network(inputs[rows]) - target[rows]) / scale).square() + 4).sqrt().mean()
 
-    descend(network.parameters(), loss, len(inputs), min(500, len(inputs) // 8 + 50), batch=256)
+    steps = min(500, len(inputs) // 8 + 50)
+    descend(network.parameters(), loss, len(inputs), steps, batch=256, decay=0.3)
     with torch.no_grad():
         own = data[:trial] - network(4 * points[:trial] - 2)
     gains = (misfit(residual[:trial], scale) - misfit(own, scale)).sum(1)
