@@ -9,6 +9,7 @@ from torch import Tensor
 from lf2i_lightning.batching import chunks, in_chunks
 from lf2i_lightning.calibrators.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.emulators.discrete import DiscreteEmulator
+from lf2i_lightning.calibrators.margins import sparse_margin
 from lf2i_lightning.calibrators.problem import Sample
 from lf2i_lightning.calibrators.profile import Profile
 from lf2i_lightning.calibrators.quantiles import QuantileTable, Squash, fine_quantiles
@@ -95,8 +96,12 @@ def emulate(view: View, sample: Sample, rule: str, pairs: int) -> Emulation:
     if isinstance(emulator, DiscreteEmulator):
         weights = emulator.log_probabilities(nodes.points).exp()
 
+    sparse = sparse_margin(problem.points(sample).numpy(), nodes.points.numpy(), [])
+    trusted = sparse <= sparse.min() + 0.05
+
     def tabulate(y: Tensor, squash: Squash) -> QuantileTable:
-        return QuantileTable.from_fine(nodes, fine_quantiles(y, weights), squash, emulator.noisy)
+        quantiles = fine_quantiles(y, weights)
+        return QuantileTable.from_fine(nodes, quantiles, squash, emulator.noisy, trusted)
 
     table = tabulate(drawn[..., 0], view.squash)
     if not pivots:

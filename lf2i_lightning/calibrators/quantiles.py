@@ -61,10 +61,19 @@ class QuantileTable(Saveable):
 
     @classmethod
     def from_fine(
-        cls, nodes: Nodes, quantiles: Tensor, squash: Squash, noisy: bool = False
+        cls,
+        nodes: Nodes,
+        quantiles: Tensor,
+        squash: Squash,
+        noisy: bool = False,
+        trusted: np.ndarray | slice = slice(None),
     ) -> "QuantileTable":
-        """From squashed quantiles at `FINE_KNOTS`. If ties hold real probability, it is stepped."""
-        usual = quantiles[:, (FINE_KNOTS > 0.3) & (FINE_KNOTS < 2)]
+        """From squashed quantiles at `FINE_KNOTS`.
+
+        It is stepped if ties hold real probability at the `trusted` nodes. Elsewhere they may be
+        no more than an emulator's draws piling up at a limit.
+        """
+        usual = quantiles[trusted][:, (FINE_KNOTS > 0.3) & (FINE_KNOTS < 2)]
         tied = (usual[:, 5:] - usual[:, :-5] < 1e-7).double().mean()
         if tied > 0.1 and nodes.axes is not None:
             return cls(nodes.surface(quantiles, stepped=True), FINE_KNOTS, squash)
