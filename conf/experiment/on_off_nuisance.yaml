@@ -8,6 +8,8 @@ defaults:
   - override /statistic: acore
 
 levels: [0.95]
+data:
+  calibration: 60_000 # for each of the four procedures
 alternatives:
   h-ACORE profiled:
     calibrator:
