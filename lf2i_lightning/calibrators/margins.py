@@ -11,6 +11,11 @@ from lf2i_lightning.calibrators.quantiles import TOP
 # A neighbourhood's share of the cube, the pairs that suffice in it, and its margin's weight.
 _NEIGHBOURHOODS = ((0.05, 120, 1.0), (0.005, 10, 0.4))
 _ENOUGH_POINTS = 40_000
+# Labels this many times thinner than usual are a fringe, judged by so many nearest pairs.
+_THINNER, _NEAREST = 4, 50
+# The lower and the upper limit's confidence, on the fringe and elsewhere. The lower one leans high
+# on the fringe, where the nearest pairs lie further in and so have smaller values.
+_CONFIDENCES = ((0.9, 0.35), (0.8, 0.95))
 
 
 def tail_margin(knots: np.ndarray, pairs: int) -> np.ndarray:
@@ -41,14 +46,18 @@ def within_neighbours(
     """Each node's `quantiles`, held between confidence limits from its nearest real `values`.
 
     On the fringe of a table's labels an emulator extrapolates, and may be out by orders of
-    magnitude. There, at the `sparse` nodes, the limits are close; elsewhere they seldom bind.
+    magnitude. There, and at the `sparse` nodes, the limits are close; elsewhere they are wider.
     """
     levels = norm.cdf(knots.numpy())
     most = min(len(points), 1200)
-    nearest = KDTree(points[:_ENOUGH_POINTS].numpy()).query(nodes.numpy(), range(1, most + 1))[1]
-    counts = np.minimum(50 * 2 ** np.ceil(np.log2(0.1 / (1 - levels) - 1e-6)).clip(0), most).astype(
-        int
-    )
+    tree = KDTree(points[:_ENOUGH_POINTS].numpy())
+    distances, nearest = tree.query(nodes.numpy(), range(1, most + 1))
+    few = min(_NEAREST, most)
+    usual = np.median(tree.query(tree.data[:1000], [few])[0])
+    sparse = sparse | (distances[:, few - 1] > usual * _THINNER ** (1 / points.shape[1]))
+    counts = np.minimum(
+        few * 2 ** np.ceil(np.log2(0.1 / (1 - levels) - 1e-6)).clip(0), most
+    ).astype(int)
     lower, upper = np.empty((2, *quantiles.shape))
     for count in np.unique(counts):
         own = counts == count
@@ -57,7 +66,7 @@ def within_neighbours(
             [(0, 0), (1, 1)],
             constant_values=(-np.inf, np.inf),
         )
-        for limit, close, far in ((lower, 0.25, 0.001), (upper, 0.9, 0.9999)):
+        for limit, (close, far) in zip((lower, upper), _CONFIDENCES, strict=True):
             ranks = binom.ppf([[far], [close]], count, levels[own]).astype(int) + (limit is upper)
             limit[:, own] = np.take_along_axis(ranked, ranks[sparse.astype(int)], 1)
     return torch.from_numpy(np.sort(quantiles.numpy().clip(lower, upper), 1))
