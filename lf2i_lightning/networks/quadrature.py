@@ -57,7 +57,11 @@ class Quadrature:
 
     def cost(self, shared: float, alone: float, integral: bool) -> float:
         """Rough microseconds for one result, from those for a height at a shared node or not."""
-        own = peaks.climbing_cost(self.size) + integral * self._draws if self.size > 1 else 2
+        own = (
+            peaks.climbing_cost(self.size) + integral * self._draws
+            if self.size > 1
+            else 2 + 4 * integral
+        )
         return len(self._labellings) * (len(self._nodes) * shared + own * (alone + 0.1))
 
     def maximum(self, surface: Surface, summary: Tensor, theta: Tensor) -> Tensor:

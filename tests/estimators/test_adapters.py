@@ -117,8 +117,10 @@ def test_a_flows_nuisance_is_integrated_out():
 
 @pytest.mark.parametrize("name", ["maf", "mdn", "zuko_nsf"])
 def test_an_sbi_density_keeps_its_density_and_moments(name):
+    # Deeper untrained flows spill over the bounds, where the adapter truncates them.
+    depth = {} if name == "mdn" else {"num_transforms": 2}
     with seeded(0), torch.no_grad():
-        network = posterior_nn(name, hidden_features=8)(LABELS, CONTEXT).eval()
+        network = posterior_nn(name, hidden_features=8, **depth)(LABELS, CONTEXT).eval()
         draws = network.sample((2000,), CONTEXT[:1])[:, 0]
         log_prob = network.log_prob(LABELS[:4, None], CONTEXT[:1])[:, 0]
     assert_is_the_law(SbiPosterior(network, WIDE), draws, log_prob, 1e-5)

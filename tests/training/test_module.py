@@ -35,7 +35,9 @@ def train(kind=Predictor, x=X, rate=5e-3, **options):
 
 def test_the_validation_loss_is_the_mean_over_its_rows_and_checkpoints_hold_no_code(tmp_path):
     module, data, trainer = train(Flow)
-    loss = module.estimator.loss(*map(torch.tensor, (data.validation.theta, data.validation.x)))
+    loss = module.estimator.eval().loss(
+        *map(torch.tensor, (data.validation.theta, data.validation.x))
+    )
     assert trainer.callback_metrics["val_loss"].item() == pytest.approx(loss.item(), rel=1e-5)
     assert trainer.callback_metrics["train_loss"].isfinite()
     trainer.save_checkpoint(tmp_path / "last.ckpt")
