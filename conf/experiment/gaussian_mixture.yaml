@@ -4,4 +4,7 @@ defaults:
   - override /task: gaussian_mixture
   - override /prior: narrow
   - override /estimator: flow
-  - override /statistic: posterior
+  - override /statistic: waldo
+
+data:
+  calibration: 1_000_000
