@@ -169,13 +169,9 @@ def _training(settings: dict[str, Any], parts: Parts) -> tuple[Any, Any, int]:
     if not parts.estimator.trainable:
         return None, data, 1
     module = complete(partial(EstimatorModule, **optimizer), "optimizer", parts.estimator)
-    return (
-        module,
-        data,
-        epochs_for(
-            steps or getattr(parts.estimator, "steps", _STEPS), len(data.training), batch_size
-        ),
-    )
+    rows = len(data.training)
+    steps_for = getattr(parts.estimator, "steps_for", lambda rows: _STEPS)
+    return module, data, epochs_for(steps or steps_for(rows), rows, batch_size)
 
 
 def _schedule(given: dict[str, Any], epochs: int) -> dict[str, int]:
