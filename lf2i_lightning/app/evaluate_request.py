@@ -51,7 +51,7 @@ class Request:
             raise InputError(
                 f"run={run} holds no procedure.json: give the folder of a finished run."
             )
-        inputs = {
+        inputs: dict[str, Any] = {
             key: find_paths(as_list(given[key]), key) for key in ("observations", "recalibrate")
         }
         if not any(inputs.values()):

@@ -28,7 +28,10 @@ def write_sets(
         refuse_above(MAX_GRID_POINTS, points, "grid points", "lower resolution, or drop regions")
     flagged: Counter[str] = Counter()
     count, first = 0, None
-    with writing(list(request.tables.values())) as writers, progress(None, "Sets", unit="") as bar:
+    with (
+        writing(list(request.tables.values())) as writers,
+        progress(None, "Sets", unit=" rows") as bar,
+    ):
         for batch in _at_least_one(table.batches(request.shard, request.shards)):
             sets = procedure.confidence_sets_at(batch.x, levels)
             for option, writer in zip(request.tables, writers, strict=True):

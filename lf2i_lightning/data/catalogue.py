@@ -126,6 +126,7 @@ class Catalogue(Source):
                 select(selected, share, stream(seed, "select"))
             ]
         self._require_enough()
+        self._require_every_category()
         if any(self.counts[cause] for cause in CAUSES):
             log.warning(describe(self.counts))
 
@@ -210,6 +211,17 @@ class Catalogue(Source):
         ):  # the region is drawn round a sample of a large table
             self._rows[split] = self._rows[split][space.holds(self._theta(split))]
         return space
+
+    def _require_every_category(self) -> None:
+        for name, labels in self.labels.categories.items():
+            indices = self._theta("calibration")[:, self.labels.names.index(name)].astype(int)
+            counts = np.bincount(indices, minlength=len(labels))
+            if counts.min() < FEWEST["calibration"]:
+                raise InputError(
+                    f"Only {counts.min()} calibration rows have {name} = "
+                    f"{labels[counts.argmin()]!r}, too few: correct the label, give more such "
+                    f"rows, or list the others, as in 'data.bounds={{{name}:[a,b]}}'."
+                )
 
     def _require_enough(self) -> None:
         for split, fewest in FEWEST.items():

@@ -62,7 +62,9 @@ class RowReader:
         spill = Spill(len(self.features.names), files.layout, self.memory_mb)
         counts: Counter[str] = Counter()
         thetas, objects, masks = [], [], []
-        for chunk, passed in progress(self.filter.chunks(files, columns), "Reading", unit="chunk"):
+        for chunk, passed in progress(
+            self.filter.chunks(files, columns), "Reading", unit=" chunks"
+        ):
             counts.update(read=len(passed), filtered_out=int((~passed).sum()))
             theta, x = self.labels.read(chunk), self.features.read(chunk)
             kept = np.ones(len(chunk), bool)

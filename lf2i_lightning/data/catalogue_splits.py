@@ -14,7 +14,7 @@ SHARES = {"diagnostics": 0.16, "reserve": 0.08, "calibration": 0.38, "train": 0.
 _ENOUGH = {"diagnostics": 50_000, "reserve": 50_000, "calibration": 200_000}
 # The verdict `pass` takes 5,000 pairs inside the space, which are worth a third of a table.
 _FOR_A_VERDICT = 5_100
-FEWEST = {"diagnostics": 1, "reserve": 0, "calibration": 20, "train": 20}
+FEWEST = {"diagnostics": 1, "reserve": 0, "calibration": 25, "train": 20}
 
 
 def check_size(split: str, size: Any) -> None:

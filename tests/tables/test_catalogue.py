@@ -97,7 +97,8 @@ def test_rows_left_out_are_counted_and_reported(catalogue, frame, caplog):
 
 
 def test_no_pattern_takes_a_label_or_an_id(catalogue, frame):
-    source = catalogue(features=["*"], parameters=["Z", "kind"], id="n", exclude=["field"])
+    table = frame.assign(**{"Unnamed: 0": frame.n})
+    source = catalogue(table, features=["*"], parameters=["Z", "kind"], id="n", exclude=["field"])
     assert source.columns == ["mag_u", "mag_g", "mag_z"]
     assert catalogue(features=["*z"]).columns == ["mag_z"]
 
@@ -178,6 +179,12 @@ def test_two_spellings_of_a_label_are_settled_by_listing_the_categories(catalogu
         catalogue(frame, parameters=["kind"])
     source = catalogue(frame, parameters=["kind"], bounds={"kind": ["star", "galaxy"]})
     assert sum((part.theta == 0).sum() for part in splits(source)) == (frame.z < 0.5).sum()
+
+
+def test_a_label_too_rare_to_calibrate_is_named(catalogue, frame):
+    frame.loc[3, "kind"] = "satr"
+    with pytest.raises(InputError, match="kind = 'satr'"):
+        catalogue(frame, parameters=["kind"])
 
 
 def test_a_stray_word_does_not_turn_numbers_into_categories(catalogue, frame):

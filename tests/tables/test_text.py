@@ -67,6 +67,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
             {"thousands": ","},
         ),
         ("name,z,u\n,km/s,mag\n" + ROWS, r"line 2.*skip=\[2\]", {"skip": [2]}),
+        ("name,z,u\n,-,-\n" + ROWS, r"line 2.*skip=\[2\]", {"skip": [2]}),
         (CLEAN + "Total,2.25,1182.25\n", r"line 5.*skip=\[5\]", {"skip": [5]}),
         (CLEAN + "d,0.7\n", r"line 5: 2 cells", {"skip": 5}),
         (CLEAN + "d,0,7,3\n", r"line 5: 4 cells", {"skip": 5}),
@@ -92,6 +93,14 @@ def test_a_comma_before_three_digits_is_not_guessed(tmp_path):
         read(path, ["a"])
     assert read(path, ["a"], decimal=",")["a"].tolist() == [1.234, 2.5]
     assert read(path, ["a"], thousands=",")["a"].tolist() == [1234, 2500]
+
+
+def test_nor_is_a_point_among_whole_numbers_and_semicolons(tmp_path):
+    path = saved(tmp_path, "a;b\n1.200;5\n93;6\n")
+    with pytest.raises(InputError, match="thousands="):
+        read(path, ["a"])
+    assert read(path, ["a"], decimal=".")["a"].tolist() == [1.2, 93]
+    assert read(path, ["a"], thousands=".")["a"].tolist() == [1200, 93]
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

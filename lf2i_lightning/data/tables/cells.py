@@ -17,7 +17,7 @@ from lf2i_lightning.limits import MAX_ROW_WIDTH, refuse_above
 
 #: Words for "no value". In a column of text only these spellings count, as "Na" is an element.
 NO_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "--")
-NO_NUMBER = tuple({word.lower() for word in NO_TEXT} | {"none", "<na>", "-", "?", "\\n"})
+NO_NUMBER = tuple({word.lower() for word in NO_TEXT} | {"none", "<na>", "?", "\\n"})
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
 
 
@@ -30,8 +30,8 @@ def as_arrow(values: Any) -> pa.Array:
         return pa.FixedSizeListArray.from_arrays(as_arrow(flat), math.prod(values.shape[1:]))
     if values.dtype == object and len(values) and isinstance(values[0], np.ndarray):
         offsets = np.cumsum([0, *(cell.size for cell in values)])
-        flat = np.concatenate([cell.ravel() for cell in values])
-        return pa.LargeListArray.from_arrays(offsets, as_arrow(flat))
+        joined = np.concatenate([cell.ravel() for cell in values])
+        return pa.LargeListArray.from_arrays(offsets, as_arrow(joined))
     if values.dtype.kind == "S":
         values = np.strings.decode(values, "utf-8")
     if values.dtype.kind == "f":

@@ -51,7 +51,8 @@ class Expression:
     """
 
     def __init__(self, text: str) -> None:
-        self.text, self._quoted = text, {}
+        self.text = text
+        self._quoted: dict[str, str] = {}
 
         def stand_in(match: re.Match[str]) -> str:
             self._quoted[name := f"_quoted_{len(self._quoted)}"] = match[1]
@@ -203,7 +204,7 @@ def _elements(values: np.ndarray, index: ast.expr) -> np.ndarray:
     """Elements past the end of a row's array are missing."""
     values = _as_cells(values)
     parts = [index.lower, index.upper, index.step] if isinstance(index, ast.Slice) else [index]
-    numbers = [part and ast.literal_eval(part) for part in parts]
+    numbers: list[Any] = [part and ast.literal_eval(part) for part in parts]
     if any(number is not None and number < 0 for number in numbers):
         raise ValueError("indices count from 0 upwards")
     end = (numbers[1] or 0) if isinstance(index, ast.Slice) else numbers[0] + 1

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,12 +29,15 @@ class Fits(SlicedTable):
         if self.unit.fileinfo()["datLoc"] + self.unit.size > source.stat().st_size:
             raise InputError(f"{self.path} is cut short: fetch or write it again.")
         self.names = list(self.unit.columns.names)
+        self.block: tuple[slice | None, Any] = (None, None)
 
     def count(self, columns: Sequence[int]) -> int:
         return self.unit.header["NAXIS2"]
 
     def read(self, column: int, rows: slice) -> pa.Array:
-        values, described = self.unit.data[rows].field(column), self.unit.columns[column]
+        if self.block[0] != rows:  # slicing copies every column's description
+            self.block = (rows, self.unit.data[rows])
+        values, described = self.block[1].field(column), self.unit.columns[column]
         if values.dtype.kind in "iuf" and isinstance(described.null, int):
             null = described.null * (described.bscale or 1) + (described.bzero or 0)
             values = np.ma.masked_equal(values, null)

@@ -15,6 +15,7 @@ SPACES = " "
 _DELIMITERS = ("\t", ";", "|", ",")
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 _NUMBER = re.compile(rf"{NUMBER}|[<>+−-]?[\d.,]*\d([ed][+-]?\d+)?|[(\[].*\d.*[)\]]", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+")
 _FAULTY_CELL = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)")  # a spreadsheet's
 
 Lines = dict[int, str]
@@ -108,7 +109,15 @@ def find_header(lines: Lines, layout: Layout, expected: Collection[str], path: o
     if names is not None:
         names = names[: max(_filled(names), filled)]
     cells = [row[column] for row in typical for column in numeric]
-    decimal = layout.decimal or ("." if layout.thousands == "," else _decimal(cells))
+    decimal = layout.decimal or {",": ".", ".": ","}.get(layout.thousands or "") or _decimal(cells)
+    dotted = [cell for cell in cells if "." in cell]
+    # Where semicolons part the cells, points that only ever come before three digits are suspect.
+    unsaid = delimiter == ";" and decimal == "." and not (layout.decimal or layout.thousands)
+    if unsaid and dotted and all(map(_GROUPED.fullmatch, dotted)) and len(dotted) < len(cells):
+        raise InputError(
+            f"{path}: the point in {dotted[0]} may be decimal or mark thousands: set "
+            f"\"{layout.prefix}decimal='.'\" or \"{layout.prefix}thousands='.'\"."
+        )
     return Header(delimiter, decimal, len(names or range(width)), names, start, numeric)
 
 

@@ -13,7 +13,9 @@ def plain(name: str) -> str:
 
 def matching(pattern: str, names: Sequence[str], avoid: Collection[str] = ()) -> list[str]:
     """The names that fit a pattern of `*` and `?`; case counts only if some fit with it."""
-    names = [name for name in dict.fromkeys(names) if name and name not in avoid]
+    # A column with no name holds row numbers, which give away the labels of a sorted table.
+    names = [name for name in dict.fromkeys(names) if not re.fullmatch(r"|Unnamed: \d+", name)]
+    names = [name for name in names if name not in avoid]
     pattern = pattern.replace("[", "[[]")
     exact = [name for name in names if fnmatchcase(name, pattern)]
     return exact or [name for name in names if fnmatchcase(plain(name), plain(pattern))]

@@ -51,7 +51,7 @@ class Text(Table):
         rows = self._rows()
         while first := next(rows, None):
             length = sum(map(len, first[1])) + 8 * len(first[1])
-            size = int(np.clip(_CHUNK_CHARACTERS // length, 1, CHUNK_ROWS))
+            size = int(np.clip(_CHUNK_CHARACTERS // length, min(len(columns), 256), CHUNK_ROWS))
             lines, block = zip(first, *islice(rows, size - 1), strict=True)
             cells = {
                 name: pa.array([row[column] for row in block], pa.string())
