@@ -59,6 +59,10 @@ class Statistic(Saveable, ABC):
         """A point estimate `(N, p)`, if there is a cheaper one than the minimum of T."""
         return None
 
+    def likely(self, summary: Tensor, count: int) -> Tensor | None:
+        """If exp(−T) is a density of θ: `(N, count, p)` fixed draws from it, to guide a search."""
+        return None
+
     def for_shape(self, shape: tuple[int, ...]) -> "Statistic":
         """This statistic for rows of x of that shape, should `score` depend on it."""
         return self

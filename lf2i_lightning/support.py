@@ -48,7 +48,9 @@ class Support(Saveable):
         points = _thinned(np.unique(unit, axis=0))
         gaps = KDTree(points).query(points, k=2)[0][:, 1]
         radius = np.quantile(gaps, 1 - _SHARE_LEFT_OUT, method="higher")
-        return cls(points, max(float(radius), _MIN_RADIUS))
+        # Among evenly spread labels, chance must leave no holes.
+        seamless = np.median(gaps) * 24 ** (1 / unit.shape[1])
+        return cls(points, float(max(radius, seamless, _MIN_RADIUS)))
 
     def holds(self, unit: np.ndarray) -> np.ndarray:
         """For points of the cube."""

@@ -35,7 +35,10 @@ class GridSurface(Saveable):
         axes = list(self.axes)
         values = self.values.numpy().reshape(*map(len, axes), -1)
         factor = 2 if len(axes) == 3 else 3
-        for i, axis in enumerate([] if self.stepped else self.axes):
+        for i, axis in enumerate(self.axes):
+            if self.stepped:
+                values = _over_peaks(values, i)
+                continue
             steps = np.linspace(0, len(axis) - 1, factor * (len(axis) - 1) + 1)
             axes[i] = np.interp(steps, np.arange(len(axis)), axis)
             values = Akima1DInterpolator(axis, values, axis=i, method="makima")(axes[i])
@@ -68,6 +71,21 @@ class GridSurface(Saveable):
             return low.lerp(high, fraction)
 
         return lambda channel: blend(start + channel, 0, 0)
+
+
+def _over_peaks(values: np.ndarray, axis: int) -> np.ndarray:
+    """Lift each local maximum by one more step of the slope that led to it.
+
+    Where two tied values cross, the threshold peaks between the nodes, above both of them.
+    """
+    values = np.moveaxis(values, axis, 0)
+    padding = [(2, 2)] + [(0, 0)] * (values.ndim - 1)
+    rise = np.diff(np.pad(values, padding, "edge"), axis=0)
+    # The smaller of two steps, so that a jump to another value doesn't count as a slope.
+    slope = np.maximum(np.minimum(rise[:-3], rise[1:-2]), np.minimum(-rise[2:-1], -rise[3:]))
+    peak = (rise[1:-2] >= 0) & (rise[2:-1] <= 0)
+    peak[[0, -1]] = False
+    return np.moveaxis(values + peak * slope.clip(0), 0, axis)
 
 
 class NetworkSurface(nn.Module, Saveable):

@@ -138,6 +138,10 @@ class Density(MomentEstimator):
         noise = torch.randn(len(summary), count, len(self.order), generator=generator)
         if not len(summary):
             return noise.double().numpy()
+        return self.transport(summary, noise).numpy()
+
+    def transport(self, summary: Tensor, noise: Tensor) -> Tensor:
+        """Standard normal `noise` `(N or 1, count, all parameters)` as draws of θ."""
 
         def physical(summary: Tensor, noise: Tensor) -> Tensor:
             theta = self.from_unit(self._draw(summary.to(self.device), noise.to(self.device)))
@@ -145,7 +149,7 @@ class Density(MomentEstimator):
             return theta.cpu()
 
         with frozen(self):
-            return tiled(physical, summary[:, None], noise, _TILE).numpy()
+            return tiled(physical, summary[:, None], noise.expand(len(summary), -1, -1), _TILE)
 
     def unit_moments(self, x: Batch) -> Tensor:
         summary = self._summary(x)

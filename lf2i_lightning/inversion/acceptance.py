@@ -1,5 +1,7 @@
 """The tests of some observations within one stratum, at any point of its cube."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,12 +12,13 @@ from lf2i_lightning.calibrators.problem import continuous
 from lf2i_lightning.inversion.found import Found, single_point
 from lf2i_lightning.inversion.intervals import intervals
 from lf2i_lightning.inversion.regions import regions
-from lf2i_lightning.inversion.swarms import swarms
+from lf2i_lightning.inversion.swarms import Guide, swarms
 from lf2i_lightning.observing import Seen, rows_per_chunk
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.space import Space
 
 _HUGE = 1e30
+_GUIDES = 1024
 _NODES, _RAGGED_NODES = 97, 2049
 
 
@@ -95,7 +98,15 @@ class Acceptance:
                 )
             case 2 | 3:
                 return regions(margin, self.measure, seeds)
-        return swarms(margin, self.measure, seeds)
+        return swarms(margin, self.measure, seeds, self._guide)
+
+    @cached_property
+    def _guide(self) -> Guide | None:
+        theta = None if self.space.categories else self.statistic.likely(self.summary, _GUIDES)
+        if theta is None:
+            return None
+        points = torch.from_numpy(self.space.to_cube(theta.numpy()))
+        return points, self.value(torch.arange(len(points)), points).exp() / _GUIDES
 
     def _holds(self, points: Tensor) -> Tensor:
         return torch.from_numpy(np.asarray(self.space.holds(self.theta(points).numpy())))

@@ -1,5 +1,7 @@
 """Sets of one parameter: bracket every change of sign, then close in on it."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,7 @@ from lf2i_lightning.inversion.found import Field, Found, Measure, per_owner
 _PRECISION = 5e-4
 _ZOOMS, _ZOOM_POINTS = 12, 9
 #: Owners, then both ends and the margins there: `(owner, a, b, margin at a, margin at b)`.
-Brackets = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
+Brackets = tuple[Tensor, ...]
 
 
 def intervals(margin: Field, measure: Measure, seeds: Tensor, nodes: int) -> Found:
@@ -17,10 +19,9 @@ def intervals(margin: Field, measure: Measure, seeds: Tensor, nodes: int) -> Fou
     grid = torch.linspace(0, 1, nodes, dtype=torch.float64)
     values = margin(torch.arange(count), grid[None, :, None])
     inside = values <= 0
-    owner, cell = (inside[:, 1:] != inside[:, :-1]).nonzero().unbind(1)
-    plain = (owner, grid[cell], grid[cell + 1], values[owner, cell], values[owner, cell + 1])
-    hidden = _between_nodes(margin, grid, values, seeds[:, 0])
-    owner, *ends = (torch.cat(parts) for parts in zip(plain, *hidden, strict=True))
+    brackets = list(_brackets(margin, grid.expand(count, -1), values))
+    brackets += _around_seeds(margin, grid, values, seeds[:, 0], brackets)
+    owner, *ends = (torch.cat(parts) for parts in zip(*brackets, strict=True))
     crossing = _close_in(margin, owner, *ends)
 
     faces = inside[:, [0, -1]].nonzero()
@@ -31,58 +32,51 @@ def intervals(margin: Field, measure: Measure, seeds: Tensor, nodes: int) -> Fou
     return Found(per_owner(measure(lower, upper), owner, count, "sum", 0), owner, lower, upper)
 
 
-def _between_nodes(margin: Field, grid: Tensor, values: Tensor, seeds: Tensor) -> list[Brackets]:
-    """Brackets around pieces, and gaps, that are narrower than the grid."""
-    last = len(grid) - 1
-    slope = values.diff(dim=1)
-    falling = slope < 0
-    turns = torch.cat(
-        [falling[:, :1] | True, falling[:, 1:] != falling[:, :-1], falling[:, :1] | True], 1
-    )
-    owner, node = turns.nonzero().unbind(1)
-    left, right = (node - 1).clamp(min=0), (node + 1).clamp(max=last)
-    middle, sides = values[owner, node], torch.stack([values[owner, left], values[owner, right]], 1)
-    sign = torch.where(middle > 0, 1.0, -1.0)
-    rise = sign[:, None] * (sides - middle[:, None])
-    # With nothing inside yet, the deepest dip is searched however shallow it looks.
-    lowest = values.amin(1)[owner]
-    insist = (middle == lowest) & (lowest > 0)
-    keep = (rise >= 0).all(1) & (rise.amax(1) > 0) & (insist | (middle.abs() < rise.sum(1)))
-    owner, sign, insist, sides = owner[keep], sign[keep], insist[keep], sides[keep]
-    ends = torch.stack([grid[left[keep]], grid[right[keep]]], 1)
-
-    found: list[Brackets] = []
-
-    def bracket(who: Tensor, ends: Tensor, sides: Tensor, point: Tensor, value: Tensor) -> None:
-        found.extend((who, ends[:, i], point, sides[:, i], value) for i in (0, 1))
-
+def _brackets(margin: Field, points: Tensor, values: Tensor) -> Iterator[Brackets]:
+    """Changes of sign on each row's grid, then on finer grids around dips that may hide one."""
+    owner, last = torch.arange(len(values)), values.shape[1] - 1
+    # With nothing inside yet, the deepest dip is followed however shallow it looks.
+    insist = torch.ones_like(owner, dtype=torch.bool)
     fractions = torch.linspace(0, 1, _ZOOM_POINTS, dtype=torch.float64)
-    for _ in range(_ZOOMS):
-        if not len(owner):
-            break
-        points = ends[:, :1].lerp(ends[:, 1:], fractions)
-        tried = torch.cat([sides[:, :1], margin(owner, points[:, 1:-1, None]), sides[:, 1:]], 1)
-        best = (sign[:, None] * tried).argmin(1, keepdim=True)
-        point, value = points.gather(1, best)[:, 0], tried.gather(1, best)[:, 0]
-        flipped = (value > 0) != (sign > 0)
-        bracket(*(part[flipped] for part in (owner, ends, sides, point, value)))
-        around = (best + torch.tensor([-1, 1])).clamp(0, _ZOOM_POINTS - 1)
-        ends, sides = points.gather(1, around), tried.gather(1, around)
-        keep = ~flipped & (insist | (value.abs() < (sides - value[:, None]).abs().sum(1)))
-        owner, sign, insist, sides, ends = (
-            part[keep] for part in (owner, sign, insist, sides, ends)
-        )
+    for zoom in range(_ZOOMS + 1):
+        inside = values <= 0
+        row, cell = (inside[:, 1:] != inside[:, :-1]).nonzero().unbind(1)
+        yield owner[row], *(part[row, cell + end] for part in (points, values) for end in (0, 1))
 
-    # A flat statistic has no dip to follow, but the estimate may still be inside.
-    lost = (values > 0).all(1)
-    for who, *_ in found:
-        lost[who] = False
-    if len(owner := lost.nonzero()[:, 0]):
-        value = margin(owner, seeds[owner, None, None])[:, 0]
-        cells = (seeds[owner] * last).long().clamp(max=last - 1)[:, None] + torch.tensor([0, 1])
-        parts = (owner, grid[cells], values[owner[:, None], cells], seeds[owner], value)
-        bracket(*(part[value <= 0] for part in parts))
-    return found
+        falling, face = values.diff(dim=1) < 0, torch.ones_like(inside[:, :1])
+        turns = torch.cat([face, falling[:, 1:] != falling[:, :-1], face], 1)
+        row, node = turns.nonzero().unbind(1)
+        around = row[:, None], (node[:, None] + torch.tensor([-1, 1])).clamp(0, last)
+        middle, sides = values[row, node], values[around]
+        rise = (sides - middle[:, None]) * torch.where(middle > 0, 1, -1)[:, None]
+        lowest, deepest = values.min(1)
+        insist = (insist & (lowest > 0))[row] & (deepest[row] == node)
+        keep = (rise >= 0).all(1) & (rise.amax(1) > 0) & (insist | (middle.abs() < rise.sum(1)))
+        if zoom == _ZOOMS or not keep.any():
+            return
+        owner, insist, sides, ends = (
+            owner[row[keep]],
+            insist[keep],
+            sides[keep],
+            points[around][keep],
+        )
+        points, last = ends[:, :1].lerp(ends[:, 1:], fractions), _ZOOM_POINTS - 1
+        values = torch.cat([sides[:, :1], margin(owner, points[:, 1:-1, None]), sides[:, 1:]], 1)
+
+
+def _around_seeds(
+    margin: Field, grid: Tensor, values: Tensor, seeds: Tensor, found: list[Brackets]
+) -> list[Brackets]:
+    """For a set with no dip leading to it, as that of a statistic that is flat far away."""
+    cells = torch.bucketize(seeds, grid[1:-1])[:, None] + torch.tensor([0, 1])
+    unseen = (values.gather(1, cells) > 0).all(1)
+    for owner, a, b, *_ in found:
+        unseen[owner[torch.bucketize((a + b) / 2, grid[1:-1]) == cells[owner, 0]]] = False
+    if not len(owner := unseen.nonzero()[:, 0]):
+        return []
+    value = margin(owner, seeds[owner, None, None])[:, 0]
+    owner, value = owner[value <= 0], value[value <= 0]
+    return [(owner, grid[end], seeds[owner], values[owner, end], value) for end in cells[owner].T]
 
 
 def _close_in(

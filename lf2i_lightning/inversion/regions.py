@@ -33,6 +33,7 @@ def regions(margin: Field, measure: Measure, seeds: Tensor) -> Found:
     resolved = torch.zeros(count, dtype=torch.bool)
     reached = torch.full((count, 2 * dimensions), torch.inf, dtype=torch.float64)
     size, leaves = torch.zeros(count, dtype=torch.float64), []
+    settled = torch.zeros_like(size)  # the same measure, in the cube
     while True:
         inside = value <= 0
         holds_seed = seed_inside[owner] & ((seeds[owner] - centre).abs().amax(1) <= width / 2)
@@ -42,19 +43,23 @@ def regions(margin: Field, measure: Measure, seeds: Tensor) -> Found:
         outward = torch.cat([centre, -centre], 1)
         sure_of = (outward - width / 2 * ~unsure[:, None])[inside]
         reached = reached.minimum(per_owner(sure_of, owner[inside], count, "amin", torch.inf))
-        busy = torch.bincount(owner[unsure], minlength=count) > enough
-        resolved |= busy & reached[:, 0].isfinite()
+        border = torch.bincount(owner[unsure], minlength=count)
+        # A thin set is nearly all border, and takes more cells to show whole.
+        filled = settled / width**dimensions + torch.bincount(owner[inside], minlength=count)
+        resolved |= (border > enough) & (filled > 0.7 * border)
+        resolved |= (border > 8 * enough) & (filled > 0)
         extent = -(reached[:, :dimensions] + reached[:, dimensions:]).amax(1)
         precision = (extent / 50).clamp(_FINEST, _PRECISION)[owner]
         extreme = (outward - width / 2 < reached[owner] - precision[:, None] / 4).any(1)
         split = unsure & (~resolved[owner] | ((extreme | pursued) & (width > precision)))
         split |= holds_seed & ~inside
         priority = (value / change).masked_fill(pursued, -1e9)
-        split = _at_most(2 * enough, split, owner, priority, resolved | (width < 0.01))
+        split = _at_most(torch.where(resolved, 2, 8) * enough, split, owner, priority)
         split &= width > _FINEST
         leaf = inside & ~split
         box = centre[leaf] - width / 2, centre[leaf] + width / 2
         size.index_add_(0, owner[leaf], measure(*box))
+        settled += torch.bincount(owner[leaf], minlength=count) * width**dimensions
         leaves.append((owner[leaf], *box))
         if not split.any():
             break
@@ -98,14 +103,14 @@ def _survey(values: Tensor) -> tuple[Tensor, Tensor]:
     return change.flatten(), dips.flatten()
 
 
-def _at_most(most: int, split: Tensor, owner: Tensor, priority: Tensor, capped: Tensor) -> Tensor:
-    """`split`, less the last in `priority` where a `capped` observation has over `most` cells."""
-    over = capped & (torch.bincount(owner[split], minlength=len(capped)) > most)
+def _at_most(most: Tensor, split: Tensor, owner: Tensor, priority: Tensor) -> Tensor:
+    """`split`, less the last in `priority` where an observation has more than its `most` cells."""
+    over = torch.bincount(owner[split], minlength=len(most)) > most
     cells = (split & over[owner]).nonzero()[:, 0]
     cells = cells[priority[cells].argsort(stable=True)]
     cells = cells[owner[cells].argsort(stable=True)]
     rank = torch.arange(len(cells)) - torch.searchsorted(owner[cells], owner[cells])
-    return split.index_fill(0, cells[rank >= most], False)
+    return split.index_fill(0, cells[rank >= most[owner[cells]]], False)
 
 
 def _pieces(

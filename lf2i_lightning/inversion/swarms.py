@@ -14,30 +14,44 @@ from torch import Tensor
 from lf2i_lightning.designs import sobol
 from lf2i_lightning.inversion.found import Field, Found, Measure, per_owner
 
-_START, _SWARM, _MOVES, _STAGES = 2048, 256, 5, 40
+_START, _SWARM, _MOVES, _STAGES = 4096, 512, 4, 40
 _TEAM, _PUSHES = 16, 90
 _LINKED = 48
 
 
-def swarms(margin: Field, measure: Measure, seeds: Tensor) -> Found:
+#: Draws `(N, count, d)` that favour every mode, and the physical volume that each stands for.
+Guide = tuple[Tensor, Tensor]
+
+
+def swarms(margin: Field, measure: Measure, seeds: Tensor, guide: Guide | None = None) -> Found:
     """`seeds` `(N, d)` are points likely to be inside, for a set that the swarm can't find."""
     count, dimensions = seeds.shape
     points, size = _squeeze(margin, count, dimensions)
     lost = size == 0
     points[lost] = seeds[lost, None]
     rescued = lost & (margin(torch.arange(count), seeds[:, None])[:, 0] <= 0)
-    rows = (~lost | rescued).nonzero()[:, 0]
+    guided = torch.zeros_like(lost)
+    if guide is not None:
+        # A swarm can lose a thin mode, which the estimator's own draws still know.
+        inside = margin(torch.arange(count), guide[0]) <= 0
+        accepted = inside.sum(1, keepdim=True)
+        guided, turns = accepted[:, 0] > 0, torch.arange(_SWARM // 2) % accepted.clamp(min=1)
+        chosen = inside.byte().argsort(dim=1, descending=True, stable=True).gather(1, turns)
+        points[guided, ::2] = guide[0].take_along_dim(chosen[..., None], 1)[guided]
+        points[guided & lost, 1::2] = points[guided & lost, ::2]
+    rows = (~lost | rescued | guided).nonzero()[:, 0]
     if not len(rows):
         return Found(size, rows, seeds[:0], seeds[:0])
     points = points[rows]
     lower, upper = _push_out(margin, rows, points)
     size[rows] = (
-        (upper - lower).prod(1).where(rescued[rows], _volume(margin, rows, points, size[rows]))
+        (upper - lower).prod(1).where(lost[rows], _volume(margin, rows, points, size[rows]))
     )
-
-    size[rows] *= (
-        measure(points - 1e-6 * points, points + 1e-6 * (1 - points)).mean(1) * 1e6**dimensions
-    )
+    stretch = measure(points - 1e-6 * points, points + 1e-6 * (1 - points)) * 1e6**dimensions
+    size[rows] *= stretch.mean(1)
+    if guide is not None:
+        volumes = guide[1].where(inside, 0)
+        size = volumes.sum(1).where(_are_enough(volumes), size)
 
     linked = points[:, :_LINKED]
     piece, pieces = _link(margin, rows, linked)
@@ -94,7 +108,12 @@ def _volume(margin: Field, rows: Tensor, points: Tensor, rough: Tensor) -> Tenso
     inside = (margin(rows, trials.clamp(0, 1)) <= 0) & ((trials >= 0) & (trials <= 1)).all(2)
     volumes = (noise.square().sum(1) / 2).exp() * (2 * np.pi) ** (dimensions / 2) * inside
     size = volumes.mean(1) * root.diagonal(dim1=1, dim2=2).prod(1)
-    return size.where(volumes.sum(1) ** 2 > 30 * volumes.square().sum(1), rough)
+    return size.where(_are_enough(volumes), rough)
+
+
+def _are_enough(weights: Tensor) -> Tensor:
+    """Whether each row's importance weights are worth 30 plain draws."""
+    return weights.sum(1) ** 2 > 30 * weights.square().sum(1)
 
 
 def _propose(points: Tensor, random: torch.Generator) -> Tensor:

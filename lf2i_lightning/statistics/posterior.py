@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from lf2i_lightning.designs import sobol
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.estimators.density import Density
 from lf2i_lightning.estimators.foreign import ask_pairs, raw_summary
@@ -44,3 +46,10 @@ class Posterior(Statistic):
         if isinstance(self.estimator, Density):
             return -self.estimator.log_density(summary, theta)
         return (-ask_pairs(self.estimator, "log_prob", summary, theta)).clamp(max=_IMPOSSIBLE)
+
+    def likely(self, summary: Tensor, count: int) -> Tensor | None:
+        if not isinstance(self.estimator, Density):
+            return None
+        noise = torch.special.ndtri(torch.from_numpy(sobol(count, len(self.estimator.order), 0)))
+        draws = self.estimator.transport(summary, noise[None].float())
+        return draws[..., torch.tensor(self._columns).argsort()].double()

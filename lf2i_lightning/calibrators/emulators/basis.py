@@ -32,9 +32,11 @@ class Polynomials:
         logs = torch.full((2 * len(axes),), min(self._highest, 2) + 1)
         self.degrees = torch.cat([degrees[: self._low], logs, degrees[self._low :] + 1])
         raw = self._raw(points).double()
-        # The ridge keeps them tame in any part of the cube that has no points.
-        gram = raw.T @ raw / len(raw) + 1e-4 * torch.diag(self.degrees > 0)
-        self._whitener = torch.linalg.inv(torch.linalg.cholesky(gram)).float()
+        # The ridge keeps the high degrees tame: in any part of the cube that has no points, and
+        # where they all but repeat the logarithms.
+        ridge = torch.diag(torch.where(self.degrees > 2, 1e-3, 1e-8)).double()
+        whitener = torch.linalg.inv(torch.linalg.cholesky(raw.T @ raw / len(raw) + ridge))
+        self._whitener, self._ridge = whitener.float(), whitener @ ridge @ whitener.T
 
     def __call__(self, points: Tensor) -> Tensor:
         return self._raw(points) @ self._whitener.T
@@ -49,18 +51,35 @@ class Polynomials:
         logs = network_inputs(points)[:, points.shape[1] :]
         return torch.cat([products[:, : self._low], logs, products[:, self._low :]], 1)
 
+    def fit(self, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Least squares in which outlying rows count for little, and the coefficients' errors."""
+        features, target = features.double(), target.double()
+        residual = target - target.median(0).values
+        for _ in range(5):
+            weight = 1 / (4 + (residual / spread(residual)).square().mean(1, keepdim=True))
+            gram = (features * weight).T @ features + self._ridge * weight.sum()
+            coefficients = torch.linalg.solve(gram, (features * weight).T @ target)
+            residual = target - features @ coefficients
+        scatter = features.square().T @ (weight * residual).square()
+        return coefficients.float(), (
+            1.3 * scatter.sqrt() / gram.diagonal()[:, None] + 1e-12
+        ).float()
+
     def regress(self, features: Tensor, target: Tensor) -> Tensor:
         """Coefficients `(terms, columns)`, zero for each term that the data don't call for.
 
         Whole degrees are kept as far as they pay their way, and single terms if they stand out.
+        The bars are high, as a needless term does its harm on the faces, where few pairs tell.
         """
-        coefficients, errors = robust_fit(features, target)
+        coefficients, errors = self.fit(features, target)
         evidence, price = (coefficients / errors).square(), math.log(len(target))
-        gains = (evidence - price).cumsum(0)[self.degrees.bincount().cumsum(0) - 1]
+        gains = (evidence - price - 4 * (self.degrees[:, None] > 2)).cumsum(0)[
+            self.degrees.bincount().cumsum(0) - 1
+        ]
         kept = self.degrees[:, None] <= gains.argmax(0)
-        kept |= evidence > 2 * math.log(evidence.numel()) + 6
+        kept |= evidence > 2 * math.log(evidence.numel()) + 12
         # Columns often share a trend, such as a common noise level, that none shows alone.
-        shared = evidence.clamp(max=12).sum(1) > chi2.isf(0.01 / len(evidence), target.shape[1])
+        shared = evidence.clamp(max=12).sum(1) > chi2.isf(0.002 / len(evidence), target.shape[1])
         return coefficients * (kept | shared[:, None])
 
 
@@ -85,17 +104,3 @@ def log_sizes(residual: Tensor) -> Tensor:
 def misfit(residual: Tensor, scale: Tensor) -> Tensor:
     """Negative log-likelihood under Student's t with four degrees of freedom."""
     return 2.5 * ((residual / scale).square() / 4).log1p() + scale.log()
-
-
-def robust_fit(features: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Least squares in which outlying rows count for little, and the coefficients' errors."""
-    features, target = features.double(), target.double()
-    residual = target - target.median(0).values
-    ridge = 1e-9 * torch.eye(features.shape[1])
-    for _ in range(5):
-        weight = 1 / (4 + (residual / spread(residual)).square().mean(1, keepdim=True))
-        gram = (features * weight).T @ features + ridge * weight.sum()
-        coefficients = torch.linalg.solve(gram, (features * weight).T @ target)
-        residual = target - features @ coefficients
-    scatter = features.square().T @ (weight * residual).square()
-    return coefficients.float(), (1.3 * scatter.sqrt() / gram.diagonal()[:, None] + 1e-12).float()

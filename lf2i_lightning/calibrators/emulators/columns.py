@@ -8,7 +8,6 @@ from lf2i_lightning.calibrators.emulators.basis import (
     Polynomials,
     log_sizes,
     misfit,
-    robust_fit,
     spread,
 )
 
@@ -74,15 +73,16 @@ class Columns:
 
 def _best_warps(points: Tensor, data: Tensor, allowed: Tensor) -> Tensor:
     """For each column, the warp under which a quick location and scale fit is most likely."""
-    features = Polynomials(points)(points)[:, :20]
+    polynomials = Polynomials(points)
+    features = polynomials(points)
     log_slopes = (torch.zeros_like(data), -data.log(), -data.log() - (-data).log1p())
     scores = []
     for warped, log_slope in zip((data, data.log(), data.logit()), log_slopes, strict=True):
         warped = warped.nan_to_num(0, 0, 0)
         unit = warped.std(0) + 1e-300
         scaled = ((warped - warped.mean(0)) / unit).float()
-        residual = scaled - features @ robust_fit(features, scaled)[0]
-        scale = (features @ robust_fit(features, log_sizes(residual))[0]).exp()
+        residual = scaled - features @ polynomials.fit(features, scaled)[0]
+        scale = (features @ polynomials.fit(features, log_sizes(residual))[0]).exp()
         scale = 0.9 * scale * spread(residual / scale)
         scores.append((misfit(residual, scale) + unit.log() - log_slope).mean(0))
     scores[_PLAIN] = scores[_PLAIN] - 0.02
