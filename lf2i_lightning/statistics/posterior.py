@@ -51,5 +51,5 @@ class Posterior(Statistic):
         if not isinstance(self.estimator, Density):
             return None
         noise = torch.special.ndtri(torch.from_numpy(sobol(count, len(self.estimator.order), 0)))
-        draws = self.estimator.transport(summary, noise[None].float())
+        draws = self.estimator.transport(summary.float(), noise[None].float())
         return draws[..., torch.tensor(self._columns).argsort()].double()
