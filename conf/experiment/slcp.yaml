@@ -1,11 +1,10 @@
 # @package _global_
-# Five parameters and four modes. Waldo's sets span the modes, so their limits are easy to find.
+# Five parameters and four modes.
 defaults:
   - override /task: slcp
   - override /prior: uniform
-  - override /estimator: mlp
-  - override /statistic: waldo
+  - override /estimator: mixture
+  - override /statistic: posterior
 
 data:
   train: 300_000
-  calibration: 1_000_000

@@ -12,7 +12,6 @@ from lf2i_lightning.estimators.density import Density
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.networks.factors import Factor, log_normal
-from lf2i_lightning.networks.fitting import perceptron
 from lf2i_lightning.space import Space
 
 
@@ -51,13 +50,14 @@ class Gaussians(Factor):
     def __init__(self, size: int, context: int, width: int, count: int) -> None:
         super().__init__()
         each = 1 + gaussian.packed_width(size)
-        self.network = perceptron(context, width, count * each)
-        nn.init.zeros_(self.network[-1].weight)
+        last = nn.Linear(width, count * each)
+        self.network = nn.Sequential(nn.Linear(context, width), nn.SiLU(), last)
+        nn.init.zeros_(last.weight)
         # Unequal means and widths let the components part.
         start = torch.zeros(count, each)
         start[:, 1 : 1 + size] = 0.7 * torch.randn(count, size)
         start[:, 1 + size : 1 + 2 * size] = torch.linspace(-1, 0, count)[:, None]
-        self.network[-1].bias.data.copy_(start.flatten())
+        last.bias.data.copy_(start.flatten())
         self.width, self.count, self.work = size, count, 100 * count * each
 
     def log_prob(self, value: Tensor, context: Tensor) -> Tensor:
