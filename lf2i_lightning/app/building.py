@@ -10,9 +10,8 @@ from hydra.utils import instantiate
 
 from lf2i_lightning.calibration import supported_levels
 from lf2i_lightning.errors import InputError
-from lf2i_lightning.protocols import Source, Statistic
+from lf2i_lightning.protocols import Source
 from lf2i_lightning.seeds import seeded, stream
-from lf2i_lightning.statistics.function import Function
 
 
 @dataclass(frozen=True)
@@ -89,6 +88,5 @@ def _method(nodes: dict[str, Any], estimator: Any, source: Source) -> Method:
         if given := {name: value for name, value in offered.items() if name in takes}:
             statistic = complete(statistic, "statistic", **given)
     calibrator = build(nodes["calibrator"])
-    is_ours = isinstance(statistic, Statistic)
-    calibrator.validate(statistic if is_ours else Function(statistic, ()), source.space)
+    calibrator.validate(statistic, source.space)
     return Method(statistic, calibrator)

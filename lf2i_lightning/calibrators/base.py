@@ -6,13 +6,12 @@ conditions, then continuous nuisances. Each category and dataset size is a strat
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from lf2i_lightning.observing import Seen
-from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.saveable import Saveable
 from lf2i_lightning.space import Space
 
@@ -52,7 +51,7 @@ class Calibrator(ABC):
     #: Whether the null is learned, so that the number of pairs limits the levels.
     learns: bool = True
 
-    def validate(self, statistic: Statistic, space: Space) -> None:  # noqa: B027
+    def validate(self, statistic: Callable[..., Any], space: Space) -> None:  # noqa: B027
         """Raise `InputError` if this calibrator can't serve them."""
 
     @abstractmethod

@@ -1,5 +1,8 @@
 """The large-sample cut-off, for comparison: it uses no pairs and promises nothing."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from scipy.stats import chi2
 from torch import Tensor
@@ -31,8 +34,9 @@ class ChiSquared(Calibrator):
     upfront = 0.1
     learns = False
 
-    def validate(self, statistic: Statistic, space: Space) -> None:
-        if statistic.chi_squared_factor is None or set(space.interest) & set(space.categories):
+    def validate(self, statistic: Callable[..., Any], space: Space) -> None:
+        factor = getattr(statistic, "chi_squared_factor", None)
+        if factor is None or set(space.interest) & set(space.categories):
             raise InputError(
                 "The χ² cut-off holds only for Waldo and ACORE on continuous parameters: "
                 "choose one of those, or the default calibrator."

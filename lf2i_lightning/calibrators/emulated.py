@@ -19,7 +19,7 @@ RULES = ("pivot", "maximum", "average", "plug_in")
 _FIT_SHARE, _MOST_FITTED = 0.66, 400_000
 # An emulation that needed less correction than this, in z, has no rival worth fitting. Pairs
 # hardly reach the faces of a box, where regressing T does badly, so there the bar is higher.
-_SMALL_SHIFT, _SMALL_SHIFT_IN_BOX = 0.04, 0.08
+_SMALL_SHIFT, _SMALL_SHIFT_IN_BOX = 0.04, 0.2
 
 
 class Emulated(Calibrator):

@@ -22,11 +22,10 @@ from lf2i_lightning.diagnostics.diagnosis import Diagnosis, diagnose
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.pairs import Pairs, as_observations
 from lf2i_lightning.procedure import Procedure
-from lf2i_lightning.protocols import Source, Statistic
+from lf2i_lightning.protocols import Source
 from lf2i_lightning.report.run import write_report
 from lf2i_lightning.seeds import stream
 from lf2i_lightning.space import Space
-from lf2i_lightning.statistics.function import Function
 from lf2i_lightning.tasks.function import FunctionTask
 from lf2i_lightning.training.history import LossHistory
 from lf2i_lightning.training.weights import BestWeights
@@ -67,8 +66,7 @@ class Calibrate(Callback):
             data = pairs_or_budget(space, *(options.get(key) for key in keys))
         supported_levels(options.get("levels"), data, space)
         if calibrator := options.get("calibrator"):
-            is_ours = isinstance(statistic, Statistic)
-            calibrator.validate(statistic if is_ours else Function(statistic, ()), space)
+            calibrator.validate(statistic, space)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":
