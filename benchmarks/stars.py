@@ -16,8 +16,8 @@ def main(folder):
     for path in sorted(Path(folder).glob("*/metrics.json")):
         selection = OmegaConf.load(path.with_name("config.yaml")).data.selection
         metrics = json.loads(path.read_bytes())
-        for method in ("LF2I", "Credible"):
-            figures = metrics["methods"][method]["levels"]["0.9"]
+        for method, details in metrics["methods"].items():
+            figures = details["levels"]["0.9"]
             groups = {name: group["coverage"] for name, group in figures["groups"].items()}
             coverage[selection, method] = {"all": figures["coverage"], **groups}
         widths[selection] = metrics["levels"]["0.9"]["median_widths"]
