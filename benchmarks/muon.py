@@ -4,6 +4,7 @@ python -m benchmarks.muon physics        # stopping power and deposit, against p
 python -m benchmarks.muon speed          # events simulated per second
 python -m benchmarks.muon memory         # peak memory of training on 400,000 events
 python -m benchmarks.muon sweep FOLDER   # coverage by tenth, and lengths, of a finished sweep
+python -m benchmarks.muon fresh FOLDER   # its coverage by tenth on 50,000 new events
 """
 
 import json
@@ -18,6 +19,7 @@ import pandas as pd
 import pytorch_lightning as pl
 import torch
 
+import lf2i_lightning as lf
 from lf2i_lightning.batching import chunks
 from lf2i_lightning.data.muon import Muons
 from lf2i_lightning.data.muon_store import Block, EventStore
@@ -38,7 +40,8 @@ PUBLISHED = {100: 3.122, 200: 4.587, 500: 9.149, 1000: 16.97, 2000: 32.89}
 
 def physics():
     table = pd.DataFrame(stopping_power(np.array(list(PUBLISHED), float)), list(PUBLISHED))
-    print(table.assign(total=table.sum(axis=1), published=PUBLISHED.values()).round(3))
+    table = table.assign(total=table.sum(axis=1), published=PUBLISHED.values())
+    print(table.round(3).to_string())
     energy = np.linspace(100, 250, 151)
     powers = stopping_power(energy)
     excess = sum(powers.values()) - 2 * powers["knock_on"]
@@ -46,6 +49,9 @@ def physics():
     deposit = Muons("energy_sum", train=20_000).training().x
     error = deposit.std() / np.sqrt(len(deposit))
     print(f"deposit: {deposit.mean():.1f} ± {error:.1f} GeV, sd {deposit.std():.0f} GeV")
+    # A few hard collisions decide the sd, so that of a small sample scatters widely.
+    small = np.random.default_rng(0).choice(deposit[:, 0], (2000, 1200)).std(1)
+    print("sd of 1,200 events, central 90%:", np.quantile(small, [0.05, 0.95]).round())
 
 
 def speed():
@@ -77,7 +83,9 @@ def memory(steps=100):
         for rows in chunks(len(store), 64):
             store[order[rows]]
         quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-        trainer = pl.Trainer(accelerator="cpu", max_steps=int(steps), **quiet)
+        trainer = pl.Trainer(
+            accelerator="cpu", max_steps=int(steps), enable_model_summary=False, **quiet
+        )
         trainer.fit(EstimatorModule(estimator), datamodule=PairsDataModule(pairs, 64))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(
@@ -113,8 +121,20 @@ def sweep(folder):
     print(pd.DataFrame(rows).to_string(index=False))
 
 
+def fresh(folder):
+    with tempfile.TemporaryDirectory() as cache:
+        for path in sorted(Path(folder).glob("*/metrics.json")):
+            granularity = json.loads(path.read_bytes())["notes"]["granularity"]
+            pairs = Muons(granularity, train=50_000, seed=1000, cache=cache).training()
+            procedure = lf.load(path.parent)
+            covered = pd.DataFrame(procedure.covered(pairs, [0.683, 0.9]), columns=[0.683, 0.9])
+            tenth = (10 * procedure.space.to_unit(pairs.theta)[:, 0]).astype(int)
+            table = 100 * covered.groupby(tenth).mean().T
+            print(granularity, table.round(1).to_string(), sep="\n", flush=True)
+
+
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (physics, speed, memory, sweep)}
+    commands = {command.__name__: command for command in (physics, speed, memory, sweep, fresh)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

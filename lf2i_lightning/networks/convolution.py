@@ -15,7 +15,7 @@ from lf2i_lightning.networks.scaling import Scaler, Whitener
 from lf2i_lightning.pairs import Rows
 from lf2i_lightning.saveable import Saveable
 
-_CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+_CONVOLUTIONS: dict[int, Any] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 # Unless told otherwise, patches leave this many positions at most, and the stages this many.
 _FIRST_POSITIONS, _LAST_POSITIONS = 512, 8
 _MAX_CHANNELS = 128
