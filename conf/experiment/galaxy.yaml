@@ -5,3 +5,6 @@ defaults:
   - override /prior: uniform
   - override /estimator: mlp
   - override /statistic: waldo
+
+data:
+  calibration: 1_000_000
