@@ -1,5 +1,7 @@
 """The default calibrator: an emulated null, corrected on real pairs that it never saw."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from scipy.spatial import KDTree
@@ -7,7 +9,12 @@ from scipy.spatial import KDTree
 from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.candidate import Candidate
 from lf2i_lightning.calibrators.emulation import emulate
-from lf2i_lightning.calibrators.margins import sparse_margin, tail_margin, within_neighbours
+from lf2i_lightning.calibrators.margins import (
+    scatter_margin,
+    sparse_margin,
+    tail_margin,
+    within_neighbours,
+)
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.quantiles import QuantileTable
 from lf2i_lightning.calibrators.tables import TableNull, ranks, worst_case
@@ -16,9 +23,10 @@ from lf2i_lightning.designs import with_faces
 from lf2i_lightning.errors import InputError
 
 RULES = ("pivot", "maximum", "average", "plug_in")
+_PROBES = 128
 _FIT_SHARE, _MOST_FITTED = 0.66, 400_000
-# An emulation that needed less correction than this, in z, has no rival worth fitting. Pairs
-# hardly reach the faces of a box, where regressing T does badly, so there the bar is higher.
+# An emulation that needed less correction than this, in z, has no rival worth fitting. Given
+# pairs hardly reach the faces of a box, where regressing T does badly, so there the bar is higher.
 _SMALL_SHIFT, _SMALL_SHIFT_IN_BOX = 0.04, 0.2
 
 
@@ -49,7 +57,8 @@ class Emulated(Calibrator):
         total = len(problem.sample) + problem.spare
         fitted = min(int(_FIT_SHARE * min(total, 1.4 * len(problem.sample))), _MOST_FITTED)
         fit, held = problem.sample[:fitted], problem.sample[fitted:]
-        small = _SMALL_SHIFT if problem.space.support else _SMALL_SHIFT_IN_BOX
+        faces_unseen = problem.space.support is None and problem.simulate is None
+        small = _SMALL_SHIFT_IN_BOX if faces_unseen else _SMALL_SHIFT
 
         best = None
         for view in views(problem):
@@ -58,15 +67,18 @@ class Emulated(Calibrator):
             if np.sqrt(np.mean(best.correction.shift**2)) < small:
                 break
         assert best is not None
-        if extra := _extra(problem, best):
+        # Along a single axis, the correction is as fine as any probe could be.
+        probes = problem.spare >= _PROBES * 40 and problem.dimensions > 1 and self.mends
+        probing = problem.spare // 2 if probes else 0
+        if extra := _extra(replace(problem, spare=problem.spare - probing), best):
             best = Candidate.of(best.view, best.emulation, Sample.join([held, *extra]))
-        return self._assemble(best, problem)
+        return self._assemble(best, problem, _unresolved(problem, best, probing))
 
-    def _assemble(self, best: Candidate, problem: Problem) -> Null:
+    def _assemble(self, best: Candidate, problem: Problem, unresolved: np.ndarray) -> Null:
         emulation, correction = best.emulation, best.correction
         points, nodes = problem.points(problem.sample), emulation.nodes
         sparse = sparse_margin(points.numpy(), nodes.points.numpy(), problem.parameter_axes)
-        margin = tail_margin(correction.knots, len(best.held)) + 0.25 * correction.error
+        margin = tail_margin(correction.knots, len(best.held)) + unresolved + 0.6 * correction.error
         tables = [emulation.table, best.table(margin + sparse[:, None])]
         if problem.space.support is not None and not emulation.table.surface.stepped:
             first = emulation.table
@@ -112,3 +124,17 @@ def _extra(problem: Problem, best: Candidate | None) -> list[Sample]:
         race = np.random.default_rng(problem.seed).exponential(size=len(weight)) / weight
         points = torch.from_numpy(offered[np.argpartition(race, problem.spare)[: problem.spare]])
     return [problem.simulate(every.theta_at(points))]
+
+
+def _unresolved(problem: Problem, best: Candidate, budget: int) -> np.ndarray:
+    """A margin for errors finer than the correction can follow, seen by repeating a few θ."""
+    knots = best.correction.knots
+    if problem.simulate is None or not budget:
+        return np.zeros_like(knots)
+    every = Problem(**vars(problem))
+    probes = torch.from_numpy(with_faces(_PROBES, every.dimensions, problem.seed + 1, share=0.3))
+    sample = problem.simulate(every.theta_at(probes).repeat(budget // _PROBES, 0))
+    points = problem.points(sample)
+    scores = best.table().normal_score(best.emulation.scores(sample, points), points.unbind(1))
+    probe = np.unique(sample.theta, axis=0, return_inverse=True)[1]
+    return scatter_margin(knots, scores.numpy(), probe)

@@ -75,6 +75,8 @@ def emulate(view: View, sample: Sample, rule: str, pairs: int) -> Emulation:
 
     total = max(np.clip(_EFFORT / (view.cost + pivots), *_DRAWS), min(4 * pairs, 12_000_000))
     nodes, count = _layout(problem.dimensions, total, emulator.atoms)
+    if nodes.axes is None and view.field is None and pairs > 100_000:
+        nodes, count = Nodes.about(24_000, problem.dimensions), 256  # T alone needs few draws
 
     def draw(chosen: slice) -> Tensor:
         """For each draw: T, then ν̂ if it is needed."""
@@ -124,6 +126,6 @@ def _layout(dimensions: int, total: float, atoms: Tensor | None) -> tuple[Nodes,
         most = 2049 if dimensions == 1 else 6000
         return Nodes.about(int(np.clip(total / len(atoms), 400, most)), dimensions), len(atoms)
     each = {1: 16_384, 2: 2048, 3: 1024}.get(dimensions, 512)
-    fewest, most = {1: (100, 265), 2: (500, 2000), 3: (1000, 5000)}.get(dimensions, (2048, 8192))
+    fewest, most = {1: (100, 265), 2: (500, 2000), 3: (2197, 6000)}.get(dimensions, (2048, 8192))
     nodes = Nodes.about(int(np.clip(total / each, fewest, most)), dimensions)
     return nodes, 2 ** int(np.clip(np.round(np.log2(total / len(nodes))), 8, 16))

@@ -24,6 +24,19 @@ def tail_margin(knots: np.ndarray, pairs: int) -> np.ndarray:
     return (np.sqrt(norm.sf(z) * norm.cdf(z) / pairs) / norm.pdf(z) - 0.035).clip(0)
 
 
+def scatter_margin(knots: np.ndarray, scores: np.ndarray, probe: np.ndarray) -> np.ndarray:
+    """What lifts nearly every θ to its level, if coverage scatters between probes beyond chance."""
+    counts, margins, usual = np.bincount(probe), [], (0.5, 1.3)
+    for z in usual:
+        short = z - norm.ppf((np.bincount(probe, scores <= z) + norm.cdf(z)) / (counts + 1))
+        noise = norm.cdf(z) * norm.sf(z) / norm.pdf(z) ** 2 * np.mean(1 / counts)
+        # The few worst are left out: one singular point must not swell every set.
+        seen, by_chance = np.quantile(short, 0.97), norm.ppf(0.97) * np.sqrt(noise)
+        real = np.sqrt(seen**2 - by_chance**2) if seen > 1.35 * by_chance else 0
+        margins.append(max(real - 0.02, 0))
+    return np.interp(knots, usual, margins)
+
+
 def sparse_margin(points: np.ndarray, nodes: np.ndarray, parameter_axes: list[int]) -> np.ndarray:
     """Zero where pairs are plenty. Where no θ came near, nothing can be rejected."""
     margin = np.zeros(len(nodes))

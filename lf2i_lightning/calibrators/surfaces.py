@@ -116,7 +116,8 @@ class NetworkSurface(nn.Module, Saveable):
     @classmethod
     def through(cls, points: Tensor, values: Tensor, steps: int = 2000) -> "NetworkSurface":
         """Errors count relative to each node's own spread, as they do for coverage."""
-        surface, channels = cls(points.shape[1], values.shape[1]), values.shape[1]
+        channels, many = values.shape[1], len(points) > 10_000
+        surface = cls(points.shape[1], channels, width=96 if many else 64)
         spreads = (values[:, channels * 2 // 3] - values[:, channels // 8])[:, None]
         spreads = spreads.clamp(min=0.02 * float(spreads.median()) + 1e-6)
         surface.start_from(values, spreads)
@@ -125,7 +126,7 @@ class NetworkSurface(nn.Module, Saveable):
             error = (surface(points[rows]) - values[rows]) / spreads[rows]
             return nn.functional.smooth_l1_loss(error, torch.zeros_like(error), beta=0.05)
 
-        descend(surface.parameters(), loss, len(points), steps, batch=192)
+        descend(surface.parameters(), loss, len(points), steps * (3 if many else 1), batch=192)
         return surface
 
     @torch.no_grad()
@@ -157,9 +158,9 @@ class Nodes:
             return cls(torch.from_numpy(with_faces(count, dimensions, seed=0)).float(), None)
         if dimensions == 0:
             return cls.on([])
-        halvings = {1: 4, 2: 2, 3: 1}[dimensions]
-        cells = max(4, 2 * round((count ** (1 / dimensions) - 2 * halvings - 1) / 2))
-        near = 0.5 ** np.arange(1, halvings + 1) / cells
+        closer = {1: [2, 4, 8, 16], 2: [2, 5, 15], 3: [3, 12]}[dimensions]
+        cells = max(4, 2 * round((count ** (1 / dimensions) - 2 * len(closer) - 1) / 2))
+        near = 1 / (cells * np.array(closer))
         return cls.on([np.sort(np.r_[np.linspace(0, 1, cells + 1), near, 1 - near])] * dimensions)
 
     def __len__(self) -> int:

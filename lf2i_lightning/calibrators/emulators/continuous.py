@@ -20,7 +20,7 @@ from lf2i_lightning.networks.fitting import descend, perceptron
 
 # Up to this width, the same quasi-random draws serve every node, and their error is negligible.
 _MAX_SHARED_WIDTH = 4
-_STARTING_ROWS = 30_000
+_STARTING_ROWS, _MANY_ROWS = 30_000, 60_000
 
 #: A point's polynomials, and its inputs to the networks.
 Features = tuple[Tensor, Tensor]
@@ -91,7 +91,8 @@ class _LocationScale(nn.Module):
     def loosened(self, dimensions: int) -> "_LocationScale":
         """A copy in which a network, silent at first, may change everything from point to point."""
         model = copy.deepcopy(self)
-        extra = perceptron(3 * dimensions, 48, 48, 2 * len(self.unit) + self.mixture.changes)
+        hidden = (48, 48) if dimensions < 3 else (64, 64, 64)
+        extra = perceptron(3 * dimensions, *hidden, 2 * len(self.unit) + self.mixture.changes)
         for parameter in extra[-1].parameters():
             nn.init.zeros_(parameter)
         model.extra = extra
@@ -147,6 +148,11 @@ def _fit(points: Tensor, data: Tensor) -> _LocationScale:
     with torch.no_grad():
         gains = log_prob(loose, torch.arange(trial)) - log_prob(rigid, torch.arange(trial))
     model = loose if _clearly_positive(gains.clamp(-5, 5)) else rigid
+    # Where looseness pays well, many rows have more to teach than the trial had time for.
+    if model is loose and len(data) > _MANY_ROWS and gains.clamp(-5, 5).mean() > 0.01:
+        batch //= 4
+        train(model, 16, 5000 if data.shape[1] == 1 else 2000, 2e-3 if kinked else 6e-3, 0)
+        batch *= 4
     train(model, 8, 250, 5e-4 if kinked else 2e-3, 0)
     return model.requires_grad_(False)
 
