@@ -267,7 +267,8 @@ class TorchPrior(Prior):
                 raise InputError(f"torch.distributions has no distribution {distribution!r}.")
             tensors: list[Any] = [torch.tensor(as_array(v, "A prior's option")) for v in options]
             try:
-                distribution = kind(*tensors, validate_args=True)  # zuko turns the default off
+                build: Any = kind
+                distribution = build(*tensors, validate_args=True)  # zuko turns the default off
             except (TypeError, ValueError, RuntimeError) as error:
                 cause = str(error).splitlines()[0]
                 raise InputError(f"Mend the options of the {distribution} prior: {cause}") from None
