@@ -10,6 +10,7 @@ from scipy.interpolate import Akima1DInterpolator
 from torch import Tensor, nn
 
 from lf2i_lightning.calibrators.base import Coordinates
+from lf2i_lightning.calibrators.emulators.basis import network_inputs
 from lf2i_lightning.designs import lattice, with_faces
 from lf2i_lightning.networks.fitting import descend, perceptron
 from lf2i_lightning.saveable import Saveable
@@ -97,13 +98,13 @@ class NetworkSurface(nn.Module, Saveable):
 
     def __init__(self, dimensions: int, channels: int, width: int = 64) -> None:
         super().__init__()
-        self.body = perceptron(dimensions, width, width, width, 2 + channels)
+        self.body = perceptron(3 * dimensions, width, width, width, 2 + channels)
         self.register_buffer("shape", torch.linspace(-1, 1, channels))
         self.register_buffer("scaling", torch.tensor([0.0, 1.0, 1.0]))
 
     def forward(self, points: Tensor) -> Tensor:
         centre, range_, spread = self.scaling
-        output = self.body(4 * points - 2)
+        output = self.body(network_inputs(points))
         scale = spread * output[..., 1:2].clamp(-12, 12).exp()
         return centre + range_ * output[..., :1] + scale * (self.shape + 0.3 * output[..., 2:])
 

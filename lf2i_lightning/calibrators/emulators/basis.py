@@ -86,7 +86,7 @@ class Polynomials:
 def network_inputs(points: Tensor) -> Tensor:
     """The point, and features that resolve the faces, where a scale may run to zero."""
     inside = points.clamp(0, 1)
-    return torch.cat([4 * points - 2, (inside + 0.01).log() + 1, (1.01 - inside).log() + 1], 1)
+    return torch.cat([4 * points - 2, (inside + 0.01).log() + 1, (1.01 - inside).log() + 1], -1)
 
 
 def spread(residual: Tensor) -> Tensor:
