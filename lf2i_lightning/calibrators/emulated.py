@@ -10,6 +10,7 @@ from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.candidate import Candidate
 from lf2i_lightning.calibrators.emulation import emulate
 from lf2i_lightning.calibrators.margins import (
+    face_margin,
     scatter_margin,
     sparse_margin,
     tail_margin,
@@ -78,6 +79,8 @@ class Emulated(Calibrator):
         emulation, correction = best.emulation, best.correction
         points, nodes = problem.points(problem.sample), emulation.nodes
         sparse = sparse_margin(points.numpy(), nodes.points.numpy(), problem.parameter_axes)
+        if best.view.field is None and problem.space.support is None:
+            sparse += face_margin(points.numpy(), nodes.points.numpy())
         margin = tail_margin(correction.knots, len(best.held)) + unresolved + 0.6 * correction.error
         tables = [emulation.table, best.table(margin + sparse[:, None])]
         if problem.space.support is not None and not emulation.table.surface.stepped:

@@ -10,6 +10,7 @@ from lf2i_lightning.calibrators.quantiles import TOP
 
 # A neighbourhood's share of the cube, the pairs that suffice in it, and its margin's weight.
 _NEIGHBOURHOODS = ((0.05, 120, 1.0), (0.005, 10, 0.4))
+_FACE_LAYER = 0.03
 _ENOUGH_POINTS = 40_000
 # Labels this many times thinner than usual are a fringe, judged by so many nearest pairs.
 _THINNER, _NEAREST = 4, 50
@@ -83,6 +84,12 @@ def within_neighbours(
             ranks = binom.ppf([[far], [close]], count, levels[own]).astype(int) + (limit is upper)
             limit[:, own] = np.take_along_axis(ranked, ranks[sparse.astype(int)], 1)
     return torch.from_numpy(np.sort(quantiles.numpy().clip(lower, upper), 1))
+
+
+def face_margin(points: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """For a direct model of T, which reaches a face only by extrapolation."""
+    near, gaps = (np.hstack([each, 1 - each]) / _FACE_LAYER for each in (points, nodes))
+    return np.linalg.norm(4 * np.exp(-gaps) / np.sqrt((near < 1).sum(0) + 16), axis=1)
 
 
 def unvisited(points: np.ndarray, nodes: np.ndarray) -> np.ndarray:
