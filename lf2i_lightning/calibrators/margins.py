@@ -89,7 +89,7 @@ def within_neighbours(
 def face_margin(points: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """For a direct model of T, which reaches a face only by extrapolation."""
     near, gaps = (np.hstack([each, 1 - each]) / _FACE_LAYER for each in (points, nodes))
-    return np.linalg.norm(4 * np.exp(-gaps) / np.sqrt((near < 1).sum(0) + 16), axis=1)
+    return np.linalg.norm(6 * np.exp(-gaps) / np.sqrt((near < 1).sum(0) + 16), axis=1)
 
 
 def unvisited(points: np.ndarray, nodes: np.ndarray) -> np.ndarray:
