@@ -1,6 +1,6 @@
 """This package beside sbi with CatBoost, the route that lf2i takes, on the same On/Off pairs.
 
-python -m benchmarks.peer                    # every row: about half an hour, nearly all the peer's
+python -m benchmarks.peer                    # every row: about 20 minutes, nearly all the peer's
 python -m benchmarks.peer training moments   # some rows
 python -m benchmarks.peer --scale 0.1        # a tenth of the pairs
 
@@ -32,6 +32,8 @@ TASK = OnOff()
 SPACE = TASK.space
 LEVELS = [0.683, 0.9, 0.95]
 DRAWS = 1000
+#: A shorter training than our default, for an accuracy nearer to the peer's.
+BRIEF_STEPS = 250
 DEPTHS, ITERATIONS = [1, 3, 5, 7, 10], [100, 300, 500, 700, 1000]
 QUIET = {"verbose": False, "allow_writing_files": False}
 #: Observations on which errors are measured, and the θ at which each one's density is taken.
@@ -121,6 +123,9 @@ class Contest:
         flow, seconds = self.ours("flow")
         peer = self.npe[1], self.error(self.npe_moments[0][0])
         yield ("training a flow, s", *peer, seconds, self.error(flow.moments(self.judged)[0][:, 0]))
+        flow, seconds = timed(train, "flow", SPACE, self.train, steps=BRIEF_STEPS)
+        error = self.error(flow.moments(self.judged)[0][:, 0])
+        yield (f"the same in {BRIEF_STEPS} steps, s", *peer, seconds, error)
 
     def moments(self):
         (mean, _), seconds = self.npe_moments
