@@ -59,8 +59,11 @@ def swarms(margin: Field, measure: Measure, seeds: Tensor, guide: Guide | None =
     least, most = (
         per_owner(linked.flatten(0, 1), piece, pieces, how, 0) for how in ("amin", "amax")
     )
-    least = lower[owner].where(least == linked.amin(1)[owner], least)
-    most = upper[owner].where(most == linked.amax(1)[owner], most)
+    # A few points understate a piece, so its box reaches halfway to the next, or to the limit.
+    ahead = (owner[:, None] == owner)[..., None] & (most[:, None] < least)
+    halfway = (most[:, None] + least) / 2
+    least = halfway.masked_fill(~ahead, -torch.inf).amax(0).maximum(lower[owner])
+    most = halfway.masked_fill(~ahead, torch.inf).amin(1).minimum(upper[owner])
     return Found(size, rows[owner], least, most)
 
 
