@@ -81,7 +81,7 @@ class Emulated(Calibrator):
         sparse = sparse_margin(points.numpy(), nodes.points.numpy(), problem.parameter_axes)
         if best.view.field is None and problem.space.support is None:
             sparse += face_margin(points.numpy(), nodes.points.numpy())
-        margin = tail_margin(correction.knots, len(best.held)) + unresolved + 0.6 * correction.error
+        margin = tail_margin(correction.knots, len(best.held)) + unresolved + 0.3 * correction.error
         tables = [emulation.table, best.table(margin + sparse[:, None])]
         if problem.space.support is not None and not emulation.table.surface.stepped:
             first = emulation.table

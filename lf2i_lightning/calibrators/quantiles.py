@@ -47,17 +47,16 @@ class Squash(Saveable):
     def undo(self, y: Tensor) -> Tensor:
         return y.double().sinh() * self.scale + self.centre
 
-    @property
-    def tolerance(self) -> float:
-        """How far in y float32 rounding, of T or of the table, can move a tied value."""
-        return 1e-4 + min(1e-6 * abs(self.centre) / self.scale, 1e-3)
-
 
 class QuantileTable(Saveable):
     """Channel k of `surface` is the quantile at normal score `knots[k]`, after any `squash`."""
 
     def __init__(self, surface: Surface, knots: Tensor, squash: Squash | None = None) -> None:
         self.surface, self.knots, self.squash = surface, knots, squash
+        # How far rounding, of T or of the table, may move a tied value. Without heavy ties it is
+        # kept small, as T's spread at some θ may be a tiny part of its whole range.
+        offset = abs(squash.centre) / squash.scale if squash else 0
+        self._tolerance = (1e-4 if surface.stepped else 1e-6) + min(1e-6 * offset, 1e-3)
 
     @classmethod
     def from_fine(
@@ -91,14 +90,14 @@ class QuantileTable(Saveable):
             cell = torch.bucketize(z, self.knots[1:-1])
             fraction = (z - self.knots.take(cell)) / self.knots.diff().take(cell)
             y, beyond = lookup(cell).lerp(lookup(cell + 1), fraction.float()), z >= TOP
-        value = self.squash.undo(y + self.squash.tolerance) if self.squash else y.double()
+        value = self.squash.undo(y + self._tolerance) if self.squash else y.double()
         return value.masked_fill(beyond, math.inf) if beyond.any() else value
 
     def normal_score(self, value: Tensor, at: Coordinates, past_ties: bool = False) -> Tensor:
         """Φ⁻¹ of the probability below `value`; with `past_ties`, of that up to and at it."""
         y = value
         if self.squash:
-            y = self.squash(value) + (1 if past_ties else -1) * self.squash.tolerance
+            y = self.squash(value) + (1 if past_ties else -1) * self._tolerance
         lookup, last = self.surface.at(at, lowest=past_ties), len(self.knots) - 1
         below = torch.tensor(-1)  # the last knot whose quantile is under y, by bisection
         for power in reversed(range((last + 1).bit_length())):
