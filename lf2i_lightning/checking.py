@@ -78,23 +78,27 @@ def checked(procedure: Procedure, pairs: Pairs, reserve: Callable[[], Pairs] | N
 
 def mended(procedure: Procedure, pairs: Pairs) -> Procedure:
     """Raise the thresholds in the worst region, and again, until `pairs` show none short."""
-    evidence, levels = _Evidence.of(procedure, pairs), np.array(procedure.levels)
+    evidence, levels = _Evidence.of(procedure, pairs), np.sort(procedure.levels)
     interest = evidence.theta[:, procedure.space.columns(procedure.space.interest)]
     for _ in range(_MOST_PATCHES):
         scores = procedure.normal_score(evidence.observed, interest)
-        worst = worst_shortfall(evidence.axes, scores[:, None] <= ndtri(levels), procedure.levels)
+        worst = worst_shortfall(evidence.axes, scores[:, None] <= ndtri(levels), levels.tolist())
         # Far more lenient than the verdict: a needless patch costs little, a missed one a lot.
         if worst is None or worst.p_value > 5:
             break
         own = scores[worst.rows]
         target = (levels + np.sqrt(levels * (1 - levels) / len(own))).clip(max=1)
         filled = (len(own) * (1 - levels) >= 3) | (levels == worst.level)
-        shift = (np.quantile(own, target, method="higher") - ndtri(levels))[filled].max()
-        procedure = _raised(procedure, evidence, worst, float(shift) + 1e-3)
+        # Each level gets its own shift: a few wild outliers must not swell the lower ones.
+        knots, needed = ndtri(levels)[filled], np.quantile(own, target, method="higher")[filled]
+        raised = np.maximum(needed, knots) + 1e-3 * np.arange(1, len(knots) + 1)
+        procedure = _raised(procedure, evidence, worst, np.stack([knots, raised]))
     return procedure
 
 
-def _raised(procedure: Procedure, evidence: _Evidence, worst: Shortfall, shift: float) -> Procedure:
+def _raised(
+    procedure: Procedure, evidence: _Evidence, worst: Shortfall, move: np.ndarray
+) -> Procedure:
     space, inside = procedure.space, evidence.axes[worst.rows]
     limited = np.isin(np.arange(inside.shape[1]), worst.axes)
     lower, upper = inside.min(0), inside.max(0)
@@ -114,5 +118,7 @@ def _raised(procedure: Procedure, evidence: _Evidence, worst: Shortfall, shift: 
     for shape, categories in nulls:
         sized = len(procedure.shapes) == 1 or lower[-1] <= shape[0] <= upper[-1]
         if sized and ((lower[discrete] <= categories) & (categories <= upper[discrete])).all():
-            nulls[shape, categories] = Raised(nulls[shape, categories], unit[0], unit[1], shift)
+            nulls[shape, categories] = Raised(
+                nulls[shape, categories], unit[0], unit[1], *torch.from_numpy(move)
+            )
     return replace(procedure, nulls=nulls)

@@ -35,26 +35,42 @@ class WorstOf(Null):
 
 
 class Raised(Null):
-    """`null` with thresholds higher by `shift`, in z, inside a box, and fading out around it."""
+    """`null` with higher thresholds inside a box, fading out around it.
+
+    The threshold at normal score `knots[i]` moves to `raised[i]`; both rise strictly.
+    """
 
     def __init__(
-        self, null: Null, lower: Sequence[float], upper: Sequence[float], shift: float
+        self,
+        null: Null,
+        lower: Sequence[float],
+        upper: Sequence[float],
+        knots: Tensor,
+        raised: Tensor,
     ) -> None:
-        self.null, self.lower, self.upper, self.shift = null, lower, upper, shift
+        self.null, self.lower, self.upper = null, lower, upper
+        self.knots, self.shifts = knots, raised - knots
         self.context_width, self.ragged = null.context_width, null.ragged
 
     def context(self, seen: Seen) -> Tensor:
         return self.null.context(seen)
 
     def normal_score(self, value: Tensor, at: Coordinates, context: Tensor) -> Tensor:
-        return self.null.normal_score(value, at, context) - self._shift(at)
+        z, weight = self.null.normal_score(value, at, context), self._weight(at)
+        return z - weight * self._shift(z, self.knots + weight[..., None] * self.shifts)
 
     def critical_value(self, z: Tensor, at: Coordinates, context: Tensor) -> Tensor:
-        return self.null.critical_value(z + self._shift(at), at, context)
+        raised = z + self._weight(at) * self._shift(z, self.knots)
+        return self.null.critical_value(raised, at, context)
 
-    def _shift(self, at: Coordinates) -> Tensor:
+    def _shift(self, z: Tensor, knots: Tensor) -> Tensor:
+        """Linear between the knots, and constant beyond them."""
+        passed = ((z[..., None] - knots[..., :-1]) / knots.diff()).clamp(0, 1)
+        return self.shifts[0] + (passed * self.shifts.diff()).sum(-1)
+
+    def _weight(self, at: Coordinates) -> Tensor:
         weight = torch.tensor(1.0, dtype=torch.float64)
         for coordinate, lower, upper in zip(at, self.lower, self.upper, strict=True):
             outside = (lower - coordinate).maximum(coordinate - upper)
             weight = weight.minimum((1 - outside / (0.02 + (upper - lower) / 3)).clamp(0, 1))
-        return self.shift * weight
+        return weight
