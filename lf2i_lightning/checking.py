@@ -83,8 +83,8 @@ def mended(procedure: Procedure, pairs: Pairs) -> Procedure:
     for _ in range(_MOST_PATCHES):
         scores = procedure.normal_score(evidence.observed, interest)
         worst = worst_shortfall(evidence.axes, scores[:, None] <= ndtri(levels), levels.tolist())
-        # Far more lenient than the verdict: a needless patch costs little, a missed one a lot.
-        if worst is None or worst.p_value > 5:
+        # Readier than the verdict, but no more: a patch may put its region into every set.
+        if worst is None or worst.p_value > 0.1:
             break
         own = scores[worst.rows]
         target = (levels + np.sqrt(levels * (1 - levels) / len(own))).clip(max=1)
