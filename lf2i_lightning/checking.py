@@ -80,6 +80,7 @@ def mended(procedure: Procedure, pairs: Pairs) -> Procedure:
     """Raise the thresholds in the worst region, and again, until `pairs` show none short."""
     evidence, levels = _Evidence.of(procedure, pairs), np.sort(procedure.levels)
     interest = evidence.theta[:, procedure.space.columns(procedure.space.interest)]
+    values = procedure.statistic(evidence.observed, interest)
     for _ in range(_MOST_PATCHES):
         scores = procedure.normal_score(evidence.observed, interest)
         worst = worst_shortfall(evidence.axes, scores[:, None] <= ndtri(levels), levels.tolist())
@@ -92,7 +93,11 @@ def mended(procedure: Procedure, pairs: Pairs) -> Procedure:
         # Each level gets its own shift: a few wild outliers must not swell the lower ones.
         knots, needed = ndtri(levels)[filled], np.quantile(own, target, method="higher")[filled]
         raised = np.maximum(needed, knots) + 1e-3 * np.arange(1, len(knots) + 1)
-        procedure = _raised(procedure, evidence, worst, np.stack([knots, raised]))
+        # Where T's quantiles are steep in z, a shift overshoots every value that called for it.
+        seen = values[worst.rows]
+        ceilings = np.array([seen[own <= each].max() for each in raised])
+        ceilings += 1e-3 * (np.std(seen) + 1e-3 * abs(ceilings)) * np.arange(1, len(knots) + 1)
+        procedure = _raised(procedure, evidence, worst, np.stack([knots, raised, ceilings]))
     return procedure
 
 

@@ -61,6 +61,15 @@ class Support(Saveable):
         held[~held] = np.isfinite(self._tree.query(unit[~held], distance_upper_bound=reach)[0])
         return held
 
+    def scatter(self, count: int, seed: int) -> np.ndarray:
+        """Points over the region and a little beyond: half like the labels, half evenly."""
+        rng, dimensions = np.random.default_rng(seed), self.points.shape[1]
+        gaps = self._tree.query(self.points, [min(_NEIGHBOURS, len(self.points))])[0][:, 0]
+        room = gaps.clip(1e-6, 2 * self.radius) ** dimensions
+        centres = rng.choice(self.points, count, p=(room / room.sum() + 1 / len(room)) / 2)
+        steps = rng.standard_normal(centres.shape) * self.radius / np.sqrt(dimensions)
+        return (centres + steps * rng.random((count, 1)) ** 0.5).clip(0, 1)
+
     def _voxels(self, unit: np.ndarray) -> tuple[np.ndarray, ...]:
         return tuple((unit * self._side).astype(int).clip(0, self._side - 1).T)
 

@@ -15,5 +15,5 @@ optimizer:
   learning_rate: 0.005
   weight_decay: 0.1
   batch_size: 512
-  # null: 1,000 for a small problem, else 2,500; fewer for a small table.
+  # null: 340 or 1,000 for a small problem, else 2,500; fewer for a small table.
   steps: null

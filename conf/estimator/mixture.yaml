@@ -8,6 +8,8 @@ estimator:
   width: null
   depth: 3
   components: 16
+  # null: 0.1 with fewer than 1,500 pairs for each column of x, else 0.
+  dropout: null
 optimizer:
   learning_rate: 0.005
   weight_decay: 0.01

@@ -2,18 +2,18 @@
 # Teff, log g and [Fe/H] from Gaia XP spectra, trained under a selection bias. See docs/stars.md.
 defaults:
   - override /data: gaia_spectra
-  - override /estimator: flow
-  - override /embedding: mlp
-  - override /statistic: waldo
+  - override /estimator: light_flow
+  - override /embedding: components
+  # Labels with wild errors stretch Waldo's ellipsoids far more than the posterior's sets.
+  - override /statistic: auto_posterior
 
 estimator:
-  embedding:
-    hidden: [128]
+  dropout: 0.15
 optimizer:
-  learning_rate: 0.003
+  learning_rate: 0.004
   weight_decay: 0.1
   batch_size: 256
-  steps: 2500
+  steps: 4000
 
 levels: [0.683, 0.9, 0.95]
 sections:

@@ -1,13 +1,14 @@
 """An emulation with its correction, and how two of them are compared."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Coordinates
-from lf2i_lightning.calibrators.correction import Correction, correct, moved
+from lf2i_lightning.calibrators.correction import Correction, correct, read_at
 from lf2i_lightning.calibrators.emulation import Emulation
 from lf2i_lightning.calibrators.problem import Sample
 from lf2i_lightning.calibrators.quantiles import QuantileTable
@@ -30,18 +31,25 @@ class Candidate:
         correction = correct(points, emulation.scores(held, points), emulation.nodes.points, trust)
         return cls(view, emulation, held, correction)
 
+    def at_nodes(self, z: np.ndarray, margin: np.ndarray | float = 0.0) -> Tensor:
+        """The corrected scores at `z`, `(nodes, len(z))`. `margin` has one for each knot."""
+        knots, quantiles = self.correction.knots, self.correction.quantiles
+        return torch.from_numpy(read_at(knots, read_at(knots, quantiles, knots + margin), z))
+
     def table(self, margin: np.ndarray | float = 0.0) -> QuantileTable:
-        correction, nodes = self.correction, self.emulation.nodes
-        move = np.broadcast_to(margin, correction.quantiles.shape)
-        values = torch.from_numpy(moved(correction.knots, correction.quantiles, move))
-        knots = torch.from_numpy(correction.knots)
+        knots, nodes = self.correction.knots, self.emulation.nodes
+        values = self.at_nodes(knots, margin)
         if nodes.axes is None and (values == values[0]).all():
-            return QuantileTable(GridSurface([], values[:1].float()), knots)
-        return QuantileTable(nodes.surface(values), knots)
+            return QuantileTable(GridSurface([], values[:1].float()), torch.from_numpy(knots))
+        return QuantileTable(nodes.surface(values), torch.from_numpy(knots))
+
+    @cached_property
+    def plain_table(self) -> QuantileTable:
+        return self.table()
 
     def thresholds(self, z: Tensor, at: Coordinates) -> Tensor:
         """Critical values of T, at the true nuisances."""
-        value = self.emulation.table.quantile(self.table().quantile(z, at), at)
+        value = self.emulation.table.quantile(self.plain_table.quantile(z, at), at)
         return value if self.emulation.pivot is None else self.emulation.pivot.quantile(value, at)
 
     def beats(self, other: "Candidate", by: float) -> bool:

@@ -73,14 +73,14 @@ def correct(points: Tensor, scores: Tensor, nodes: Tensor, trust: float) -> Corr
         if not departure.any():
             break
         move = (departure @ steps).clip(-1, 1)
-        quantiles = moved(knots, quantiles, np.pad(move, [(0, 0), (1, 1)], "edge"))
+        quantiles = read_at(knots, quantiles, knots + np.pad(move, [(0, 0), (1, 1)], "edge"))
     error = np.pad(np.sqrt(variance), [(0, 0), (1, 1)], "edge")
     return Correction(knots, quantiles[len(counts) :], error[len(counts) :])
 
 
-def moved(knots: np.ndarray, quantiles: np.ndarray, move: np.ndarray) -> np.ndarray:
-    """Each row of `quantiles`, read at `knots + move` and kept in order."""
-    target = knots + move
+def read_at(knots: np.ndarray, quantiles: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Each row of `quantiles`, read at its row of `target` and kept in order."""
+    target = np.broadcast_to(target, (len(quantiles), target.shape[-1]))
     cell = np.searchsorted(knots[1:-1], target)
     low, high = (np.take_along_axis(quantiles, cell + side, 1) for side in (0, 1))
     return np.sort(low + (high - low) * (target - knots[cell]) / np.diff(knots)[cell], 1)

@@ -19,7 +19,7 @@ from lf2i_lightning.calibrators.margins import (
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.quantiles import QuantileTable
 from lf2i_lightning.calibrators.tables import TableNull, ranks, worst_case
-from lf2i_lightning.calibrators.views import views
+from lf2i_lightning.calibrators.views import fringe_of, views
 from lf2i_lightning.designs import with_faces
 from lf2i_lightning.errors import InputError
 
@@ -28,7 +28,8 @@ _PROBES = 128
 _FIT_SHARE, _MOST_FITTED = 0.66, 400_000
 # An emulation that needed less correction than this, in z, has no rival worth fitting. Given
 # pairs hardly reach the faces of a box, where regressing T does badly, so there the bar is higher.
-_SMALL_SHIFT, _SMALL_SHIFT_IN_BOX = 0.04, 0.2
+# So it is if nuisances are pivoted on, which a regression of T can't do.
+_SMALL_SHIFT, _SMALL_SHIFT_IN_BOX, _SMALL_SHIFT_WITH_PIVOT = 0.04, 0.2, 0.1
 
 
 class Emulated(Calibrator):
@@ -52,7 +53,7 @@ class Emulated(Calibrator):
 
     def fit(self, problem: Problem) -> Null:
         if self.rule == "average":
-            problem = _Pooled(**vars(problem))
+            problem = replace(problem, pooled=True)
         if problem.dimensions == 0:
             return ranks(Sample.join([problem.sample, *_extra(problem, None)]).value)
         total = len(problem.sample) + problem.spare
@@ -60,11 +61,15 @@ class Emulated(Calibrator):
         fit, held = problem.sample[:fitted], problem.sample[fitted:]
         faces_unseen = problem.space.support is None and problem.simulate is None
         small = _SMALL_SHIFT_IN_BOX if faces_unseen else _SMALL_SHIFT
+        if problem.nuisances and self.rule == "pivot":
+            small = max(small, _SMALL_SHIFT_WITH_PIVOT)
 
         best = None
         for view in views(problem):
             rival = Candidate.of(view, emulate(view, fit, self.rule, total), held)
-            best = rival if best is None or rival.beats(best, small) else best
+            # Only a direct model resolves a fringe, so there the burden of proof is reversed.
+            stays = best and (best.beats(rival, 0) if view.fringe else not rival.beats(best, small))
+            best = best if best and stays else rival
             if np.sqrt(np.mean(best.correction.shift**2)) < small:
                 break
         assert best is not None
@@ -82,17 +87,11 @@ class Emulated(Calibrator):
         if best.view.field is None and problem.space.support is None:
             sparse += face_margin(points.numpy(), nodes.points.numpy())
         margin = tail_margin(correction.knots, len(best.held)) + unresolved + 0.3 * correction.error
-        tables = [emulation.table, best.table(margin + sparse[:, None])]
-        if problem.space.support is not None and not emulation.table.surface.stepped:
-            first = emulation.table
-            assert first.squash is not None
-            at = nodes.points[..., None].unbind(1)
-            quantiles = first.squash(TableNull(tables).critical_value(first.knots, at, points))
-            real = first.squash(emulation.pivoted(problem.sample, points))
-            bounded = within_neighbours(
-                quantiles, first.knots, nodes.points, points, real, sparse > 0.02
-            )
-            tables = [QuantileTable(nodes.surface(bounded), first.knots, first.squash)]
+        margin = margin + sparse[:, None]
+        if problem.space.support is None or emulation.table.surface.stepped:
+            tables = [emulation.table, best.table(margin)]
+        else:
+            tables = [_bounded(best, margin, problem, sparse > 0.02)]
         if not problem.nuisances:
             return TableNull(tables)
         if self.rule == "plug_in":
@@ -103,30 +102,39 @@ class Emulated(Calibrator):
         return TableNull([emulation.pivot, worst], emulation.profile, profiled=1)
 
 
-class _Pooled(Problem):
-    """The same problem with the nuisances left to chance."""
-
-    @property
-    def nuisances(self) -> list[int]:
-        return []
+def _bounded(
+    best: Candidate, margin: np.ndarray, problem: Problem, sparse: np.ndarray
+) -> QuantileTable:
+    """The corrected law as one table, held to what the real pairs near each node allow."""
+    emulation = best.emulation
+    first, nodes, points = emulation.table, emulation.nodes, problem.points(problem.sample)
+    assert first.squash is not None
+    real, at = emulation.pivoted(problem.sample, points), nodes.points[..., None].unbind(1)
+    fringe = first.fringe or fringe_of(problem, first.squash(real))
+    scale = QuantileTable(first.surface, first.knots, first.squash, fringe).scaled
+    quantiles = scale(first.quantile(best.at_nodes(first.knots.numpy(), margin), at), at)
+    real = scale(real, points.unbind(1))
+    bounded = within_neighbours(
+        quantiles, first.knots, nodes.points, points, real, sparse, fringe is not None
+    )
+    return QuantileTable(nodes.surface(bounded), first.knots, first.squash, fringe)
 
 
 def _extra(problem: Problem, best: Candidate | None) -> list[Sample]:
     """The rest of the budget, spent where the correction was largest or least sure."""
     if problem.simulate is None or not problem.spare:
         return []
-    every = Problem(**vars(problem))  # pooled nuisances must still be drawn
-    points = torch.from_numpy(with_faces(problem.spare, every.dimensions, problem.seed))
+    every = replace(problem, pooled=False)  # pooled nuisances must still be drawn
+    points = with_faces(problem.spare * (1 if best is None else 3), every.dimensions, problem.seed)
     if best is not None:
         correction = best.correction
         doubt = correction.shift + correction.error[:, len(correction.knots) // 2]
         nodes = best.emulation.nodes.points.numpy()
-        offered = with_faces(3 * problem.spare, every.dimensions, problem.seed)
-        nearest = KDTree(nodes).query(offered[:, : problem.dimensions], eps=1)[1]
+        nearest = KDTree(nodes).query(points[:, : problem.dimensions], eps=1)[1]
         weight = (doubt + 0.3 * doubt.mean() + 1e-3)[nearest]
         race = np.random.default_rng(problem.seed).exponential(size=len(weight)) / weight
-        points = torch.from_numpy(offered[np.argpartition(race, problem.spare)[: problem.spare]])
-    return [problem.simulate(every.theta_at(points))]
+        points = points[np.argpartition(race, problem.spare)[: problem.spare]]
+    return [problem.simulate(every.theta_at(torch.from_numpy(points)))]
 
 
 def _unresolved(problem: Problem, best: Candidate, budget: int) -> np.ndarray:
@@ -134,10 +142,10 @@ def _unresolved(problem: Problem, best: Candidate, budget: int) -> np.ndarray:
     knots = best.correction.knots
     if problem.simulate is None or not budget:
         return np.zeros_like(knots)
-    every = Problem(**vars(problem))
+    every = replace(problem, pooled=False)
     probes = torch.from_numpy(with_faces(_PROBES, every.dimensions, problem.seed + 1, share=0.3))
     sample = problem.simulate(every.theta_at(probes).repeat(budget // _PROBES, 0))
     points = problem.points(sample)
-    scores = best.table().normal_score(best.emulation.scores(sample, points), points.unbind(1))
+    scores = best.plain_table.normal_score(best.emulation.scores(sample, points), points.unbind(1))
     probe = np.unique(sample.theta, axis=0, return_inverse=True)[1]
     return scatter_margin(knots, scores.numpy(), probe)

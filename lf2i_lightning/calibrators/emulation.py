@@ -10,11 +10,12 @@ from lf2i_lightning.batching import chunks, in_chunks
 from lf2i_lightning.calibrators.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.emulators.discrete import DiscreteEmulator
 from lf2i_lightning.calibrators.margins import sparse_margin
-from lf2i_lightning.calibrators.problem import Sample
+from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.profile import Profile
 from lf2i_lightning.calibrators.quantiles import QuantileTable, Squash, fine_quantiles
 from lf2i_lightning.calibrators.surfaces import Nodes
 from lf2i_lightning.calibrators.views import View
+from lf2i_lightning.designs import with_faces
 from lf2i_lightning.observing import rows_per_chunk
 
 # Microseconds to spend on draws, and the fewest and most draws that this may buy.
@@ -77,6 +78,8 @@ def emulate(view: View, sample: Sample, rule: str, pairs: int) -> Emulation:
     nodes, count = _layout(problem.dimensions, total, emulator.atoms)
     if nodes.axes is None and view.field is None and pairs > 100_000:
         nodes, count = Nodes.about(24_000, problem.dimensions), 256  # T alone needs few draws
+    if emulator.atoms is None:
+        nodes = _within_support(nodes, problem)
 
     def draw(chosen: slice) -> Tensor:
         """For each draw: T, then ν̂ if it is needed."""
@@ -103,7 +106,9 @@ def emulate(view: View, sample: Sample, rule: str, pairs: int) -> Emulation:
 
     def tabulate(y: Tensor, squash: Squash) -> QuantileTable:
         quantiles = fine_quantiles(y, weights)
-        return QuantileTable.from_fine(nodes, quantiles, squash, emulator.noisy, trusted)
+        return QuantileTable.from_fine(
+            nodes, quantiles, squash, emulator.noisy, trusted, view.fringe
+        )
 
     table = tabulate(drawn[..., 0], view.squash)
     if not pivots:
@@ -129,3 +134,16 @@ def _layout(dimensions: int, total: float, atoms: Tensor | None) -> tuple[Nodes,
     fewest, most = {1: (100, 265), 2: (500, 2000), 3: (2197, 6000)}.get(dimensions, (2048, 8192))
     nodes = Nodes.about(int(np.clip(total / each, fewest, most)), dimensions)
     return nodes, 2 ** int(np.clip(np.round(np.log2(total / len(nodes))), 8, 16))
+
+
+def _within_support(nodes: Nodes, problem: Problem) -> Nodes:
+    """In three dimensions or more, labels fill too little of their box for nodes spread over it.
+
+    The worst case over nuisances is sought in the whole box, so there they stay.
+    """
+    space = problem.space
+    if space.support is None or problem.nuisances or len(problem.interest) < 2 or problem.known < 3:
+        return nodes
+    theta = space.from_unit(space.support.scatter(len(nodes), problem.seed))
+    conditions = torch.from_numpy(with_faces(len(nodes), len(problem.conditions), problem.seed))
+    return Nodes(problem.locate(theta, problem.conditions.from_unit(conditions)), None)

@@ -84,6 +84,8 @@ class Problem:
     spare: int = 0
     #: θ and flattened x of the pairs that trained the statistic: they tell about x, not about T.
     training: tuple[np.ndarray, Tensor] | None = None
+    #: Whether the nuisances are left to chance, and so have no axes.
+    pooled: bool = False
 
     @property
     def interest(self) -> list[int]:
@@ -91,7 +93,7 @@ class Problem:
 
     @property
     def nuisances(self) -> list[int]:
-        return continuous(self.space, self.space.nuisances)
+        return [] if self.pooled else continuous(self.space, self.space.nuisances)
 
     @property
     def known(self) -> int:

@@ -6,7 +6,7 @@ from torch import Tensor
 from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.calibrators.quantiles import (
-    FINE_KNOTS,
+    COARSE,
     KNOTS,
     QuantileTable,
     Squash,
@@ -32,7 +32,7 @@ class QuantileRegression(Calibrator):
         # Each quantile's loss is weighed up by its rarity, or the tails would hardly move.
         weights = (levels * (1 - levels)).clamp(min=10 / len(y)).rsqrt()
         network = NetworkSurface(problem.dimensions, len(KNOTS), self.width)
-        pooled = fine_quantiles(y.T)[:, torch.bucketize(KNOTS - 1e-9, FINE_KNOTS)]
+        pooled = fine_quantiles(y.T)[:, COARSE]
         network.start_from(pooled.expand(2, -1), y.std().clamp(min=1e-6).expand(2, 1))
         network.scaling[1] = network.scaling[2]
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.special import ndtr, ndtri
 
 from lf2i_lightning.calibrators.base import Coordinates
+from lf2i_lightning.calibrators.fringe import Fringe
 from lf2i_lightning.calibrators.surfaces import Nodes, Surface
 from lf2i_lightning.levels import DEFAULT_LEVELS
 from lf2i_lightning.saveable import Saveable
@@ -27,6 +28,8 @@ def _knots(*stretches: tuple[float, float, float]) -> Tensor:
 #: The normal scores at which quantiles are kept. Steps between tied values need finer ones.
 KNOTS = _knots((-3, 0, 0.25), (0, 2, 0.05), (2, 3, 0.125), (3, 6.1, 0.5))
 FINE_KNOTS = _knots((-3, 0, 0.05), (0, 3, 0.01), (3, 6.01, 0.025))
+#: Where `KNOTS` are among `FINE_KNOTS`.
+COARSE = torch.bucketize(KNOTS - 1e-9, FINE_KNOTS)
 
 
 class Squash(Saveable):
@@ -49,10 +52,19 @@ class Squash(Saveable):
 
 
 class QuantileTable(Saveable):
-    """Channel k of `surface` is the quantile at normal score `knots[k]`, after any `squash`."""
+    """Channel k of `surface` is the quantile at normal score `knots[k]`.
 
-    def __init__(self, surface: Surface, knots: Tensor, squash: Squash | None = None) -> None:
-        self.surface, self.knots, self.squash = surface, knots, squash
+    It is that of the value after any `squash`, and with the rise across any `fringe` taken out.
+    """
+
+    def __init__(
+        self,
+        surface: Surface,
+        knots: Tensor,
+        squash: Squash | None = None,
+        fringe: Fringe | None = None,
+    ) -> None:
+        self.surface, self.knots, self.squash, self.fringe = surface, knots, squash, fringe
         # How far rounding, of T or of the table, may move a tied value. Without heavy ties it is
         # kept small, as T's spread at some θ may be a tiny part of its whole range.
         offset = abs(squash.centre) / squash.scale if squash else 0
@@ -66,6 +78,7 @@ class QuantileTable(Saveable):
         squash: Squash,
         noisy: bool = False,
         trusted: np.ndarray | slice = slice(None),
+        fringe: Fringe | None = None,
     ) -> "QuantileTable":
         """From squashed quantiles at `FINE_KNOTS`.
 
@@ -75,9 +88,14 @@ class QuantileTable(Saveable):
         usual = quantiles[trusted][:, (FINE_KNOTS > 0.3) & (FINE_KNOTS < 2)]
         tied = (usual[:, 5:] - usual[:, :-5] < 1e-7).double().mean()
         if tied > 0.1 and nodes.axes is not None:
-            return cls(nodes.surface(quantiles, stepped=True), FINE_KNOTS, squash)
-        kept = torch.bucketize(KNOTS - 1e-9, FINE_KNOTS)
-        return cls(nodes.surface(quantiles[:, kept], noisy=noisy), FINE_KNOTS[kept], squash)
+            return cls(nodes.surface(quantiles, stepped=True), FINE_KNOTS, squash, fringe)
+        surface = nodes.surface(quantiles[:, COARSE], noisy=noisy)
+        return cls(surface, FINE_KNOTS[COARSE], squash, fringe)
+
+    def scaled(self, value: Tensor, at: Coordinates) -> Tensor:
+        """`value` on the scale of the surface."""
+        y = self.squash(value) if self.squash else value
+        return self.fringe.flatten(y, at) if self.fringe else y
 
     def quantile(self, z: Tensor, at: Coordinates) -> Tensor:
         """The largest value whose normal score is within `z`."""
@@ -90,14 +108,17 @@ class QuantileTable(Saveable):
             cell = torch.bucketize(z, self.knots[1:-1])
             fraction = (z - self.knots.take(cell)) / self.knots.diff().take(cell)
             y, beyond = lookup(cell).lerp(lookup(cell + 1), fraction.float()), z >= TOP
-        value = self.squash.undo(y + self._tolerance) if self.squash else y.double()
+        value = y.double()
+        if self.squash:
+            y = y + self._tolerance
+            value = self.squash.undo(self.fringe.restore(y, at) if self.fringe else y)
         return value.masked_fill(beyond, math.inf) if beyond.any() else value
 
     def normal_score(self, value: Tensor, at: Coordinates, past_ties: bool = False) -> Tensor:
         """Φ⁻¹ of the probability below `value`; with `past_ties`, of that up to and at it."""
         y = value
         if self.squash:
-            y = self.squash(value) + (1 if past_ties else -1) * self._tolerance
+            y = self.scaled(value, at) + (1 if past_ties else -1) * self._tolerance
         lookup, last = self.surface.at(at, lowest=past_ties), len(self.knots) - 1
         below = torch.tensor(-1)  # the last knot whose quantile is under y, by bisection
         for power in reversed(range((last + 1).bit_length())):

@@ -9,6 +9,7 @@ import torch
 from scipy.interpolate import Akima1DInterpolator
 from torch import Tensor, nn
 
+from lf2i_lightning.batching import chunks
 from lf2i_lightning.calibrators.base import Coordinates
 from lf2i_lightning.calibrators.emulators.basis import network_inputs
 from lf2i_lightning.designs import lattice, with_faces
@@ -16,6 +17,8 @@ from lf2i_lightning.networks.fitting import descend, perceptron
 from lf2i_lightning.saveable import Saveable
 
 MAX_GRID_DIMENSIONS = 3
+# Points whose activations stay in the cache.
+_TILE = 2048
 #: Reads chosen channels of a surface, at points that were located once.
 Lookup = Callable[[Tensor], Tensor]
 
@@ -132,9 +135,14 @@ class NetworkSurface(nn.Module, Saveable):
 
     @torch.no_grad()
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
-        values = self(torch.stack(torch.broadcast_tensors(*points), -1).float())
-        flat = torch.from_numpy(np.sort(values.numpy(), -1)).reshape(-1)
-        start = torch.arange(0, len(flat), values.shape[-1]).reshape(values.shape[:-1])
+        stacked = torch.stack(torch.broadcast_tensors(*points), -1).float()
+        rows = stacked.reshape(-1, len(points))
+        values = torch.empty(len(rows), len(self.shape))
+        for part in chunks(len(rows), _TILE):
+            values[part] = self(rows[part])
+            values[part].numpy().sort()
+        flat = values.reshape(-1)
+        start = torch.arange(0, len(flat), len(self.shape)).reshape(stacked.shape[:-1])
         return lambda channel: flat.take(start + channel)
 
 

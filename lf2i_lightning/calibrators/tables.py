@@ -61,7 +61,6 @@ def ranks(values: Tensor) -> TableNull:
 def worst_case(tables: Sequence[QuantileTable], nodes: Nodes, problem: Problem) -> QuantileTable:
     """The chain's largest quantiles over the nuisances, at each value of the other axes."""
     first, known = tables[0], problem.known
-    assert first.squash is not None
     if nodes.axes is None:
         outer = Nodes.about(min(1024, 65**known), known)
         inner = Nodes.about(min(512, 12 ** len(problem.nuisances)), len(problem.nuisances))
@@ -73,13 +72,14 @@ def worst_case(tables: Sequence[QuantileTable], nodes: Nodes, problem: Problem) 
         points = torch.cat(
             [outer.points[rows].repeat_interleave(len(inner), 0), inner.points.repeat(count, 1)], 1
         )
-        value = TableNull(tables).critical_value(first.knots, points[..., None].unbind(1), points)
-        value = first.squash(value).reshape(count, len(inner), -1)
+        at = points[..., None].unbind(1)
+        value = first.scaled(TableNull(tables).critical_value(first.knots, at, points), at)
+        value = value.reshape(count, len(inner), -1)
         held = torch.from_numpy(problem.space.holds(problem.theta_at(points))).reshape(count, -1)
         held |= ~held.any(1, keepdim=True)
         largest.append(value.masked_fill(~held[..., None], -torch.inf).amax(1))
     surface = outer.surface(torch.cat(largest), stepped=first.surface.stepped)
-    return QuantileTable(surface, first.knots, first.squash)
+    return QuantileTable(surface, first.knots, first.squash, first.fringe)
 
 
 def without_nuisances(tables: Sequence[QuantileTable], nodes: Nodes, problem: Problem) -> TableNull:

@@ -6,29 +6,33 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lf2i_lightning.calibrators.fringe import Fringe
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.quantiles import Squash
 from lf2i_lightning.observing import Seen
 
 _MAX_WIDTH = 64
-# Past this width, a summary that may be emulated is the easier of the two.
+# Past this width, a summary that may be emulated is the easier of the two. But it tells too
+# little about nuisances for their estimate to shorten the sets.
 _NARROW = 8
 _ENOUGH_ROWS = 60_000
 
 
 @dataclass(frozen=True)
 class View:
-    """The `field` of `Seen` that is emulated; None stands for the squashed T."""
+    """The `field` of `Seen` that is emulated; None stands for T, squashed and flattened."""
 
     problem: Problem
     field: str | None
     squash: Squash
+    fringe: Fringe | None = None
 
     def data(self, sample: Sample) -> tuple[Tensor, Tensor]:
         """Points and rows to fit an emulator on. For x, the training pairs serve too."""
         problem, points = self.problem, self.problem.points(sample)
         if self.field is None:
-            return points, self.squash(sample.value)[:, None]
+            y = self.squash(sample.value)
+            return points, (self.fringe.flatten(y, points.unbind(1)) if self.fringe else y)[:, None]
         rows = getattr(sample.seen, self.field)
         if self.field == "x" and problem.training is not None and len(rows) < _ENOUGH_ROWS:
             theta, x = (part[: _ENOUGH_ROWS - len(rows)] for part in problem.training)
@@ -81,8 +85,16 @@ def views(problem: Problem) -> Iterator[View]:
     whole_rows = len(problem.shape) <= 1 or not len(problem.conditions)
     x_suits = len(problem.conditions) < width <= _MAX_WIDTH and whole_rows
     summary_suits = problem.statistic.free_summary and seen.summary.shape[1] <= _MAX_WIDTH
-    if x_suits and seen.x.isfinite().all() and (width <= _NARROW or not summary_suits):
+    x_is_better = width <= _NARROW or bool(problem.nuisances) or not summary_suits
+    if x_suits and x_is_better and seen.x.isfinite().all():
         yield View(problem, "x", squash)
     elif summary_suits:
         yield View(problem, "summary", squash)
-    yield View(problem, None, squash)
+    yield View(problem, None, squash, fringe_of(problem, squash(problem.sample.value)))
+
+
+def fringe_of(problem: Problem, y: Tensor) -> Fringe | None:
+    """That of `y`, a value for each of the problem's pairs, if the labels drew the space."""
+    if problem.space.support is None:
+        return None
+    return Fringe.fitted(problem.points(problem.sample)[:, : len(problem.interest)], y)

@@ -12,8 +12,9 @@ from lf2i_lightning.errors import InputError
 SHARES = {"diagnostics": 0.16, "reserve": 0.08, "calibration": 0.38, "train": 0.38}
 # More rows than these buy little, and are better spent on training.
 _ENOUGH = {"diagnostics": 50_000, "reserve": 50_000, "calibration": 200_000}
-# The verdict `pass` takes 5,000 pairs inside the space, which are worth a third of a table.
-_FOR_A_VERDICT = 5_100
+# The verdict `pass` takes 5,000 pairs inside the space, which are worth a third of the rows
+# left; those of the reserve, which most runs never use, a fifth.
+_FOR_A_VERDICT, _WORTH = 5_100, {"diagnostics": 3, "reserve": 5}
 FEWEST = {"diagnostics": 1, "reserve": 0, "calibration": 25, "train": 20}
 
 
@@ -46,7 +47,7 @@ def split_sizes(rows: int, asked: Mapping[str, float | None]) -> dict[str, int]:
     free = [split for split in SHARES if split in asked and split not in sizes]
     for number, split in enumerate(free):
         size = round(left * SHARES[split] / sum(SHARES[other] for other in free[number:]))
-        if split == "diagnostics" and left >= 3 * _FOR_A_VERDICT:
+        if left >= _WORTH.get(split, np.inf) * _FOR_A_VERDICT:
             size = max(size, _FOR_A_VERDICT)
         sizes[split] = min(size, _ENOUGH.get(split, size)) if len(asked) > 1 else size
         left -= sizes[split]

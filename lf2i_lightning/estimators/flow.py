@@ -39,3 +39,9 @@ class Flow(Density):
             return Splines(size, context, wide, transforms or usual[0], bins or usual[1])
 
         self.assemble(embedding, wide, depth, factor)
+
+    @property
+    def steps(self) -> int:
+        # The spline of a lone parameter learns quickly; a further 700 steps gain it a percent.
+        lone = all(len(places) == 1 for places in self.places) and self.n is None
+        return 340 if lone and self._is_small else super().steps

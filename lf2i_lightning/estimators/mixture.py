@@ -28,8 +28,10 @@ class MixtureDensity(Density):
         width: int | None = None,
         depth: int = 3,
         components: int = 16,
+        dropout: float | None = None,
     ) -> None:
         super().__init__(space, shape, n, missing)
+        self.dropout = dropout
         require_positive(components=components)
         wide = self.choose_width(width)
         self.assemble(embedding, wide, depth, partial(Gaussians, width=wide, count=components))

@@ -1,9 +1,7 @@
 """θ's mean and full covariance from gradient-boosted trees."""
 
-import json
 import math
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from lf2i_lightning.batching import progress
 from lf2i_lightning.errors import InputError, RunError
 from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.batches import read_batch, spread_rows
+from lf2i_lightning.estimators.boosting import Search, library, predict
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.limits import refuse_above
 from lf2i_lightning.networks.encoders import observations
@@ -24,9 +23,6 @@ from lf2i_lightning.space import Space
 _MAX_COLUMNS, _MAX_VALUES, _SAMPLE_VALUES = 10_000, 500_000_000, 10_000_000
 # A dataset is read as its size, and these quantiles, the mean and the sd of each column.
 _QUANTILES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
-_PATIENCE = 15
-# A linear start is fitted to so few columns, on so many rows for each, that it cannot overfit.
-_LINEAR_COLUMNS, _LINEAR_ROWS = 64, 50
 # The least residual, as a share of the parameter's range.
 _RESOLUTION = 1e-6
 
@@ -55,7 +51,7 @@ class BoostedMoments(Estimator):
         seed: int = 0,
     ) -> None:
         super().__init__(space, shape, n, missing)
-        _xgboost()
+        library()
         refuse_above(_MAX_COLUMNS, math.prod(self.shape), "columns for trees", "use estimator=cnn")
         if embedding is not None:
             raise InputError("Trees can't train an embedding: drop it, or use estimator=mlp.")
@@ -94,7 +90,7 @@ class BoostedMoments(Estimator):
         theta = np.concatenate([self.space.as_theta(pairs.theta) for pairs in splits])
         if not (np.isfinite(theta).all() and _is_valid(table).all()):
             raise InputError("The training pairs hold NaN or inf: drop them, or declare `missing`.")
-        search = _Search(self, table)
+        search = Search(table, self.depths, self.trees, self.learning_rate, self.folds, self.seed)
         news: list[np.ndarray] = []
         boosters = {}
         unit = self.space.to_unit(theta)[:, self.order]
@@ -106,7 +102,7 @@ class BoostedMoments(Estimator):
                 boosters[f"slope {i} {j}"], slope = search.fit(residual / new, weight=new**2)
                 residual = residual - slope * new
             news.append(np.copysign(np.hypot(residual, _RESOLUTION), residual))
-            boosters[f"variance {i}"], _ = search.fit(news[-1] ** 2, positive=True)
+            boosters[f"variance {i}"] = search.fit_variance(news[-1] ** 2)
         self.boosters = boosters
 
     def moments(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +128,7 @@ class BoostedMoments(Estimator):
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
         self.boosters = {
-            name: _xgboost().Booster(
+            name: library().Booster(
                 {"nthread": torch.get_num_threads()}, model_file=bytearray(raw.cpu().numpy())
             )
             for name, raw in state.items()
@@ -160,122 +156,20 @@ class BoostedMoments(Estimator):
         mean = np.full((len(table), size), np.nan)
         factor = np.full((len(table), size, size), np.nan)
 
-        def predict(name: str) -> np.ndarray:
-            return _predict(self.boosters[name], table[valid])
+        def read(name: str) -> np.ndarray:
+            return predict(self.boosters[name], table[valid])
 
         if valid.any():
             factor[valid] = np.eye(size)
             for i in range(size):
-                mean[valid, i] = predict(f"mean {i}")
+                mean[valid, i] = read(f"mean {i}")
                 for later in range(i + 1, size):
-                    factor[valid, later, i] = predict(f"slope {later} {i}")
-                factor[valid, :, i] *= np.sqrt(predict(f"variance {i}"))[:, None]
+                    factor[valid, later, i] = read(f"slope {later} {i}")
+                factor[valid, :, i] *= np.sqrt(read(f"variance {i}"))[:, None]
         root = torch.as_tensor(factor, device=self.device) * self._range[:, None]
         centre = self.from_unit(torch.as_tensor(mean, device=self.device))
         return torch.cat([centre[:, None], root @ root.mT], 1)
 
 
-class _Search:
-    """Cross-validated regressions on one table, which is binned once for all of them."""
-
-    def __init__(self, owner: BoostedMoments, table: np.ndarray) -> None:
-        self.owner, self.table, self.threads = owner, table, torch.get_num_threads()
-        fold = np.random.default_rng(owner.seed).permutation(len(table)) % owner.folds
-        self.held = [fold == number for number in range(owner.folds)]
-        self.whole = self._binned(table)
-        self.splits = []
-        for held in self.held:
-            kept = self._binned(table[~held])
-            self.splits.append((kept, self._binned(table[held], kept)))
-
-    def fit_mean(self, target: np.ndarray) -> tuple[Any, np.ndarray]:
-        """`fit`, to what a linear regression leaves.
-
-        On few columns, trees alone give up to a tenth of all rows the same mean. The statistic
-        then has ties, and its sets over-cover.
-        """
-        rows, columns = self.table.shape
-        if columns > min(_LINEAR_COLUMNS, rows / _LINEAR_ROWS):
-            return self.fit(target)
-        regressors = _regressors(self.table)
-        slopes = np.linalg.lstsq(regressors - regressors.mean(0), target, rcond=1e-3)[0]
-        line = regressors @ slopes
-        booster, rest = self.fit(target - line)
-        booster.set_attr(slopes=json.dumps(slopes.tolist()))
-        return booster, line + rest
-
-    def fit(
-        self, target: np.ndarray, weight: np.ndarray | None = None, positive: bool = False
-    ) -> tuple[Any, np.ndarray]:
-        """The best booster for E[target | x], refitted on all rows, and out-of-fold predictions."""
-        weight = np.ones(len(target)) if weight is None else weight / weight.mean()
-        mean = np.average(target, weights=weight)
-        spread = np.sqrt(np.average((target - mean) ** 2, weights=weight))
-        shift, scale = (0.0, mean) if positive else (mean, spread or 1.0)
-        label = (target - shift) / scale
-        self.whole.set_info(label=label, weight=weight)
-        for held, (kept, tested) in zip(self.held, self.splits, strict=True):
-            kept.set_info(label=label[~held], weight=weight[~held])
-            tested.set_info(label=label[held], weight=weight[held])
-        options = {
-            "eta": self.owner.learning_rate,
-            "min_child_weight": min(20, len(target) / 50),
-            "base_score": float(positive),
-            "nthread": self.threads,
-        }
-        if positive:
-            # A log link keeps a variance positive, and its errors relative.
-            options |= {"objective": "reg:gamma", "max_delta_step": 1.0}  # type: ignore[dict-item]
-
-        lowest = math.inf
-        for depth in sorted(self.owner.depths):
-            trials = self._cross_validate(options | {"max_depth": depth})
-            error = np.mean([trial.best_score for trial in trials])
-            if error >= lowest:
-                break  # deeper trees would overfit more
-            lowest, best, best_depth = error, trials, depth
-        trees = 1 + round(np.mean([trial.best_iteration for trial in best]))
-        out_of_fold = np.empty(len(target))
-        for held, trial in zip(self.held, best, strict=True):
-            # The folds' mean number of trees, as a fold's own has seen its held-out rows.
-            stop = min(trees, trial.num_boosted_rounds())
-            out_of_fold[held] = trial.inplace_predict(self.table[held], iteration_range=(0, stop))
-        booster = _xgboost().train(options | {"max_depth": best_depth}, self.whole, trees)
-        booster.set_attr(shift=str(shift), scale=str(scale), depth=str(best_depth))
-        return booster, shift + scale * out_of_fold
-
-    def _cross_validate(self, options: dict[str, Any]) -> list[Any]:
-        stopping = {"early_stopping_rounds": _PATIENCE, "verbose_eval": False}
-        return [
-            _xgboost().train(options, kept, self.owner.trees, evals=[(tested, "held")], **stopping)
-            for kept, tested in self.splits
-        ]
-
-    def _binned(self, table: np.ndarray, like: Any = None) -> Any:
-        return _xgboost().QuantileDMatrix(table, ref=like, nthread=self.threads)
-
-
-def _predict(booster: Any, table: np.ndarray) -> np.ndarray:
-    shift, scale = float(booster.attr("shift")), float(booster.attr("scale"))
-    slopes = booster.attr("slopes")
-    line = _regressors(table) @ json.loads(slopes) if slopes else 0
-    return line + shift + scale * booster.inplace_predict(table).astype(np.float64)
-
-
-def _regressors(table: np.ndarray) -> np.ndarray:
-    """The table with its tails drawn in, and a missing value at the median."""
-    return np.nan_to_num(np.arcsinh(table), copy=False).astype(np.float64)
-
-
 def _is_valid(table: np.ndarray) -> np.ndarray:
     return ~np.isinf(table).any(1)
-
-
-def _xgboost() -> Any:
-    try:
-        return import_module("xgboost")
-    except ImportError:
-        raise InputError(
-            "estimator=xgboost needs XGBoost: pip install 'lf2i-lightning[xgboost]', "
-            "or use estimator=mlp."
-        ) from None

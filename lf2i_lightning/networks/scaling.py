@@ -8,7 +8,7 @@ from torch import Tensor, nn
 #: Scaled values are linear up to here and logarithmic beyond, which tames outliers.
 _KNEE = 10.0
 #: Added to the eigenvalues before whitening, so that noise is not amplified without limit.
-_SHRINKAGE = 0.05
+SHRINKAGE = 0.05
 
 
 class Scaler(nn.Module):
@@ -85,7 +85,7 @@ class Whitener(nn.Module):
         if self.matrix is not None:
             held -= held.mean(0)
             values, vectors = torch.linalg.eigh(held.T @ held / len(held))
-            shrinkage = _SHRINKAGE + held.shape[1] / len(held)
+            shrinkage = SHRINKAGE + held.shape[1] / len(held)
             self.matrix.copy_(vectors * (values + shrinkage).rsqrt() @ vectors.T)
         self.radius.copy_(self._whiten(scaled).norm(dim=1).sort().values[-1 - rank].clamp(min=1))
 
@@ -99,5 +99,9 @@ class Whitener(nn.Module):
         return held if self.matrix is None else held @ self.matrix
 
     def _hold(self, scaled: Tensor) -> Tensor:
-        held = scaled.clamp(self.low, self.high)
-        return held * (1 + held.abs() / _KNEE).rsqrt()
+        return softened(scaled.clamp(self.low, self.high))
+
+
+def softened(scaled: Tensor) -> Tensor:
+    """With long tails drawn in, so that a few rows don't decide the correlations."""
+    return scaled * (1 + scaled.abs() / _KNEE).rsqrt()

@@ -10,12 +10,16 @@ from lf2i_lightning.statistics.posterior import Posterior
 from lf2i_lightning.statistics.waldo import Waldo
 
 
-def choose_statistic(estimator: Any, space: Space | None = None) -> Statistic:
-    """Waldo; the posterior if a parameter of interest is categorical; ACORE for odds."""
+def choose_statistic(
+    estimator: Any, space: Space | None = None, prefer_posterior: bool = False
+) -> Statistic:
+    """Waldo; the posterior if preferred, or for a categorical parameter; ACORE for odds."""
     if hasattr(estimator, "log_odds") and not hasattr(estimator, "moments"):
         return ACORE(estimator, space)
     if hasattr(estimator, "log_prob") and (
-        space_of(estimator, space).of_interest.categories or not hasattr(estimator, "moments")
+        prefer_posterior
+        or space_of(estimator, space).of_interest.categories
+        or not hasattr(estimator, "moments")
     ):
         return Posterior(estimator, space)
     return Waldo(estimator, space)

@@ -10,6 +10,7 @@ from scipy.stats import norm
 import lf2i_lightning as lf
 from benchmarks import calibration_cases as cases
 from benchmarks import exact_coverage
+from benchmarks import learned_spaces as learned
 from lf2i_lightning.calibrators.emulated import Emulated
 from lf2i_lightning.calibrators.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.monte_carlo import MonteCarlo
@@ -215,3 +216,29 @@ def test_monte_carlo_refuses_labelled_pairs():
     theta, x = gaussian_pairs(500)
     with pytest.raises(ValueError, match="needs a simulator"):
         lf.calibrate(shrunk, LINE, theta=theta, x=x, calibrator=MonteCarlo())
+
+
+@pytest.mark.parametrize("name", ["arc_wide_x", "arc_3"])
+def test_coverage_holds_where_the_labels_thin_out(name):
+    (dense, *thinner, thinnest, _, size), _ = learned.measure(learned.CASES[name], 12_000, seed=5)
+    assert dense == pytest.approx(0.9, abs=0.015)
+    assert min(thinner) > 0.87
+    assert thinnest > 0.78
+    assert size < {"arc_wide_x": 1.6, "arc_3": 3.2}[name]
+
+
+def test_a_fringe_survives_saving_and_agrees_with_the_p_value(tmp_path):
+    rng = np.random.default_rng(0)
+    theta = rng.standard_normal((3000, 2))
+    x, space = rng.normal(theta, 0.3), lf.Space.from_labels(theta, ["a", "b"])
+
+    def pulled(x, theta):
+        return (x / 2 - theta).square().sum(1)
+
+    procedure = lf.calibrate(pulled, space, theta=theta, x=x)
+    assert procedure.nulls[(2,), ()].tables[0].fringe is not None
+    procedure.save(tmp_path)
+    x, theta = x[space.holds(theta)], theta[space.holds(theta)]
+    p_value = lf.load(tmp_path, statistic=pulled).p_value(x, theta)
+    assert np.array_equal(p_value, procedure.p_value(x, theta))
+    assert np.array_equal(p_value > 0.1, procedure.contains(x, theta, 0.9))

@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import lf2i_lightning as lf
-from lf2i_lightning.calibrators.chi_squared import ChiSquared
+from lf2i_lightning.calibrators.chi_squared import ChiSquared, ChiSquaredNull
+from lf2i_lightning.calibrators.combined import Raised
 from lf2i_lightning.diagnostics.verdict import check_coverage, tolerance
 from tests.core.problems import LINE, gaussian_pairs, shrunk
 
@@ -67,11 +71,23 @@ def test_a_failed_region_is_mended_and_checked_on_fresh_pairs(tmp_path):
         return (x - theta).abs()[:, 0]
 
     theta, x = gaussian_pairs(5000)
-    given = {"theta": theta, "x": x, "check": noisier_in_a_band(1)}
-    assert lf.calibrate(distance, LINE, **given).verdict == "fail"
-    lf.calibrate(distance, LINE, **given, reserve=lambda: noisier_in_a_band(2)).save(tmp_path)
+    pairs = {"theta": theta, "x": x, "check": noisier_in_a_band(1)}
+    assert lf.calibrate(distance, LINE, **pairs).verdict == "fail"
+    lf.calibrate(distance, LINE, **pairs, reserve=lambda: noisier_in_a_band(2)).save(tmp_path)
     procedure = lf.load(tmp_path, statistic=distance)
     assert (procedure.verdict, procedure.check.mended) == ("pass", True)
     outside, inside = procedure.critical_value([0], [-4, 4], 0.9)
     assert outside == pytest.approx(1.645, rel=0.06)
     assert 1.5 * 1.6 < inside < 2 * 1.645
+
+
+@given(z=st.floats(-2, 3), place=st.floats(0, 1), ceiling=st.floats(0.1, 12))
+def test_a_mended_threshold_keeps_under_its_ceiling_and_agrees_with_the_p_value(z, place, ceiling):
+    knots, plain = torch.tensor([0.5, 1.3], dtype=torch.float64), ChiSquaredNull(1, 1.0)
+    ceilings = torch.tensor([ceiling, ceiling + 2], dtype=torch.float64)
+    null = Raised(plain, [0.4], [0.6], knots, knots + torch.tensor([1.5, 1.0]), ceilings)
+    z, at = torch.tensor([z], dtype=torch.float64), ([torch.tensor([place])], torch.zeros(1, 0))
+    before, after = plain.critical_value(z, *at), null.critical_value(z, *at)
+    assert after >= before
+    assert z > 1.3 or after <= before.maximum(ceilings[-1])
+    assert null.normal_score(after * (1 - 1e-6), *at) <= z < null.normal_score(after * 1.001, *at)

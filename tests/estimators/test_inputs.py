@@ -11,7 +11,7 @@ from lf2i_lightning.estimators.flow import Flow
 from lf2i_lightning.estimators.flow_matching import FlowMatching
 from lf2i_lightning.estimators.odds import Odds
 from lf2i_lightning.estimators.predictor import Predictor
-from lf2i_lightning.networks.embeddings import DenseEmbedding
+from lf2i_lightning.networks.embeddings import DenseEmbedding, PrincipalComponents
 from lf2i_lightning.statistics.automatic import choose_statistic
 from tests.estimators.fitted import NOISE, SPACE, fit, pairs
 
@@ -103,9 +103,21 @@ def test_an_embedding_of_ones_own_is_trained_saved_and_run_without_its_dropout(t
     np.testing.assert_array_equal(loaded.moments(x)[0], mean)
 
 
-def test_our_own_embedding_is_saved_whole(tmp_path):
+def test_principal_components_find_a_faint_line_under_a_varying_continuum():
+    rng, place = np.random.default_rng(0), np.linspace(-1, 1, 200)
+    theta = rng.uniform(-5, 5, (2000, 1))
+    continuum = rng.normal(100, 30, (2000, 1)) + rng.normal(0, 30, (2000, 1)) * place
+    x = rng.normal(continuum + 0.5 * theta * np.exp(-((place / 0.1) ** 2)), 0.1)
+    x[0] = 1e6
+    embedding = PrincipalComponents((200,), components=8)
+    estimator = fit(Predictor, LINE, theta, x, steps=200, embedding=embedding)
+    assert (estimator.moments(x[1:])[0] - theta[1:]).std() < 0.4
+
+
+@pytest.mark.parametrize("kind", [DenseEmbedding, PrincipalComponents])
+def test_our_own_embedding_is_saved_whole(kind, tmp_path):
     theta, x = pairs(300)
-    estimator = fit(Odds, SPACE, theta, x, steps=5, embedding=DenseEmbedding((3,), 4, (8,)))
+    estimator = fit(Odds, SPACE, theta, x, steps=5, embedding=kind((3,), 4))
     storage.save(estimator, tmp_path, "odds")
     loaded = storage.load(tmp_path, "odds")
     np.testing.assert_array_equal(loaded.log_odds(theta, x), estimator.log_odds(theta, x))

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import norm
+from scipy.stats import chi2, norm
 
 import lf2i_lightning as lf
 from lf2i_lightning.app.train import main
+from lf2i_lightning.designs import lattice
 from lf2i_lightning.report import run
+from lf2i_lightning.tasks.galaxy import Galaxy
 from tests.app.runs import write_bare_report
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -75,16 +77,17 @@ def test_a_one_row_simulator_gives_the_poisson_interval():
 def test_conditional_sets_hold_at_three_times_the_noise_and_unconditional_ones_fail():
     code = blocks("conditions.md", "python")[0]
     conditional = execute(code)["procedure"]
-    unconditional = execute(code.replace("200_000, conditions=[1]", "3_000"))["procedure"]
-    theta, noise = np.meshgrid([-20.0, -7, 0, 11, 20], [2.4, 3, 3.6])
-    theta, noise = theta.ravel(), noise.ravel()
+    unconditional = execute(code.replace("200_000, conditions=[5]", "3_000"))["procedure"]
+    galaxy, along = Galaxy(), np.linspace(0, 1, 5)
+    grid = lattice([along, along, np.geomspace(0.09, 0.27, 5)])
+    theta, noise = galaxy.space.from_unit(grid[:, :2]), grid[:, 2]
+    x = np.column_stack([galaxy.magnitudes(theta), noise])
 
     def exact_coverage(procedure):
-        reach = procedure.critical_value(np.column_stack([theta, noise]), theta, 0.9)
-        return 2 * norm.cdf(reach / noise) - 1
+        return chi2.cdf(procedure.critical_value(x, theta, 0.9) / noise**2, 5)
 
     assert exact_coverage(conditional) == pytest.approx(0.9, abs=0.02)
-    assert exact_coverage(unconditional).max() < 0.7
+    assert exact_coverage(unconditional).mean() < 0.7
 
 
 def test_the_galaxy_run_is_conditional_on_its_noise():

@@ -128,7 +128,7 @@ def _fit(points: Tensor, data: Tensor) -> _LocationScale:
     batch = int(np.clip(len(data) // 32, 128, 512 if data.shape[1] > 8 else 2048))
 
     def log_prob(model: _LocationScale, rows: Tensor) -> Tensor:
-        return model.log_prob((basis[rows], inputs[rows]), data[rows])
+        return model.log_prob((_take(basis, rows), _take(inputs, rows)), _take(data, rows))
 
     def train(model: _LocationScale, epochs: int, most: int, rate: float, skip: int) -> None:
         def loss(rows: Tensor) -> Tensor:
@@ -183,6 +183,10 @@ def _trend_network(points: Tensor, data: Tensor, residual: Tensor, trial: int) -
         own = data[:trial] - network(4 * points[:trial] - 2)
     gains = (misfit(residual[:trial], scale) - misfit(own, scale)).sum(1)
     return network if _clearly_positive(gains) else None
+
+
+def _take(table: Tensor, rows: Tensor) -> Tensor:
+    return table.index_select(0, rows)  # several times faster than table[rows]
 
 
 def _clearly_positive(gains: Tensor) -> bool:

@@ -1,0 +1,137 @@
+"""Regressions by XGBoost, tuned by cross-validation."""
+
+import json
+import math
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+
+from lf2i_lightning.errors import InputError
+
+_PATIENCE = 15
+# A linear start is fitted to so few columns, on so many rows for each, that it cannot overfit.
+_LINEAR_COLUMNS, _LINEAR_ROWS = 64, 50
+# Folds take turns to judge a setting until so many rows were held out.
+_JUDGING_ROWS = 20_000
+
+
+class Search:
+    """Cross-validated regressions on one table, which is binned once for all of them."""
+
+    def __init__(
+        self,
+        table: np.ndarray,
+        depths: Sequence[int],
+        trees: int,
+        rate: float,
+        folds: int,
+        seed: int,
+    ) -> None:
+        self.table, self.depths, self.trees, self.rate = table, depths, trees, rate
+        self.threads = torch.get_num_threads()
+        fold = np.random.default_rng(seed).permutation(len(table)) % folds
+        self.held = [fold == number for number in range(folds)]
+        self.whole = self._binned(table)
+        self.splits = []
+        for held in self.held:
+            kept = self._binned(table[~held])
+            self.splits.append((kept, self._binned(table[held], kept)))
+
+    def fit_mean(self, target: np.ndarray) -> tuple[Any, np.ndarray]:
+        """`fit`, to what a linear regression leaves.
+
+        On few columns, trees alone give up to a tenth of all rows the same mean. The statistic
+        then has ties, and its sets over-cover.
+        """
+        rows, columns = self.table.shape
+        if columns > min(_LINEAR_COLUMNS, rows / _LINEAR_ROWS):
+            return self.fit(target)
+        regressors = _regressors(self.table)
+        slopes = np.linalg.lstsq(regressors - regressors.mean(0), target, rcond=1e-3)[0]
+        line = regressors @ slopes
+        booster, rest = self.fit(target - line)
+        booster.set_attr(slopes=json.dumps(slopes.tolist()))
+        return booster, line + rest
+
+    def fit(self, target: np.ndarray, weight: np.ndarray | None = None) -> tuple[Any, np.ndarray]:
+        """The best booster for E[target | x], refitted on all rows, and out-of-fold predictions."""
+        weight = np.ones(len(target)) if weight is None else weight / weight.mean()
+        mean = np.average(target, weights=weight)
+        scale = np.sqrt(np.average((target - mean) ** 2, weights=weight)) or 1.0
+        booster, options, trials = self._tuned(target, weight, mean, scale, {"base_score": 0.0})
+        trees, out_of_fold = booster.num_boosted_rounds(), np.empty(len(target))
+        trials += [library().train(options, kept, trees) for kept, _ in self.splits[len(trials) :]]
+        for held, trial in zip(self.held, trials, strict=True):
+            # The folds' mean number of trees, as a fold's own has seen its held-out rows.
+            stop = min(trees, trial.num_boosted_rounds())
+            out_of_fold[held] = trial.inplace_predict(self.table[held], iteration_range=(0, stop))
+        return booster, mean + scale * out_of_fold
+
+    def fit_variance(self, squares: np.ndarray) -> Any:
+        # A log link keeps a variance positive, and its errors relative.
+        options = {"base_score": 1.0, "objective": "reg:gamma", "max_delta_step": 1.0}
+        return self._tuned(squares, np.ones(len(squares)), 0.0, squares.mean(), options)[0]
+
+    def _tuned(
+        self,
+        target: np.ndarray,
+        weight: np.ndarray,
+        shift: float,
+        scale: float,
+        options: dict[str, Any],
+    ) -> tuple[Any, dict[str, Any], list[Any]]:
+        """The booster, its options, and the models of the folds that chose them."""
+        label = (target - shift) / scale
+        self.whole.set_info(label=label, weight=weight)
+        for held, (kept, tested) in zip(self.held, self.splits, strict=True):
+            kept.set_info(label=label[~held], weight=weight[~held])
+            tested.set_info(label=label[held], weight=weight[held])
+        leaf = min(20, len(target) / 50)
+        options = options | {"eta": self.rate, "min_child_weight": leaf, "nthread": self.threads}
+        lowest = math.inf
+        for depth in sorted(self.depths):
+            trials = self._cross_validate(options | {"max_depth": depth})
+            error = np.mean([trial.best_score for trial in trials])
+            if error >= lowest:
+                break  # deeper trees would overfit more
+            lowest, best, chosen = error, trials, options | {"max_depth": depth}
+        trees = 1 + round(np.mean([trial.best_iteration for trial in best]))
+        booster = library().train(chosen, self.whole, trees)
+        booster.set_attr(shift=str(shift), scale=str(scale), depth=str(chosen["max_depth"]))
+        return booster, chosen, best
+
+    def _cross_validate(self, options: dict[str, Any]) -> list[Any]:
+        folds = math.ceil(_JUDGING_ROWS / self.held[0].sum())
+        stopping = {"early_stopping_rounds": _PATIENCE, "verbose_eval": False}
+        return [
+            library().train(options, kept, self.trees, evals=[(tested, "held")], **stopping)
+            for kept, tested in self.splits[:folds]
+        ]
+
+    def _binned(self, table: np.ndarray, like: Any = None) -> Any:
+        return library().QuantileDMatrix(table, ref=like, nthread=self.threads)
+
+
+def predict(booster: Any, table: np.ndarray) -> np.ndarray:
+    shift, scale = float(booster.attr("shift")), float(booster.attr("scale"))
+    slopes = booster.attr("slopes")
+    line = _regressors(table) @ json.loads(slopes) if slopes else 0
+    return line + shift + scale * booster.inplace_predict(table).astype(np.float64)
+
+
+def _regressors(table: np.ndarray) -> np.ndarray:
+    """The table with its tails drawn in, and a missing value at the median."""
+    return np.nan_to_num(np.arcsinh(table), copy=False).astype(np.float64)
+
+
+def library() -> Any:
+    try:
+        return import_module("xgboost")
+    except ImportError:
+        raise InputError(
+            "estimator=xgboost needs XGBoost: pip install 'lf2i-lightning[xgboost]', "
+            "or use estimator=mlp."
+        ) from None
