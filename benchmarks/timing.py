@@ -2,7 +2,7 @@
 
 python -m benchmarks.timing flare source [--scales 1 10] [--only flow:posterior ...] [--keep DIR]
 
-At scale 1, a run has the default 100,000 training, 300,000 calibration and 20,000 diagnostic pairs.
+Scale 1 is the default of `experiment=simulator`: 50,000 + 100,000 + 20,000 pairs.
 """
 
 import argparse
@@ -28,7 +28,7 @@ STATISTICS = {
     "odds": ("acore", "bff"),
 }
 PAIRINGS = [f"{estimator}:{each}" for estimator, own in STATISTICS.items() for each in own]
-SIZES = {"train": 100_000, "calibration": 300_000, "diagnostics": 20_000}
+SIZES = {"train": 50_000, "calibration": 100_000, "diagnostics": 20_000}
 OBSERVATIONS = {"flare": 2000, "source": 30}
 STAGES = ("training", "calibration", "diagnostics")
 

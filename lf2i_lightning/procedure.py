@@ -81,7 +81,7 @@ class Procedure(Saveable):
     def set_cost(self) -> float:
         """Rough microseconds for one set."""
         strata = len(self.nulls) / len(self.shapes)
-        return strata * scores_per_set(len(self._axes)) * (self.test_statistic.score_cost + 0.25)
+        return strata * scores_per_set(len(self._axes)) * (self.test_statistic.score_cost + 0.5)
 
     def supports(self, level: float) -> bool:
         return self.pairs is None or self.pairs >= pairs_needed(as_level(level))

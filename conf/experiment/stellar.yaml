@@ -8,13 +8,14 @@ defaults:
   - override /statistic: auto_posterior
 
 estimator:
-  dropout: 0.15
+  dropout: 0.1
 optimizer:
   learning_rate: 0.004
   weight_decay: 0.1
   batch_size: 256
   steps: 4000
 
+measured_sets: 200
 levels: [0.683, 0.9, 0.95]
 sections:
   - _target_: lf2i_lightning.report.stellar.stars

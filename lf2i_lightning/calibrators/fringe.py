@@ -22,6 +22,8 @@ _NEIGHBOURS = (8, 12, 16, 24)
 _MOST_LABELS = 20_000
 # Bands of pairs, from the most crowded to the loneliest, and the fewest pairs in one.
 _BANDS, _FEWEST = (0, 0.3, 0.55, 0.75, 0.87, 0.95, 0.985), 80
+# A band of so many pairs counts as much as the trend.
+_TRUSTED = 200
 # By dimension: the nodes along each axis of a lattice that spares the search for neighbours.
 _SIDES = {2: 129, 3: 41}
 
@@ -50,11 +52,15 @@ class Fringe(Saveable):
         beyond = values[gaps > np.quantile(gaps, 0.93)] > np.quantile(values, 0.9)
         if beyond.sum() < max(0.15 * len(beyond), binom.isf(1e-3, len(beyond), 0.1)):
             return None
-        sizes = [len(part) for part in parts]
+        sizes = np.array([len(part) for part in parts])
         low, middle, high = np.array([np.quantile(values[p], [0.2, 0.6, 0.9]) for p in parts]).T
         middle, high = (isotonic_regression(each, weights=sizes).x for each in (middle, high))
-        scale = (high - middle).clip(0.2 * np.median(high - low))
-        return cls(labels, np.array([np.median(gaps[part]) for part in parts]), middle, scale)
+        centres = np.array([np.median(gaps[part]) for part in parts])
+        # A few wild labels can swell the tail of a small band, so it leans on the trend of all.
+        own = np.log((high - middle).clip(0.2 * np.median(high - low)))
+        trend = np.polyval(np.polyfit(centres, own, 1, w=np.sqrt(sizes)), centres)
+        scale = np.exp(trend + (own - trend) * sizes / (sizes + _TRUSTED))
+        return cls(labels, centres, middle, scale)
 
     def flatten(self, y: Tensor, at: Coordinates) -> Tensor:
         location, scale = self._at(at)

@@ -5,8 +5,8 @@ from lf2i_lightning.space import Space
 # By the number of parameters of interest: one, two, or more.
 _SECONDS = (1.8, 3.0, 8.0)
 # Fewer rows than this say little, so they may take several times as long.
-_USEFUL_ROWS, _PATIENCE = 400, 4
-_MIN_ROWS = 30
+_USEFUL_ROWS, _PATIENCE = 400, 2
+_MIN_ROWS = 12
 
 
 def affordable_rows(space: Space, microseconds_per_row: float) -> int:

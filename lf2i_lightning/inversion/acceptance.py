@@ -24,7 +24,7 @@ _NODES, _RAGGED_NODES = 97, 2049
 
 def scores_per_set(dimensions: int) -> int:
     """Roughly how often a search evaluates the statistic."""
-    return {0: 1, 1: 130, 2: 4000, 3: 20_000}.get(dimensions, 7000 * dimensions)
+    return {0: 1, 1: 130, 2: 4000, 3: 40_000}.get(dimensions, 7000 * dimensions)
 
 
 class Acceptance:

@@ -40,7 +40,7 @@ class PrincipalComponents(nn.Module, Saveable):
     middle: Tensor
     directions: Tensor
 
-    def __init__(self, shape: Sequence[int], components: int = 80) -> None:
+    def __init__(self, shape: Sequence[int], components: int = 110) -> None:
         super().__init__()
         if not isinstance(components, int) or components < 1:
             raise InputError(f"components must be a positive whole number; got {components!r}.")

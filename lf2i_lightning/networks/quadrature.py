@@ -17,7 +17,7 @@ from lf2i_lightning.space import Space
 #: Summaries `(A, B, k)` and θ `(A, B, G, all parameters)` to `(A, B, G)`; A or B of 1 broadcasts.
 Surface = Callable[[Tensor, Tensor], Tensor]
 
-_LINE_NODES, _MOST_LABELLINGS = 33, 1000
+_LINE_NODES, _MOST_NODES, _MOST_LABELLINGS = 33, 512, 1000
 #: Nodes further from a peak than this squared distance, in sd, belong to other modes.
 _FAR = 25
 
@@ -49,7 +49,9 @@ class Quadrature:
             self._nodes = torch.linspace(0, 1, _LINE_NODES, dtype=torch.float64)[:, None]
             weights = 1 - ((self._nodes == 0) | (self._nodes == 1))[:, 0].double() / 2
         else:
-            self._nodes = torch.from_numpy(sobol(512 if size else 1, size, 0))
+            # Nodes at a fixed θ are paid for by every pair, so the climb does more of the work.
+            count = min(16 * 2**size, _MOST_NODES) if fixed else _MOST_NODES
+            self._nodes = torch.from_numpy(sobol(count if size else 1, size, 0))
             weights = torch.ones(len(self._nodes), dtype=torch.float64)
         self._weights = weights / weights.sum()
         self._spacing = len(self._nodes) ** (-1 / max(size, 1)) / 2
