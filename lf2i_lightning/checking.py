@@ -17,6 +17,7 @@ from lf2i_lightning.pairs import Pairs
 from lf2i_lightning.procedure import Procedure
 
 _MOST_PATCHES = 12
+_AROUND_POINT = 0.05
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,9 @@ def _raised(
             space.to_cube(box[:, :width])[:, continuous(space, space.interest)],
             procedure.condition_axes.to_unit(conditions).numpy(),
         ]
-    ).tolist()
+    )
+    # A shortfall at one θ is no narrower than that: only no pairs were near to show it.
+    unit = (unit + np.c_[[-_AROUND_POINT, _AROUND_POINT]] * (unit[0] == unit[1]).all()).tolist()
     discrete = space.columns(list(space.of_interest.categories))
     nulls = dict(procedure.nulls)
     for shape, categories in nulls:

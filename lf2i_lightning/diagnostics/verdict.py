@@ -1,11 +1,13 @@
 """One test for under-coverage anywhere in the space, at all levels together.
 
-Windows of many sizes slide over every axis, pair and triple of axes. Each gets an exact binomial
-test, and a share of the false-alarm rate; the shares add up to `FALSE_ALARMS`.
+Windows of many sizes slide over every axis, pair and triple of axes, and a θ that repeats is a
+window too. Each gets an exact binomial test, and a share of the false-alarm rate; the shares
+add up to `FALSE_ALARMS`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -25,6 +27,12 @@ _WINDOWS = {
     4: (6, (2, 3)),
     5: (5, (2, 3)),
 }
+# The repeats that make a θ a window, and the share of the false alarms for all such.
+_FEWEST_REPEATS, _FIXED_SHARE = 30, 0.25
+
+#: Windows of one kind: the axes that they limit; for each, its count of pairs and its misses at
+#: each level; the rows in the window at an index; and their share of the false alarms.
+Family = tuple[tuple[int, ...], np.ndarray, Callable[[Any], np.ndarray], float]
 
 
 def tolerance(level: float) -> float:
@@ -111,37 +119,49 @@ def worst_shortfall(
         return None
     allowed = np.array([1 - level + tolerance(level) for level in levels]).clip(max=1)
     missed = ~covered.reshape(len(theta), -1)
-    subspaces = list(_subspaces(theta.shape[1]))
-    ranks = np.stack([np.searchsorted(np.sort(axis), axis) for axis in theta.T], 1) / len(theta)
     best, strongest = None, (np.inf, 0.0)
+    for axes, sums, rows_of, share in _windows(theta, missed):
+        count, misses = sums[..., :1], sums[..., 1:]
+        excess = (misses - count * allowed) / np.sqrt(count * allowed * (1 - allowed) + 1e-9)
+        p_value = np.ones(misses.shape)
+        short = np.nonzero(excess > 0)
+        p_value[short] = bdtrc(misses[short] - 1, count[short[:-1]][:, 0], allowed[short[-1]])
+        # Far out, p underflows to zero, and the excess says which window is worse.
+        tied = np.where(p_value == p_value.min(), excess, -np.inf)
+        *start, level = index = np.unravel_index(tied.argmax(), tied.shape)
+        strength = (p_value[index] * p_value.size / share, -excess[index])
+        if excess[index] > 0 and strength < strongest:
+            rows = rows_of(start)
+            coverage = float(1 - missed[rows, level].mean())
+            best = Shortfall(rows, axes, levels[int(level)], coverage, float(strength[0]))
+            strongest = strength
+    return best
+
+
+def _windows(theta: np.ndarray, missed: np.ndarray) -> Iterator[Family]:
+    subspaces = list(_subspaces(theta.shape[1]))
+    _, point, repeats = np.unique(theta, axis=0, return_inverse=True, return_counts=True)
+    fixed = np.flatnonzero(repeats >= _FEWEST_REPEATS)
+    share = (1 - _FIXED_SHARE * bool(len(fixed))) / len(subspaces)
+
+    def tallies(part: np.ndarray, parts: int) -> np.ndarray:
+        return np.stack([np.bincount(part, w, parts) for w in (None, *missed.T)], -1).astype(int)
+
+    if len(fixed):
+        every, sums = tuple(range(theta.shape[1])), tallies(point, len(repeats))[fixed]
+        yield every, sums, lambda at: point == fixed[at[0]], _FIXED_SHARE
+    ranks = np.stack([np.searchsorted(np.sort(axis), axis) for axis in theta.T], 1) / len(theta)
     for axes in subspaces:
         side, widths = _WINDOWS[len(axes)]
-        bins = (ranks[:, axes] * side).astype(int)
-        shape = (side,) * len(axes)
-        flat = np.ravel_multi_index(tuple(bins.T), shape)
-        tallies = [np.bincount(flat, weight, side ** len(axes)) for weight in (None, *missed.T)]
+        bins, shape = (ranks[:, axes] * side).astype(int), (side,) * len(axes)
+        cells = tallies(np.ravel_multi_index(tuple(bins.T), shape), side ** len(axes))
         for width in widths:
-            sums = _window_sums(np.stack(tallies, -1).reshape(*shape, -1), width)
-            count, misses = sums[..., :1], sums[..., 1:]
-            excess = (misses - count * allowed) / np.sqrt(count * allowed * (1 - allowed) + 1e-9)
-            p_value = np.ones(misses.shape)
-            short = np.nonzero(excess > 0)
-            p_value[short] = bdtrc(misses[short] - 1, count[short[:-1]][:, 0], allowed[short[-1]])
-            # Far out, p underflows to zero, and the excess says which window is worse.
-            tied = np.where(p_value == p_value.min(), excess, -np.inf)
-            *start, level = index = np.unravel_index(tied.argmax(), tied.shape)
-            strength = (
-                p_value[index] * p_value.size * len(widths) * len(subspaces),
-                -excess[index],
-            )
-            if excess[index] > 0 and strength < strongest:
-                rows = ((bins >= start) & (bins < np.add(start, width))).all(1)
-                coverage = float(1 - missed[rows, level].mean())
-                best = Shortfall(
-                    np.asarray(rows), axes, levels[int(level)], coverage, float(strength[0])
-                )
-                strongest = strength
-    return best
+            sums = _window_sums(cells.reshape(*shape, -1), width)
+            yield axes, sums, partial(_in_window, bins, width), share / len(widths)
+
+
+def _in_window(bins: np.ndarray, width: int, start: Any) -> np.ndarray:
+    return np.asarray(((bins >= start) & (bins < np.add(start, width))).all(1))
 
 
 def _subspaces(dimensions: int) -> Iterator[tuple[int, ...]]:
@@ -153,4 +173,4 @@ def _subspaces(dimensions: int) -> Iterator[tuple[int, ...]]:
 def _window_sums(tallies: np.ndarray, width: int) -> np.ndarray:
     for axis in range(tallies.ndim - 1):
         tallies = np.lib.stride_tricks.sliding_window_view(tallies, width, axis).sum(-1)
-    return tallies.astype(np.int64)
+    return tallies

@@ -97,7 +97,8 @@ class Acceptance:
                     margin, self.measure, seeds, _RAGGED_NODES if self.null.ragged else _NODES
                 )
             case 2 | 3:
-                return regions(margin, self.measure, seeds)
+                smooth = self.space.support is None and not self.null.ragged
+                return regions(margin, self.measure, seeds, smooth)
         return swarms(margin, self.measure, seeds, self._guide)
 
     @cached_property

@@ -18,8 +18,11 @@ _REACH = 0.65
 _DIPS = 6
 
 
-def regions(margin: Field, measure: Measure, seeds: Tensor) -> Found:
-    """`seeds` `(N, d)` are points likely to be inside, in case a set falls between the centres."""
+def regions(margin: Field, measure: Measure, seeds: Tensor, smooth: bool) -> Found:
+    """`seeds` `(N, d)` are points likely to be inside, in case a set falls between the centres.
+
+    A margin that is not `smooth` may hide a sliver in any cell near the border.
+    """
     count, dimensions = seeds.shape
     side, enough, voxels = _SETTINGS[dimensions]
     centres = torch.from_numpy(lattice([(np.arange(side) + 0.5) / side] * dimensions))
@@ -50,7 +53,13 @@ def regions(margin: Field, measure: Measure, seeds: Tensor) -> Found:
         resolved |= (border > 8 * enough) & (filled > 0)
         extent = -(reached[:, :dimensions] + reached[:, dimensions:]).amax(1)
         precision = (extent / 50).clamp(_FINEST, _PRECISION)[owner]
-        extreme = (outward - width / 2 < reached[owner] - precision[:, None] / 4).any(1)
+        beyond = (outward - width / 2 < reached[owner] - precision[:, None] / 4) & unsure[:, None]
+        # Close to a limit, only the cells whose border seems to lie furthest out go on.
+        close = resolved[owner] & (width < 5 * precision) & smooth
+        crossing = outward + width * (value / change).nan_to_num(0).clamp(-1, 1)[:, None]
+        extreme = beyond.any(1) & ~close
+        for cells, place in zip((beyond & close[:, None]).T, crossing.T, strict=True):
+            extreme |= _at_most(torch.full((count,), enough // 12), cells, owner, place)
         split = unsure & (~resolved[owner] | ((extreme | pursued) & (width > precision)))
         split |= holds_seed & ~inside
         priority = (value / change).masked_fill(pursued, -1e9)

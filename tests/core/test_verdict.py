@@ -43,6 +43,19 @@ def test_a_small_hole_fails(dimensions, repeats):
     assert (verdicts(dimensions, hole, repeats=repeats) == "fail").mean() >= 0.9
 
 
+def test_a_shortfall_at_one_repeated_theta_fails_among_many_that_hold():
+    rng = np.random.default_rng(0)
+    theta = np.vstack([rng.random((12_000, 5)), rng.random((20, 5)).repeat(400, 0)])
+    loss = 0.1 * (np.arange(20_000) >= 19_600)[:, None] * (LEVELS == 0.9)
+
+    def check(loss):
+        return check_coverage(theta, rng.random((20_000, 1)) < LEVELS - loss, LEVELS, list("abcde"))
+
+    assert check(0).verdict == "pass"
+    there = {name: [at, at] for name, at in zip("abcde", theta[-1], strict=True)}
+    assert sum(check(loss).where == there for _ in range(10)) >= 8
+
+
 def test_few_pairs_are_inconclusive_and_over_coverage_passes():
     assert set(verdicts(2, lambda theta, rng: 0, pairs=500, repeats=5)) == {"inconclusive"}
     assert set(verdicts(2, lambda theta, rng: -0.05, repeats=2)) == {"pass"}
