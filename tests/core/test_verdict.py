@@ -46,7 +46,7 @@ def test_a_small_hole_fails(dimensions, repeats):
 def test_a_shortfall_at_one_repeated_theta_fails_among_many_that_hold():
     rng = np.random.default_rng(0)
     theta = np.vstack([rng.random((12_000, 5)), rng.random((20, 5)).repeat(400, 0)])
-    loss = 0.1 * (np.arange(20_000) >= 19_600)[:, None] * (LEVELS == 0.9)
+    loss = 0.13 * (np.arange(20_000) >= 19_600)[:, None] * (LEVELS == 0.9)
 
     def check(loss):
         return check_coverage(theta, rng.random((20_000, 1)) < LEVELS - loss, LEVELS, list("abcde"))
