@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 
 import lf2i_lightning as lf
 
-LEVEL, PROBES, DRAWS = 0.9, 4000, 200
+LEVEL, PROBES, DRAWS = 0.9, 10_000, 30
 #: Bands of θ, by the share of the labels that are more crowded.
 BANDS = {"densest 90%": 0.9, "next 7%": 0.97, "next 2%": 0.99, "thinnest 1%": 1}
 
@@ -64,7 +64,7 @@ CASES = {
 
 
 def measure(case, pairs, seed):
-    """Mean coverage in each band, the 1% quantile of coverage, and the median set size."""
+    """Mean coverage in each band, and the median set size."""
     rng = np.random.default_rng(seed)
     theta, names = case.labels(pairs, rng), [f"t{i}" for i in range(case.centres.shape[1])]
     space = lf.Space.from_labels(theta, names)
@@ -82,7 +82,7 @@ def measure(case, pairs, seed):
     coverage = np.mean(hits, 0)
     size = np.median(procedure.confidence_sets(x[:30], LEVEL).size)
     by_band = np.bincount(band, coverage) / np.bincount(band)
-    return [*by_band, np.quantile(coverage, 0.01), size], procedure.verdict
+    return [*by_band, size], procedure.verdict
 
 
 def main():
@@ -91,7 +91,7 @@ def main():
     parser.add_argument("--pairs", type=int, default=15_000)
     parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
-    print("| case |", " | ".join(BANDS), "| lowest 1% of θ | median size | verdicts |")
+    print("| case |", " | ".join(BANDS), "| median size | verdicts |")
     for name in options.cases:
         runs = [measure(CASES[name], options.pairs, seed) for seed in range(options.seeds)]
         figures = " | ".join(f"{each:.3f}" for each in np.mean([run[0] for run in runs], 0))

@@ -21,7 +21,7 @@ selection: null # for the training rows alone: an expression, or a name in `sele
 selections: null # {name: {rule: expression, share: the fraction of training rows that obey it}}
 
 # Splits, as counts or fractions. Those left null share the rest as 38 : 38 : 16 : 8, but
-# diagnostics and the reserve each get the 5,100 rows that a verdict takes if the table can spare them.
+# diagnostics and the reserve get the 5,100 rows that a verdict takes, if the table can spare them.
 train: null
 calibration: null
 diagnostics: null

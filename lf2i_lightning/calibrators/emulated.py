@@ -7,6 +7,7 @@ import torch
 from scipy.spatial import KDTree
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
+from lf2i_lightning.calibrators.bounding import bounded
 from lf2i_lightning.calibrators.candidate import Candidate
 from lf2i_lightning.calibrators.emulation import emulate
 from lf2i_lightning.calibrators.margins import (
@@ -14,12 +15,10 @@ from lf2i_lightning.calibrators.margins import (
     scatter_margin,
     sparse_margin,
     tail_margin,
-    within_neighbours,
 )
 from lf2i_lightning.calibrators.problem import Problem, Sample
-from lf2i_lightning.calibrators.quantiles import QuantileTable
 from lf2i_lightning.calibrators.tables import TableNull, ranks, worst_case
-from lf2i_lightning.calibrators.views import fringe_of, views
+from lf2i_lightning.calibrators.views import views
 from lf2i_lightning.designs import with_faces
 from lf2i_lightning.errors import InputError
 
@@ -91,7 +90,7 @@ class Emulated(Calibrator):
         if problem.space.support is None or emulation.table.surface.stepped:
             tables = [emulation.table, best.table(margin)]
         else:
-            tables = [_bounded(best, margin, problem, sparse > 0.02)]
+            tables = [bounded(best, margin, problem, sparse > 0.02)]
         if not problem.nuisances:
             return TableNull(tables)
         if self.rule == "plug_in":
@@ -100,24 +99,6 @@ class Emulated(Calibrator):
         if emulation.pivot is None:
             return TableNull([worst])
         return TableNull([emulation.pivot, worst], emulation.profile, profiled=1)
-
-
-def _bounded(
-    best: Candidate, margin: np.ndarray, problem: Problem, sparse: np.ndarray
-) -> QuantileTable:
-    """The corrected law as one table, held to what the real pairs near each node allow."""
-    emulation = best.emulation
-    first, nodes, points = emulation.table, emulation.nodes, problem.points(problem.sample)
-    assert first.squash is not None
-    real, at = emulation.pivoted(problem.sample, points), nodes.points[..., None].unbind(1)
-    fringe = first.fringe or fringe_of(problem, first.squash(real))
-    scale = QuantileTable(first.surface, first.knots, first.squash, fringe).scaled
-    quantiles = scale(first.quantile(best.at_nodes(first.knots.numpy(), margin), at), at)
-    real = scale(real, points.unbind(1))
-    bounded = within_neighbours(
-        quantiles, first.knots, nodes.points, points, real, sparse, fringe is not None
-    )
-    return QuantileTable(nodes.surface(bounded), first.knots, first.squash, fringe)
 
 
 def _extra(problem: Problem, best: Candidate | None) -> list[Sample]:

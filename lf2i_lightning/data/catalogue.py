@@ -3,18 +3,25 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lf2i_lightning.data.catalogue_columns import Columns, among
 from lf2i_lightning.data.catalogue_rows import CAUSES, NO_OBJECT, RowReader, describe
-from lf2i_lightning.data.catalogue_splits import FEWEST, check_size, deal, select, split_sizes
+from lf2i_lightning.data.catalogue_splits import (
+    FEWEST,
+    Paths,
+    check_size,
+    deal,
+    paths_of_splits,
+    select,
+    selection_rule,
+    split_sizes,
+)
 from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.files import Files
 from lf2i_lightning.data.tables.layout import Layout, as_list
-from lf2i_lightning.data.tables.paths import find_paths
 from lf2i_lightning.data.tables.spill import DEFAULT_MEMORY_MB
 from lf2i_lightning.data.tables.terms import Filter, mentioned
 from lf2i_lightning.errors import InputError
@@ -26,7 +33,6 @@ from lf2i_lightning.space import Categories, Space
 log = logging.getLogger(__name__)
 
 SPLITS = ("train", "calibration", "diagnostics", "reserve")
-Paths = tuple[Path, ...]
 
 
 class Catalogue(Source):
@@ -70,13 +76,13 @@ class Catalogue(Source):
         for split, size in sizes.items():
             check_size(split, size)
         own_paths = (train_path, calibration_path, diagnostics_path, reserve_path)
-        paths = _paths_of_splits(path, dict(zip(SPLITS, own_paths, strict=True)))
+        paths = paths_of_splits(path, dict(zip(SPLITS, own_paths, strict=True)))
         if not as_list(parameters) or not as_list(features):
             raise InputError(
                 "Name the table's columns, as in data.parameters=[z] data.features=[u,g,r,i]."
             )
         bounds, groups = _mapping("bounds", bounds), _mapping("groups", groups)
-        rule, share = _selection(selection, _mapping("selections", selections))
+        rule, share = selection_rule(selection, _mapping("selections", selections))
         self.layout = Layout(**layout, prefix="data.")
         self.id = None if id is None else str(id)
         group = self.id if group is None else str(group)
@@ -232,48 +238,9 @@ class Catalogue(Source):
                 )
 
 
-def _paths_of_splits(path: Any, own: Mapping[str, Any]) -> dict[str, Paths]:
-    """A split with no file shares `path`, or else the file of the split before it."""
-    shared = tuple(find_paths(as_list(path), "data.path"))
-    paths: dict[str, Paths] = {}
-    owners = dict.fromkeys((file.resolve() for file in shared), "data.path")
-    before: Paths = ()
-    for split, patterns in own.items():
-        option = f"data.{split}_path"
-        files = tuple(find_paths(as_list(patterns), option))
-        for file in files:
-            if (owner := owners.setdefault(file.resolve(), option)) != option:
-                raise InputError(
-                    f"{file} is in both {owner} and {option}, but splits may share no row: give "
-                    "it once, and the splits with no file of their own divide data.path."
-                )
-        # The second check must be on rows like those of the first.
-        paths[split] = before = files or (before if split == "reserve" else shared or before)
-        if not before:
-            raise InputError("Give the labelled table, as in data.path=catalogue.csv.")
-    return paths
-
-
 def _mapping(option: str, value: Any) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise InputError(
             f"data.{option} must map names to values, as in '{{name:...}}'; got {value}."
         )
     return {str(name): item for name, item in (value or {}).items()}
-
-
-def _selection(selection: Any, named: Mapping[str, Any]) -> tuple[Expression | None, float]:
-    """The rule, and the share of training rows that obey it."""
-    if selection in (None, "none"):
-        return None, 1.0
-    if named and str(selection).isidentifier() and selection not in named:
-        raise InputError(f"data.selection must be one of {['none', *named]}, or an expression.")
-    chosen = named.get(str(selection), selection)
-    rule, share = (
-        (chosen.get("rule"), chosen.get("share", 1)) if isinstance(chosen, Mapping) else (chosen, 1)
-    )
-    if rule is None or not isinstance(share, int | float) or not 0 < share <= 1:
-        raise InputError(
-            f"A selection needs a rule, and a share above 0 and up to 1; got {chosen}."
-        )
-    return Expression(str(rule)), share

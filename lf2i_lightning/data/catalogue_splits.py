@@ -1,11 +1,15 @@
 """Dealing a catalogue's rows into training, calibration, diagnostics and the reserve."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lf2i_lightning.data.catalogue_rows import NO_OBJECT
+from lf2i_lightning.data.tables.expressions import Expression
+from lf2i_lightning.data.tables.layout import as_list
+from lf2i_lightning.data.tables.paths import find_paths
 from lf2i_lightning.errors import InputError
 
 # In the order dealt, so that a change to the training size leaves the held-out rows as they were.
@@ -16,6 +20,30 @@ _ENOUGH = {"diagnostics": 50_000, "reserve": 50_000, "calibration": 200_000}
 # left; those of the reserve, which most runs never use, a fifth.
 _FOR_A_VERDICT, _WORTH = 5_100, {"diagnostics": 3, "reserve": 5}
 FEWEST = {"diagnostics": 1, "reserve": 0, "calibration": 25, "train": 20}
+
+Paths = tuple[Path, ...]
+
+
+def paths_of_splits(path: Any, own: Mapping[str, Any]) -> dict[str, Paths]:
+    """A split with no file shares `path`, or else the file of the split before it."""
+    shared = tuple(find_paths(as_list(path), "data.path"))
+    paths: dict[str, Paths] = {}
+    owners = dict.fromkeys((file.resolve() for file in shared), "data.path")
+    before: Paths = ()
+    for split, patterns in own.items():
+        option = f"data.{split}_path"
+        files = tuple(find_paths(as_list(patterns), option))
+        for file in files:
+            if (owner := owners.setdefault(file.resolve(), option)) != option:
+                raise InputError(
+                    f"{file} is in both {owner} and {option}, but splits may share no row: give "
+                    "it once, and the splits with no file of their own divide data.path."
+                )
+        # The second check must be on rows like those of the first.
+        paths[split] = before = files or (before if split == "reserve" else shared or before)
+        if not before:
+            raise InputError("Give the labelled table, as in data.path=catalogue.csv.")
+    return paths
 
 
 def check_size(split: str, size: Any) -> None:
@@ -66,6 +94,23 @@ def deal(objects: np.ndarray, sizes: Mapping[str, int], seed: int) -> dict[str, 
     cuts = starts[np.searchsorted(starts, np.cumsum(list(sizes.values())))]
     parts = np.split(order, cuts)[:-1]
     return {split: random.permutation(part) for split, part in zip(sizes, parts, strict=True)}
+
+
+def selection_rule(selection: Any, named: Mapping[str, Any]) -> tuple[Expression | None, float]:
+    """The rule, and the share of training rows that obey it."""
+    if selection in (None, "none"):
+        return None, 1.0
+    if named and str(selection).isidentifier() and selection not in named:
+        raise InputError(f"data.selection must be one of {['none', *named]}, or an expression.")
+    chosen = named.get(str(selection), selection)
+    rule, share = (
+        (chosen.get("rule"), chosen.get("share", 1)) if isinstance(chosen, Mapping) else (chosen, 1)
+    )
+    if rule is None or not isinstance(share, int | float) or not 0 < share <= 1:
+        raise InputError(
+            f"A selection needs a rule, and a share above 0 and up to 1; got {chosen}."
+        )
+    return Expression(str(rule)), share
 
 
 def select(selected: np.ndarray, share: float, seed: int) -> np.ndarray:

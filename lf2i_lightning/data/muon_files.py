@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from lf2i_lightning.batching import chunks
 from lf2i_lightning.data.muon_store import Block
 from lf2i_lightning.errors import InputError
+from lf2i_lightning.extras import library
 from lf2i_lightning.tasks.muon.detector import CELLS, GRID, Events
 from lf2i_lightning.tasks.muon.features import FEATURES, compute_features
 
@@ -31,13 +31,7 @@ def read_events(path: Path) -> Iterator[Block]:
     """The events of one file. HDF5 files bring their own features; for ROOT they are computed."""
     module, extra, read = ("h5py", "hdf5", _hdf5) if is_hdf5(path) else ("uproot", "root", _root)
     try:
-        library = import_module(module)
-    except ImportError:
-        raise InputError(
-            f"Reading {path} needs {module}: pip install 'lf2i-lightning[{extra}]'."
-        ) from None
-    try:
-        yield from read(library, path)
+        yield from read(library(module, extra, f"Reading {path}"), path)
     except InputError:
         raise
     except (OSError, ValueError) as error:

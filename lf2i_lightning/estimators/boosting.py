@@ -3,13 +3,12 @@
 import json
 import math
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import torch
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.extras import library
 
 _PATIENCE = 15
 # A linear start is fitted to so few columns, on so many rows for each, that it cannot overfit.
@@ -63,7 +62,7 @@ class Search:
         scale = np.sqrt(np.average((target - mean) ** 2, weights=weight)) or 1.0
         booster, options, trials = self._tuned(target, weight, mean, scale, {"base_score": 0.0})
         trees, out_of_fold = booster.num_boosted_rounds(), np.empty(len(target))
-        trials += [library().train(options, kept, trees) for kept, _ in self.splits[len(trials) :]]
+        trials += [xgboost().train(options, kept, trees) for kept, _ in self.splits[len(trials) :]]
         for held, trial in zip(self.held, trials, strict=True):
             # The folds' mean number of trees, as a fold's own has seen its held-out rows.
             stop = min(trees, trial.num_boosted_rounds())
@@ -99,7 +98,7 @@ class Search:
                 break  # deeper trees would overfit more
             lowest, best, chosen = error, trials, options | {"max_depth": depth}
         trees = 1 + round(np.mean([trial.best_iteration for trial in best]))
-        booster = library().train(chosen, self.whole, trees)
+        booster = xgboost().train(chosen, self.whole, trees)
         booster.set_attr(shift=str(shift), scale=str(scale), depth=str(chosen["max_depth"]))
         return booster, chosen, best
 
@@ -107,12 +106,12 @@ class Search:
         folds = math.ceil(_JUDGING_ROWS / self.held[0].sum())
         stopping = {"early_stopping_rounds": _PATIENCE, "verbose_eval": False}
         return [
-            library().train(options, kept, self.trees, evals=[(tested, "held")], **stopping)
+            xgboost().train(options, kept, self.trees, evals=[(tested, "held")], **stopping)
             for kept, tested in self.splits[:folds]
         ]
 
     def _binned(self, table: np.ndarray, like: Any = None) -> Any:
-        return library().QuantileDMatrix(table, ref=like, nthread=self.threads)
+        return xgboost().QuantileDMatrix(table, ref=like, nthread=self.threads)
 
 
 def predict(booster: Any, table: np.ndarray) -> np.ndarray:
@@ -127,11 +126,5 @@ def _regressors(table: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.arcsinh(table), copy=False).astype(np.float64)
 
 
-def library() -> Any:
-    try:
-        return import_module("xgboost")
-    except ImportError:
-        raise InputError(
-            "estimator=xgboost needs XGBoost: pip install 'lf2i-lightning[xgboost]', "
-            "or use estimator=mlp."
-        ) from None
+def xgboost() -> Any:
+    return library("xgboost", "xgboost", "estimator=xgboost")

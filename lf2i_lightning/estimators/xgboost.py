@@ -12,7 +12,7 @@ from lf2i_lightning.batching import progress
 from lf2i_lightning.errors import InputError, RunError
 from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.batches import read_batch, spread_rows
-from lf2i_lightning.estimators.boosting import Search, library, predict
+from lf2i_lightning.estimators.boosting import Search, predict, xgboost
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.limits import refuse_above
 from lf2i_lightning.networks.encoders import observations
@@ -51,7 +51,7 @@ class BoostedMoments(Estimator):
         seed: int = 0,
     ) -> None:
         super().__init__(space, shape, n, missing)
-        library()
+        xgboost()
         refuse_above(_MAX_COLUMNS, math.prod(self.shape), "columns for trees", "use estimator=cnn")
         if embedding is not None:
             raise InputError("Trees can't train an embedding: drop it, or use estimator=mlp.")
@@ -128,7 +128,7 @@ class BoostedMoments(Estimator):
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
         self.boosters = {
-            name: library().Booster(
+            name: xgboost().Booster(
                 {"nthread": torch.get_num_threads()}, model_file=bytearray(raw.cpu().numpy())
             )
             for name, raw in state.items()

@@ -220,23 +220,24 @@ def test_monte_carlo_refuses_labelled_pairs():
 
 @pytest.mark.parametrize("name", ["arc_wide_x", "arc_3"])
 def test_coverage_holds_where_the_labels_thin_out(name):
-    (dense, *thinner, thinnest, _, size), _ = learned.measure(learned.CASES[name], 12_000, seed=5)
+    (dense, *thinner, thinnest, size), _ = learned.measure(learned.CASES[name], 12_000, seed=5)
     assert dense == pytest.approx(0.9, abs=0.015)
     assert min(thinner) > 0.87
-    assert thinnest > 0.78
+    assert thinnest > 0.84
     assert size < {"arc_wide_x": 1.6, "arc_3": 3.2}[name]
 
 
 def test_a_fringe_survives_saving_and_agrees_with_the_p_value(tmp_path):
     rng = np.random.default_rng(0)
     theta = rng.standard_normal((3000, 2))
-    x, space = rng.normal(theta, 0.3), lf.Space.from_labels(theta, ["a", "b"])
+    x = np.pad(rng.normal(theta, 0.3), [(0, 0), (0, 70)])  # too wide to emulate
+    space = lf.Space.from_labels(theta, ["a", "b"])
 
     def pulled(x, theta):
-        return (x / 2 - theta).square().sum(1)
+        return (x[:, :2] / 2 - theta).square().sum(1)
 
     procedure = lf.calibrate(pulled, space, theta=theta, x=x)
-    assert procedure.nulls[(2,), ()].tables[0].fringe is not None
+    assert procedure.nulls[(72,), ()].tables[0].fringe is not None
     procedure.save(tmp_path)
     x, theta = x[space.holds(theta)], theta[space.holds(theta)]
     p_value = lf.load(tmp_path, statistic=pulled).p_value(x, theta)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from lf2i_lightning.data.tables.cells import Chunk
 from lf2i_lightning.data.tables.layout import Layout
 from lf2i_lightning.data.tables.names import listing, plain
 from lf2i_lightning.errors import InputError
+from lf2i_lightning.extras import library
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 32 * 2**20
@@ -53,12 +53,7 @@ class Table(ABC):
         """The number of rows."""
 
     def library(self, module: str, extra: str) -> Any:
-        try:
-            return import_module(module)
-        except ImportError:
-            raise InputError(
-                f"Reading {self.path} needs {module}: pip install 'lf2i-lightning[{extra}]'."
-            ) from None
+        return library(module, extra, f"Reading {self.path}")
 
     def choose(self, candidates: Mapping[str, Sequence[str]], what: str) -> str:
         """Which of the file's tables, given with their column names, is meant."""
