@@ -24,12 +24,6 @@ class HasDensity(Protocol):
         """log p(θ | x), `(N,)`, for the parameters of interest with nuisances marginalised."""
 
 
-@runtime_checkable
-class HasOdds(Protocol):
-    def log_odds(self, theta: Any, x: Any) -> Any:
-        """log p(x | θ) up to a term in x, `(N,)`, for all parameters in the space's order."""
-
-
 class Statistic(Saveable, ABC):
     """T(x; θ) in two steps, so that the work on an observation is done once.
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.networks.quadrature import everywhere
-from lf2i_lightning.priors import as_prior
+from lf2i_lightning.priors import Uniform, as_prior
 from lf2i_lightning.space import Space
 from lf2i_lightning.statistics.likelihood import LikelihoodRatio
 
@@ -24,7 +24,10 @@ class BFF(LikelihoodRatio):
 
     def __init__(self, estimator: Any, space: Space | None = None, prior: Any = None) -> None:
         super().__init__(estimator, space)
-        self.prior = None if prior is None else as_prior(prior, self.space)
+        truncated = as_prior(prior, self.space)
+        # A flat prior cancels, which spares an integral at every θ.
+        flat = isinstance(truncated.prior, Uniform) and not truncated.prior.bounds
+        self.prior = None if prior is None or (flat and self.space.support is None) else truncated
 
     def reduce_whole(self, data: Tensor) -> Tensor:
         if self.prior is None:
