@@ -159,7 +159,7 @@ class Procedure(Saveable):
         levels = [self._supported(level) for level in levels]
         batches = list(self._batches(x))
         assembly = Assembly(self.space.of_interest, sum(len(rows) for rows, _ in batches), levels)
-        for rows, read in progress(batches, "Inverting"):
+        for rows, read in progress(batches, "Inverting", unit=" batches"):
             for places, shape, seen in read().parts:
                 if seen.valid.any():
                     own, seen = rows[places[seen.valid.numpy()]], seen[seen.valid]

@@ -97,7 +97,10 @@ class Simulator:
                 break
         if x is None:
             cause = self.first_error or "The simulator returned NaN or nothing"
-            raise CallFailed(f"{cause}, and no row succeeded: mend it, or narrow the bounds.")
+            raise CallFailed(
+                f"{cause}, and no row succeeded. It gets theta as one array, in the order of "
+                "the bounds: mend it, or narrow them."
+            )
         if self.failures is not None:
             self.failures.count(theta, x)
         return x
@@ -151,6 +154,31 @@ def simulate(
         return as_simulator(simulator)(theta, seed)
     x = as_simulator(simulator)(np.repeat(theta, n, axis=0), seed)
     return x.reshape(len(theta), n, *x.shape[1:])
+
+
+def require_fresh_noise(
+    simulator: Simulator, theta: np.ndarray, first: np.ndarray, seed: int
+) -> int:
+    """Refuse a simulator that repeats itself. Returns how many rows it took to tell.
+
+    `first` is its output under `seed` for the leading rows of `theta`.
+    """
+
+    def repeats(x: np.ndarray) -> bool:
+        return np.array_equal(x, simulator(theta[: len(x)], seed + 1), equal_nan=True)
+
+    # Few outcomes repeat by chance. So may a few rows of counts, but not of fractions.
+    if len(np.unique(np.nan_to_num(first), axis=0)) < len(first) // 2:
+        return 0
+    if not repeats(first):
+        return len(first)
+    fractions = np.unique(first[np.isfinite(first) & (first != first.round())])
+    if len(fractions) < len(first) and not repeats(simulator(theta, seed)):
+        return len(first) + 2 * len(theta)
+    raise InputError(
+        "The simulator gives the same x at every call, so its noise is not fresh: "
+        "remove any fixed seed inside it, and draw from its rng argument."
+    )
 
 
 def as_count(value: Any, name: str, least: int = 1) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 
 from lf2i_lightning.batching import chunks
 from lf2i_lightning.calibrators.problem import Sample
-from lf2i_lightning.designs import place, with_faces
+from lf2i_lightning.designs import place, sobol, with_faces
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.limits import MAX_SIMULATIONS, refuse_above
 from lf2i_lightning.pairs import Datasets, Pairs, Rows, by_size
@@ -21,14 +21,14 @@ from lf2i_lightning.protocols import Budget
 from lf2i_lightning.seeds import stream
 from lf2i_lightning.shapes import Shape
 from lf2i_lightning.simulation.failures import Failures
-from lf2i_lightning.simulator import as_simulator, simulate
+from lf2i_lightning.simulator import as_simulator, require_fresh_noise, simulate
 from lf2i_lightning.space import Space
 
 log = logging.getLogger(__name__)
 
 DEFAULT_BUDGET = 4_000_000
 _DEFAULT_VALUES, _DEFAULT_SECONDS = 40_000_000, 1800
-_PILOT = 8
+_PILOT, _SUSPECT_ROWS = 8, 128
 _VALUES_PER_BLOCK = 2**23
 
 Reduce = Callable[[np.ndarray, Rows], Sample]
@@ -128,26 +128,31 @@ class Simulated:
         if self._simulator.failures is None:
             self._simulator.failures = Failures(space)
         self._sizes: list[int | None] = [None] if budget.n is None else sorted(set(budget.n))  # type: ignore[assignment]
-        self._calls, self._width = count(), 1
+        self._calls, self._width, self._tested = count(), 1, _PILOT
         self._plan(budget.rows)
 
     def _plan(self, rows: int) -> None:
         refuse_above(MAX_SIMULATIONS, rows, "simulations", "lower the budget")
         self.budget = rows
-        datasets = max(0, rows - _PILOT * (self._sizes[0] or 1)) // sum(n or 1 for n in self._sizes)
+        left = max(0, rows - self._tested - _PILOT * (self._sizes[0] or 1))
+        datasets = left // sum(n or 1 for n in self._sizes)
         held = _held_back(datasets * len(self._sizes), self._own_check)
         self._check, self._reserve = (each // len(self._sizes) for each in held)
         strata = len(category_combinations(self.space))
         self.pairs = (datasets - self._check - self._reserve) // strata
 
     def example(self, fit_default_budget: bool = False) -> Pairs:
-        theta = place(self.space, 0.1 + 0.8 * with_faces(_PILOT, len(self.space.names), 0))
-        start = time.perf_counter()
-        x = self._simulate(theta, self._sizes[0])
-        self._width = max(1, x[0].size // (self._sizes[0] or 1))
+        spread = place(self.space, 0.1 + 0.8 * sobol(_SUSPECT_ROWS, len(self.space.names), 0))
+        theta, n = spread[:_PILOT], self._sizes[0]
+        start, seed = time.perf_counter(), stream(self._seed, "noise", next(self._calls))
+        x = simulate(self._simulator, theta, seed, n)
+        self._width, seconds = max(1, x[0].size // (n or 1)), time.perf_counter() - start
+        if n is None:
+            self._tested = require_fresh_noise(self._simulator, spread, x, seed)
+            self._plan(self.budget)
         if fit_default_budget:
             self._plan(min(DEFAULT_BUDGET, _DEFAULT_VALUES // self._width))
-            self._refuse_if_slow(time.perf_counter() - start)
+            self._refuse_if_slow(seconds)
         return Pairs(theta, x)
 
     def _refuse_if_slow(self, pilot_seconds: float) -> None:

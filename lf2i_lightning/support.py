@@ -1,5 +1,7 @@
 """The region that a table's labels cover."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -21,8 +23,12 @@ def loneliest(labels: np.ndarray) -> np.ndarray:
     if len(points) <= _NEIGHBOURS:
         return np.zeros(len(labels), bool)
     gaps = KDTree(_thinned(points)).query(points, k=[_NEIGHBOURS + 1])[0][index, 0]
-    usual = np.median(gaps) * 20 ** (1 / labels.shape[1])
-    return gaps > max(np.quantile(gaps, 1 - _SHARE_TRIMMED, method="higher"), usual)
+    return gaps > _lonely_gap(gaps, labels.shape[1])
+
+
+def _lonely_gap(gaps: np.ndarray, dimensions: int) -> float:
+    usual = np.median(gaps) * 20 ** (1 / dimensions)
+    return float(max(np.quantile(gaps, 1 - _SHARE_TRIMMED, method="higher"), usual))
 
 
 def _thinned(points: np.ndarray) -> np.ndarray:
@@ -60,6 +66,17 @@ class Support(Saveable):
         reach = self.radius * (1 + 1e-9)
         held[~held] = np.isfinite(self._tree.query(unit[~held], distance_upper_bound=reach)[0])
         return held
+
+    def is_lonely(self, unit: np.ndarray) -> np.ndarray:
+        """Which points of the cube have as few labels near as the loneliest labels do."""
+        if len(self.points) <= _NEIGHBOURS:
+            return np.zeros(len(unit), bool)
+        return self._tree.query(unit, [_NEIGHBOURS])[0][:, 0] > self._lonely_gap
+
+    @cached_property
+    def _lonely_gap(self) -> float:
+        gaps = self._tree.query(self.points, [_NEIGHBOURS + 1])[0][:, 0]
+        return _lonely_gap(gaps, self.points.shape[1])
 
     def scatter(self, count: int, seed: int) -> np.ndarray:
         """Points over the region and a little beyond: half like the labels, half evenly."""

@@ -6,6 +6,7 @@ Nothing here imports torch, so that `--help` and a mistyped override answer at o
 import gc
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -21,6 +22,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lf2i_lightning.app.failures import explain
+from lf2i_lightning.app.suggestions import suggestion
 from lf2i_lightning.app.usage import asks_for_plain_help, usage
 
 # A wheel holds the configs as a sub-package; a checkout has them beside the package.
@@ -61,6 +63,8 @@ def run_command(
         error = caught.args[0] if isinstance(caught, _Failed) else caught
         if wants_traceback or (line := explain(error)) is None:
             raise error from error.__cause__
+        if lacking := re.match(r"Could not override '([\w.]+)'.*To append", line):
+            line = suggestion(lacking[1], CONFIGS, config_name) or line
         print(f"error: {line}", file=sys.stderr)
         raise SystemExit(1) from None
     finally:

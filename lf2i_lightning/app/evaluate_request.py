@@ -45,6 +45,7 @@ class Request:
     def from_config(cls, config: DictConfig) -> "Request":
         given: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         _check_numbers(given)
+        _refuse_strays(given)
         levels = list(dict.fromkeys(map(as_level, as_list(given["levels"]))))
         run = _path(given["run"])
         if not _is_run(run):
@@ -117,6 +118,13 @@ def _is_run(folder: Path) -> bool:
 
 def _without_suffix(path: Path) -> Path:
     return path.with_name(path.name[: -len(suffix_of(path))] or "sets")
+
+
+def _refuse_strays(given: dict[str, Any]) -> None:
+    """Hydra adds any `+key`, which would then do nothing."""
+    known = {field.name for kind in (Request, Layout) for field in fields(kind)}
+    if strays := set(given) - known - {"output", "pieces", "regions", "overwrite"}:
+        raise InputError(f"There is no key {min(strays)}: --help lists those that there are.")
 
 
 def _check_numbers(given: dict[str, Any]) -> None:

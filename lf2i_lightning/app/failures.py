@@ -37,8 +37,9 @@ def explain(error: BaseException) -> str | None:
         return f"{error.strerror}: {error.filename}."
     if isinstance(error, OverrideParseException):
         return (
-            f"Can't read the override {error.override!r}: write key=value or key=[a,b], and a "
-            """value with spaces or signs in quotes, as in "key='a=b c'"."""
+            f"Can't read the override {error.override!r}: write key=value, 'key=[a,b]' or "
+            "'key={a:[0,1],b:[2,3]}', and a value with spaces or signs in quotes, as in "
+            "\"key='a=b c'\"."
         )
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} has no value: give it as {error.full_key}=..."

@@ -78,7 +78,10 @@ class ObservationTable:
         unlabelled = [name for name in names if name not in self.labels.columns]
         wanted = saved.columns if saved else list(expected.columns or ())
         wanted = [*wanted, *self.labels.columns, *mentioned(features, id)]
-        self.files = Files(paths, layout, wanted, [names, unlabelled])
+        # Columns that had no names in training need none here.
+        numbered = [f"x{at}" for at, _ in enumerate(expected.columns or ())]
+        plain = numbered if numbered == list(expected.columns or ()) and not features else []
+        self.files = Files(paths, layout, wanted, [names, unlabelled, plain])
         try:
             self.id = id if id is not None else self._present([reading.get("id")])
             self.features = saved if saved and features is None else self._features(features)

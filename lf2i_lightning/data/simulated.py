@@ -17,7 +17,7 @@ from lf2i_lightning.protocols import Budget, Source
 from lf2i_lightning.seeds import stream
 from lf2i_lightning.simulation.calling import CallFailed
 from lf2i_lightning.simulation.failures import Failures, failed_rows
-from lf2i_lightning.simulator import as_count, simulate
+from lf2i_lightning.simulator import as_count, require_fresh_noise, simulate
 from lf2i_lightning.space import Space
 from lf2i_lightning.tasks.base import Task
 
@@ -142,15 +142,7 @@ class Simulated(Source):
             first = self.simulator(theta[:_PROBES], seed=0)
         except CallFailed:  # it may work in only a small part of the space
             return self.simulator(theta, seed=0).shape[1:]
-        # Counts can repeat by chance; this many distinct fractions can't.
-        fractions = np.unique(first[np.isfinite(first) & (first != first.round())])
-        if len(fractions) >= _PROBES:
-            second = self.simulator(theta[:_PROBES], seed=1)
-            if np.array_equal(first, second, equal_nan=True):
-                raise InputError(
-                    "The simulator gives the same x at every call, so its noise is not fresh: "
-                    "remove any fixed seed inside it, and draw from its rng argument."
-                )
+        require_fresh_noise(self.simulator, theta, first, seed=0)
         return first.shape[1:]
 
     def _positions(self, names: Sequence[str] | None, what: str) -> list[int]:

@@ -63,12 +63,18 @@ class Diagnosis:
                     "invalid": (~self.valid).sum(),
                     "outside_space": (~layout.space.holds(layout.theta)).sum(),
                 },
+                "learned_bounds": self._learned_bounds(),
                 "interest": layout.space.interest,
                 "variables": {name: one.as_dict() for name, one in layout.variables.items()},
                 "fixed_points": dict(zip(layout.space.names, layout.points.T, strict=True)),
                 "methods": {name: self._details(one) for name, one in self.methods.items()},
             }
         )
+
+    def _learned_bounds(self) -> dict[str, Any]:
+        space = self.layout.space
+        names = [name for name in space.names if space.support and name not in space.categories]
+        return {name: space.bounds[name] for name in names}
 
     def _groups(self, method: Method, level: float) -> dict[str, Any]:
         local = method.coverage[level]

@@ -29,7 +29,10 @@ class Assembly:
         seeds, estimate, usable = self._estimates(strata, len(rows))
         self.estimate[rows[usable]] = estimate[usable]
         self.size[:, rows[usable]] = 0
-        self.bits[:, rows[usable]] = BITS["atypical"] * atypical[usable]
+        atypical = atypical[usable]
+        if self.space.support is not None:  # the truth may well lie beyond the labels
+            atypical |= self.space.support.is_lonely(self.space.to_unit(estimate[usable]))
+        self.bits[:, rows[usable]] = BITS["atypical"] * atypical
         for i, level in enumerate(self.levels):
             for stratum, seed in zip(strata, seeds, strict=True):
                 found = stratum.search(torch.tensor(ndtri(level)), seed)

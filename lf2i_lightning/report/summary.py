@@ -32,6 +32,14 @@ def summary(metrics: Mapping[str, Any]) -> str:
         *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
         *(f"Estimator: {finding}" for finding in metrics["health"]["findings"]),
     ]
+    if bounds := metrics.get("learned_bounds"):
+        ranges = ", ".join(
+            f"{low:.5g} ≤ {name} ≤ {high:.5g}" for name, (low, high) in bounds.items()
+        )
+        lines.append(
+            f"Space: where the labels lie, within {ranges}. No set reaches beyond it, and "
+            f"{metrics['diagnostic_pairs']['outside_space']:,} held-out rows there count as missed."
+        )
     if warning := lost_sets_warning(metrics):
         lines.append(f"Warning: {warning}")
     if seconds := metrics.get("seconds"):

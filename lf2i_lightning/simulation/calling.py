@@ -75,8 +75,9 @@ class Caller:
                 except CallFailed as error:
                     if self.batched:
                         raise CallFailed(
-                            f"{error}. If it takes one row at a time, set batched to false; "
-                            "if it fails for some rows, return NaN for those."
+                            f"{error}. It gets one array, with a column for each of the bounds: "
+                            "if it takes one row at a time, set task.batched=false (in Python, "
+                            "batched=False); if it fails for some rows, return NaN for those."
                         ) from error.__cause__
                     # Not journalled, as the cause may be gone by the next run.
                     block.error = block.error or str(error)
@@ -115,7 +116,7 @@ class Caller:
             got = "nothing" if output is None else f"shape {x.shape}"
             raise InputError(
                 f"The simulator returned {got} for theta of shape {theta.shape}: it must return "
-                f"({len(theta)}, ...), a row for each row, or have batched set to false."
+                f"({len(theta)}, ...), a row for each row, or have task.batched=false."
             )
         return x
 

@@ -115,3 +115,14 @@ def test_sets_keep_to_a_learned_support():
     assert sets.size[1] < 0.7 * sets.size[0]
     with pytest.raises(ValueError, match="labels cover"):
         procedure.p_value([0, 0], [5, 5])
+
+
+def test_an_object_beyond_a_thin_tail_of_labels_is_atypical_and_one_at_a_sharp_edge_is_not():
+    rng = np.random.default_rng(0)
+    theta = rng.exponential(1, (5000, 1))
+    space = lf.Space.from_labels(theta, ["a"])
+    procedure = lf.calibrate(
+        lambda x, a: (x - a).abs(), space, theta=theta, x=rng.normal(theta, 0.2)
+    )
+    sets = procedure.confidence_sets([-0.1, 2, space.upper[0] + 0.2], 0.9)
+    assert sets.flags == [{"at_edge"}, set(), {"at_edge", "atypical"}]

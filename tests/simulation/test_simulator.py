@@ -175,7 +175,7 @@ def test_a_broken_one_row_function_stops_the_run_early():
     ("function", "batched", "message"),
     [
         (lambda theta: theta.T, True, r"shape \(2, 7\).*must return \(7, \.\.\.\)"),
-        (lambda theta: theta[0], True, "batched set to false"),
+        (lambda theta: theta[0], True, "task.batched=false"),
         (lambda theta: None, True, "returned nothing"),
         (lambda theta: 1 / 0, True, "ZeroDivisionError.*one row at a time"),
         (lambda theta: {"x": theta}, True, "regular array of numbers"),

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import lf2i_lightning as lf
 from lf2i_lightning.data.simulated import Simulated, landmarks
 from lf2i_lightning.errors import InputError
 from lf2i_lightning.pairs import by_size
@@ -89,6 +90,24 @@ def test_a_number_for_each_row_becomes_a_column():
 def test_options_reach_the_function_beside_its_generator():
     task = FunctionTask(lambda theta, rng, sd: rng.normal(theta, sd), BOUNDS, options={"sd": 9})
     assert Simulated(task, **SMALL).training().x.std() == pytest.approx(9, rel=0.1)
+
+
+def test_counts_from_a_fixed_seed_are_refused_and_nearly_certain_labels_are_not():
+    def counts(theta):
+        return np.random.default_rng(42).poisson(50 + 40 * np.asarray(theta))
+
+    def labels(theta, rng):
+        return (8 * np.asarray(theta)).round() + (rng.random(theta.shape) < 0.03)
+
+    def calibrate(simulator):
+        space = lf.Space({"a": (0, 1)})
+        return lf.calibrate(lambda x, a: (x - 8 * a).abs(), space, simulator=simulator, budget=900)
+
+    with pytest.raises(InputError, match="remove any fixed seed"):
+        Simulated(FunctionTask(counts, {"a": (0, 1)}, batched=False), **SMALL)
+    with pytest.raises(InputError, match="remove any fixed seed"):
+        calibrate(counts)
+    assert calibrate(labels).contains([4], [0.5], 0.9).all()
 
 
 def test_a_simulator_that_fixes_its_own_seed_is_refused():
