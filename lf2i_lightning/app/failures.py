@@ -28,6 +28,8 @@ def explain(error: BaseException) -> str | None:
         return _one_line(str(error))
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         return f"The disk is full ({error}): make room, then run the same command again."
+    if isinstance(error, MemoryError):
+        return "Out of memory: use fewer pairs, or for a table a lower data.memory_mb."
     if isinstance(error, BrokenPipeError):
         return "The output was closed before it was all written."
     if isinstance(error, MissingConfigException):

@@ -73,9 +73,8 @@ def _within_neighbours(
         for count in np.unique(sizes).astype(int):
             ranked = np.sort(values.numpy()[nearest[rows, :count]], 1)
             ranked = np.pad(ranked, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
-            lower, upper = binom.ppf(np.c_[[*confidences]], count, levels[sizes == count]).astype(
-                int
-            )
+            own_levels = levels[sizes == count]
+            lower, upper = (binom.ppf(each, count, own_levels).astype(int) for each in confidences)
             own = np.ix_(rows, sizes == count)
             bounded[own] = bounded[own].clip(ranked[:, lower], ranked[:, upper + 1])
     return torch.from_numpy(np.sort(bounded, 1))

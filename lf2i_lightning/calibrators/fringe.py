@@ -41,16 +41,19 @@ class Fringe(Saveable):
     def fitted(cls, points: Tensor, y: Tensor) -> "Fringe | None":
         """None unless y is clearly larger on the fringe of `points`, the parameters of interest.
 
-        Along one axis a table is fine enough, and ties would not survive a shift.
+        Along one axis a table is fine enough. Tied values would not survive a shift, and labels on
+        a grid have no fringe.
         """
         labels, values = points[:_MOST_LABELS].numpy().copy(), y[: 5 * _MOST_LABELS].numpy()
         bands = [band for band in _BANDS if (1 - band) * len(values) >= _FEWEST]
-        if points.shape[1] < 2 or len(bands) < 4 or len(np.unique(values)) < 0.9 * len(values):
+        if points.shape[1] < 2 or len(bands) < 4:
+            return None
+        if any(len(np.unique(each, axis=0)) < 0.5 * len(each) for each in (labels, values)):
             return None
         gaps = _gaps(KDTree(labels), points[: len(values)].numpy())
         parts = np.split(np.argsort(gaps), (np.array(bands[1:]) * len(gaps)).astype(int))
         beyond = values[gaps > np.quantile(gaps, 0.93)] > np.quantile(values, 0.9)
-        if beyond.sum() < max(0.15 * len(beyond), binom.isf(1e-3, len(beyond), 0.1)):
+        if beyond.sum() <= max(0.15 * len(beyond), binom.isf(1e-3, len(beyond), 0.1)):
             return None
         sizes = np.array([len(part) for part in parts])
         low, middle, high = np.array([np.quantile(values[p], [0.2, 0.6, 0.9]) for p in parts]).T

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import torch
 
 from lf2i_lightning.extras import library
 
-_PATIENCE = 15
+# On many rows, gains too small to matter go on for long. The target has unit spread.
+_PATIENCE, _LEAST_GAIN = 15, 2e-4
 # A linear start is fitted to so few columns, on so many rows for each, that it cannot overfit.
 _LINEAR_COLUMNS, _LINEAR_ROWS = 64, 50
 # Folds take turns to judge a setting until so many rows were held out.
@@ -94,7 +96,7 @@ class Search:
         for depth in sorted(self.depths):
             trials = self._cross_validate(options | {"max_depth": depth})
             error = np.mean([trial.best_score for trial in trials])
-            if error >= lowest:
+            if error >= lowest - _LEAST_GAIN:
                 break  # deeper trees would overfit more
             lowest, best, chosen = error, trials, options | {"max_depth": depth}
         trees = 1 + round(np.mean([trial.best_iteration for trial in best]))
@@ -104,9 +106,12 @@ class Search:
 
     def _cross_validate(self, options: dict[str, Any]) -> list[Any]:
         folds = math.ceil(_JUDGING_ROWS / self.held[0].sum())
-        stopping = {"early_stopping_rounds": _PATIENCE, "verbose_eval": False}
+        stopping = partial(
+            xgboost().callback.EarlyStopping, rounds=_PATIENCE, min_delta=_LEAST_GAIN
+        )
+        train = partial(xgboost().train, options, num_boost_round=self.trees, verbose_eval=False)
         return [
-            xgboost().train(options, kept, self.trees, evals=[(tested, "held")], **stopping)
+            train(kept, evals=[(tested, "held")], callbacks=[stopping()])
             for kept, tested in self.splits[:folds]
         ]
 

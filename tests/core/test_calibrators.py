@@ -243,3 +243,11 @@ def test_a_fringe_survives_saving_and_agrees_with_the_p_value(tmp_path):
     p_value = lf.load(tmp_path, statistic=pulled).p_value(x, theta)
     assert np.array_equal(p_value, procedure.p_value(x, theta))
     assert np.array_equal(p_value > 0.1, procedure.contains(x, theta, 0.9))
+
+
+def test_labels_on_a_grid_calibrate_without_a_fringe():
+    rng = np.random.default_rng(0)
+    theta = rng.integers(-4, 5, (3000, 2)).astype(float)
+    space = lf.Space.from_labels(theta, ["a", "b"])
+    procedure = lf.calibrate(shrunk, space, theta=theta, x=rng.normal(theta))
+    assert procedure.contains(rng.normal(theta), theta, 0.9).mean() == pytest.approx(0.91, abs=0.03)
