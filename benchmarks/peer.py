@@ -32,8 +32,6 @@ TASK = OnOff()
 SPACE = TASK.space
 LEVELS = [0.683, 0.9, 0.95]
 DRAWS = 1000
-#: A shorter training than our default, for an accuracy nearer to the peer's.
-BRIEF_STEPS = 250
 DEPTHS, ITERATIONS = [1, 3, 5, 7, 10], [100, 300, 500, 700, 1000]
 QUIET = {"verbose": False, "allow_writing_files": False}
 #: Observations on which errors are measured, and the θ at which each one's density is taken.
@@ -123,9 +121,6 @@ class Contest:
         flow, seconds = self.ours("flow")
         peer = self.npe[1], self.error(self.npe_moments[0][0])
         yield ("training a flow, s", *peer, seconds, self.error(flow.moments(self.judged)[0][:, 0]))
-        flow, seconds = timed(train, "flow", SPACE, self.train, steps=BRIEF_STEPS)
-        error = self.error(flow.moments(self.judged)[0][:, 0])
-        yield (f"the same in {BRIEF_STEPS} steps, s", *peer, seconds, error)
 
     def moments(self):
         (mean, _), seconds = self.npe_moments

@@ -45,7 +45,7 @@ def build(node: Any) -> Any:
 def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:
     """Call a partial, with a one-line error if the config under `key` has a stray argument."""
     try:
-        inspect.signature(factory.func).bind(*factory.args, *args, **factory.keywords | kwargs)
+        _signature(factory.func).bind(*factory.args, *args, **factory.keywords | kwargs)
     except TypeError as error:
         raise InputError(f"{key} doesn't suit {factory.func.__name__}: {error}.") from None
     return factory(*args, **kwargs)
@@ -69,6 +69,11 @@ def build_parts(config: dict[str, Any]) -> Parts:
     return Parts(source, estimator, method, alternatives, levels, sections)
 
 
+def _signature(target: Any) -> inspect.Signature:
+    # Early releases of Python 3.11 show an inherited `__new__` in place of an inherited `__init__`.
+    return inspect.signature(partial(target.__init__, None) if inspect.isclass(target) else target)
+
+
 def _estimator(node: dict[str, Any] | None, source: Source) -> Any:
     if node is None:
         return None
@@ -83,7 +88,7 @@ def _method(nodes: dict[str, Any], estimator: Any, source: Source) -> Method:
     statistic = build(nodes["statistic"])
     if isinstance(statistic, partial):
         # What takes neither is the statistic itself: a function of (x, theta).
-        takes = inspect.signature(statistic.func).parameters
+        takes = _signature(statistic.func).parameters
         offered = {"estimator": estimator, "space": source.space}
         if given := {name: value for name, value in offered.items() if name in takes}:
             statistic = complete(statistic, "statistic", **given)
