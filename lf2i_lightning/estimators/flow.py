@@ -42,6 +42,6 @@ class Flow(Density):
 
     @property
     def steps(self) -> int:
-        # The spline of a lone parameter learns quickly; a further 700 steps gain it a percent.
+        # The spline of a lone parameter learns quickly; a further 700 steps gain it 0 to 2%.
         lone = all(len(places) == 1 for places in self.places) and self.n is None
         return 340 if lone and self._is_small else super().steps

@@ -56,10 +56,11 @@ def regions(margin: Field, measure: Measure, seeds: Tensor, smooth: bool) -> Fou
         beyond = (outward - width / 2 < reached[owner] - precision[:, None] / 4) & unsure[:, None]
         # Close to a limit, only the cells whose border seems to lie furthest out go on.
         close = resolved[owner] & (width < 5 * precision) & smooth
-        crossing = outward + width * (value / change).nan_to_num(0).clamp(-1, 1)[:, None]
         extreme = beyond.any(1) & ~close
-        for cells, place in zip((beyond & close[:, None]).T, crossing.T, strict=True):
-            extreme |= _at_most(torch.full((count,), enough // 12), cells, owner, place)
+        if close.any():
+            crossing = outward + width * (value / change).nan_to_num(0).clamp(-1, 1)[:, None]
+            for cells, place in zip((beyond & close[:, None]).T, crossing.T, strict=True):
+                extreme |= _at_most(torch.full((count,), enough // 12), cells, owner, place)
         split = unsure & (~resolved[owner] | ((extreme | pursued) & (width > precision)))
         split |= holds_seed & ~inside
         priority = (value / change).masked_fill(pursued, -1e9)
