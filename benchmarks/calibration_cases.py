@@ -9,10 +9,10 @@ import torch
 import zuko
 from scipy.stats import poisson
 
-from lf2i_lightning.designs import lattice, with_faces
+from lf2i_lightning.core.designs import lattice, with_faces
+from lf2i_lightning.core.seeds import seeded
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.networks.fitting import descend
-from lf2i_lightning.seeds import seeded
-from lf2i_lightning.space import Space
 
 
 @dataclass(frozen=True)

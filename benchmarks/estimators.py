@@ -15,8 +15,8 @@ from omegaconf import OmegaConf
 from scipy.special import softmax
 
 import lf2i_lightning as lf
-from lf2i_lightning.designs import lattice
-from lf2i_lightning.seeds import seeded
+from lf2i_lightning.core.designs import lattice
+from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.tasks.on_off import OnOff
 from lf2i_lightning.tasks.slcp import SLCP
 from lf2i_lightning.tasks.two_moons import TwoMoons

@@ -12,7 +12,7 @@ from scipy.stats import poisson
 
 import lf2i_lightning as lf
 from benchmarks import calibration_cases as cases
-from lf2i_lightning.designs import lattice
+from lf2i_lightning.core.designs import lattice
 
 BACKGROUND = 3
 

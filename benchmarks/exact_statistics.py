@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, ndtr, softmax
 from scipy.stats import norm, poisson
 
-from lf2i_lightning.designs import sobol
+from lf2i_lightning.core.designs import sobol
 from lf2i_lightning.priors import Normal, Uniform
 from lf2i_lightning.tasks.gaussian import Gaussian
 from lf2i_lightning.tasks.gaussian_mixture import GaussianMixture

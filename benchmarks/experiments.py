@@ -13,12 +13,12 @@ from scipy.stats import norm
 
 import lf2i_lightning as lf
 from benchmarks.exact_statistics import exact_mean_size, normal_moments
+from lf2i_lightning.core.designs import lattice, place, with_faces
+from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.data.simulated import landmarks
-from lf2i_lightning.designs import lattice, place, with_faces
 from lf2i_lightning.priors import as_prior
-from lf2i_lightning.seeds import stream
 from lf2i_lightning.simulation.failures import failed_rows
-from lf2i_lightning.simulator import simulate
+from lf2i_lightning.simulation.simulator import simulate
 from lf2i_lightning.tasks.galaxy import Galaxy
 from lf2i_lightning.tasks.gaussian import Gaussian
 from lf2i_lightning.tasks.gaussian_mixture import GaussianMixture

@@ -20,13 +20,13 @@ import pytorch_lightning as pl
 import torch
 
 import lf2i_lightning as lf
-from lf2i_lightning.batching import chunks
+from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.pairs import Pairs, StoredRows
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.data.muon import Muons
-from lf2i_lightning.data.muon_store import Block, EventStore
+from lf2i_lightning.data.muon.store import EventBlock, EventStore
 from lf2i_lightning.estimators.predictor import Predictor
 from lf2i_lightning.networks.convolution import ResidualCNN
-from lf2i_lightning.pairs import Pairs, StoredRows
-from lf2i_lightning.space import Space
 from lf2i_lightning.tasks.muon.detector import GRID
 from lf2i_lightning.tasks.muon.features import compute_features
 from lf2i_lightning.tasks.muon.losses import stopping_power
@@ -72,7 +72,7 @@ def memory(steps=100):
     """A store of full size, made of copies to save time. Every event is read; `steps` train."""
     truth = np.linspace(100, 2000, 2000)
     events = simulate_events(truth, seed=0)
-    blocks = [Block(truth, events, compute_features(events))] * (400_000 // len(truth))
+    blocks = [EventBlock(truth, events, compute_features(events))] * (400_000 // len(truth))
     with tempfile.TemporaryDirectory() as folder:
         store = EventStore.cached(Path(folder) / "copies.events", blocks)
         print(f"{len(store):,} events in {store.path.stat().st_size / 1e9:.2f} GB on disk")

@@ -23,9 +23,9 @@ from sbi.utils import BoxUniform
 
 import lf2i_lightning as lf
 from benchmarks.estimators import mean_error, on_off_posterior, timed, train, uniform_pairs
-from lf2i_lightning.designs import lattice
+from lf2i_lightning.core.designs import lattice
+from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.diagnostics.diagnosis import diagnose
-from lf2i_lightning.seeds import seeded
 from lf2i_lightning.tasks.on_off import OnOff
 
 TASK = OnOff()

@@ -14,14 +14,14 @@ from omegaconf import OmegaConf
 import lf2i_lightning as lf
 from lf2i_lightning.app import train
 from lf2i_lightning.app.building import build
-from lf2i_lightning.calibration import calibrate_source
+from lf2i_lightning.inference.calibrate import calibrate_source
 
 LEVEL = 0.9
 
 
 def by_fifth(procedure, source, quantity):
     """Coverage of unseen rows. Its error counts the noise of the calibration rows too."""
-    parts = [source.reserve()] + ([] if procedure.check.mended else [source.diagnostics()])
+    parts = [source.reserve()] + ([] if procedure.check.repaired else [source.diagnostics()])
     pairs = lf.Pairs(*map(np.concatenate, zip(*((p.theta, p.x) for p in parts), strict=True)))
     sets = procedure.confidence_sets(pairs.x, LEVEL)
     fifths = pd.qcut(quantity(pairs), 5)

@@ -13,7 +13,7 @@ import pandas as pd
 
 import lf2i_lightning as lf
 from lf2i_lightning.app import train
-from lf2i_lightning.data.catalogue_splits import select
+from lf2i_lightning.data.catalogue.splits import select
 
 LEVEL, HELD_OUT = 0.9, 6000
 NAMES = "length width size conc conc1 asym m3long m3trans alpha dist kind"

@@ -19,7 +19,7 @@ import pandas as pd
 
 import lf2i_lightning as lf
 from benchmarks import timing_tasks
-from lf2i_lightning.designs import place
+from lf2i_lightning.core.designs import place
 
 ROOT = Path(__file__).parents[1]
 STATISTICS = {

@@ -38,7 +38,7 @@ prior: null
 hydra:
   callbacks:
     sweep:
-      _target_: lf2i_lightning.app.sweep.Sweep
+      _target_: lf2i_lightning.app.train.sweep.Sweep
   help:
     template: |
       Train an estimator, calibrate a test statistic, check its coverage, and write a report.

@@ -7,17 +7,17 @@ from typing import Any
 _HOMES = {
     "ACORE": "statistics.acore",
     "BFF": "statistics.bff",
-    "Categories": "space",
-    "ConfidenceSets": "sets",
-    "InputError": "errors",
-    "Pairs": "pairs",
+    "Categories": "core.space",
+    "ConfidenceSets": "inference.sets",
+    "InputError": "core.errors",
+    "Pairs": "core.pairs",
     "Posterior": "statistics.posterior",
-    "Procedure": "procedure",
-    "Simulator": "simulator",
-    "Space": "space",
+    "Procedure": "inference.procedure",
+    "Simulator": "simulation.simulator",
+    "Space": "core.space",
     "Waldo": "statistics.waldo",
-    "calibrate": "calibration",
-    "load": "procedure",
+    "calibrate": "inference.calibrate",
+    "load": "inference.procedure",
 }
 __all__ = list(_HOMES)
 

@@ -7,9 +7,9 @@ from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from lf2i_lightning.pairs import Pairs
-from lf2i_lightning.saveable import Saveable
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.core.space import Space
 
 
 @runtime_checkable
@@ -110,7 +110,7 @@ class Source(ABC):
 
     @abstractmethod
     def reserve(self) -> Pairs:
-        """Fresh pairs like `diagnostics`, for the second check of a mended procedure."""
+        """Fresh pairs like `diagnostics`, for the second check of a repaired procedure."""
 
     def example(self) -> Any:
         """An observation to draw in the report, with a leading axis of 1; None for any."""

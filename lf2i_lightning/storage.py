@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,10 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.saveable import Saveable
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.saveable import Saveable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PACKAGES = ("networks", "estimators", "statistics", "calibrators")
 
 
@@ -48,8 +48,16 @@ def save(value: Any, folder: Path, name: str) -> None:
     write_atomically(folder / f"{name}.json", json.dumps(manifest).encode())
 
 
-def load(folder: Path, name: str, own: Mapping[str, Any] | None = None) -> Any:
-    """What `save` wrote. `own` holds the user's objects, by the argument that each was given as."""
+def load(
+    folder: Path,
+    name: str,
+    own: Mapping[str, Any] | None = None,
+    migrations: Mapping[int, Callable[[Any], Any]] | None = None,
+) -> Any:
+    """What `save` wrote. `own` holds the user's objects, by the argument that each was given as.
+
+    `migrations[n]` turns the JSON tree of format n into that of the next.
+    """
     if not exists(folder, name):
         raise InputError(f"{folder} holds no {name}.json: give the folder of a finished run.")
     try:
@@ -67,7 +75,10 @@ def load(folder: Path, name: str, own: Mapping[str, Any] | None = None) -> Any:
         raise InputError(
             f"The {name} in {folder} is truncated or altered: restore it from a copy, or run again."
         )
-    return _decode(manifest["object"], safetensors.torch.load(data), own or {}, {})
+    tree = manifest["object"]
+    for version, migrate in sorted((migrations or {}).items()):
+        tree = migrate(tree) if version >= manifest["format"] else tree
+    return _decode(tree, safetensors.torch.load(data), own or {}, {})
 
 
 def _digest(tree: Any, data: bytes) -> str:

@@ -8,8 +8,15 @@ for library in ("OMP", "MKL", "OPENBLAS"):
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 
+import numpy as np  # noqa: E402
+import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
+
+import lf2i_lightning as lf  # noqa: E402
+from lf2i_lightning.tasks.muon.simulation import simulate_events  # noqa: E402
+from tests.app.runs import write_bare_report  # noqa: E402
+from tests.problems import LINE, gaussian_pairs, shrunk  # noqa: E402
 
 torch.set_num_threads(1)
 settings.register_profile(
@@ -21,3 +28,24 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("reproducible")
+
+
+@pytest.fixture(scope="session")
+def line():
+    theta, x = gaussian_pairs(30_000, seed=1)
+    return lf.calibrate(shrunk, LINE, theta=theta, x=x)
+
+
+@pytest.fixture(scope="session")
+def muon_sample():
+    """True energies, even on 100 to 2,000 GeV, and their events."""
+    energy = np.random.default_rng(0).uniform(100, 2000, 2000)
+    return energy, simulate_events(energy, seed=0)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty folder to type commands in, where training draws no figures."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("lf2i_lightning.report.run.write_report", write_bare_report)
+    return tmp_path

@@ -13,7 +13,7 @@ import lf2i_lightning as lf
 from lf2i_lightning.app.train import main as train
 from lf2i_lightning.storage import FORMAT_VERSION
 
-FOLDER = Path(__file__).parents[1] / "tests" / "core" / "runs" / f"format_{FORMAT_VERSION}"
+FOLDER = Path(__file__).parents[1] / "tests" / "runs" / f"format_{FORMAT_VERSION}"
 SIMULATED = ["data.train=3000", "data.calibration=4000", "data.diagnostics=1000"]
 QUICK = ["logger=none", "optimizer.steps=150", "measured_sets=20"]
 

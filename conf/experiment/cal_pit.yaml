@@ -1,5 +1,5 @@
 # @package _global_
-# A normal posterior where the true one has two modes: Cal-PIT finds the fault, and mends it.
+# A normal posterior where the true one has two modes: Cal-PIT finds the fault, and repairs it.
 defaults:
   - override /task: folded
   - override /prior: uniform

@@ -1,5 +1,5 @@
 wandb:
-  _target_: lf2i_lightning.app.tracking.WandbTracker
+  _target_: lf2i_lightning.app.train.tracking.WandbTracker
   folder: ${run_dir}
   # offline, online or disabled. Only online needs a login, or sends anything.
   mode: ${oc.env:WANDB_MODE,offline}

@@ -8,14 +8,14 @@ from typing import Any
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
-from lf2i_lightning.calibration import supported_levels
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.seeds import seeded, stream
+from lf2i_lightning.inference.calibrate import supported_levels
 from lf2i_lightning.protocols import Source
-from lf2i_lightning.seeds import seeded, stream
 
 
 @dataclass(frozen=True)
-class Method:
+class Recipe:
     """A statistic, and the way to calibrate it."""
 
     statistic: Any
@@ -26,8 +26,8 @@ class Method:
 class Parts:
     source: Source
     estimator: Any
-    method: Method
-    alternatives: dict[str, Method]
+    method: Recipe
+    alternatives: dict[str, Recipe]
     levels: list[float]
     sections: list[Any]
 
@@ -84,7 +84,7 @@ def _estimator(node: dict[str, Any] | None, source: Source) -> Any:
     return complete(factory, "estimator", **given)
 
 
-def _method(nodes: dict[str, Any], estimator: Any, source: Source) -> Method:
+def _method(nodes: dict[str, Any], estimator: Any, source: Source) -> Recipe:
     statistic = build(nodes["statistic"])
     if isinstance(statistic, partial):
         # What takes neither is the statistic itself: a function of (x, theta).
@@ -94,4 +94,4 @@ def _method(nodes: dict[str, Any], estimator: Any, source: Source) -> Method:
             statistic = complete(statistic, "statistic", **given)
     calibrator = build(nodes["calibrator"])
     calibrator.validate(statistic, source.space)
-    return Method(statistic, calibrator)
+    return Recipe(statistic, calibrator)

@@ -1,4 +1,4 @@
-"""Which exceptions are the user's to mend, and each as one line."""
+"""Which exceptions are the user's to fix, and each as one line."""
 
 import errno
 import re
@@ -12,7 +12,7 @@ from hydra.errors import (
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
-from lf2i_lightning.errors import InputError, RunError
+from lf2i_lightning.core.errors import InputError, RunError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.levels import as_level
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.levels import as_level
 
 # Our own folder inside cache_dir: old files are deleted from it, and from nowhere else.
 _CACHE = "lf2i-cache"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from lf2i_lightning.batching import chunks
+from lf2i_lightning.core.batching import chunks
 
 GAMMA = np.linspace(0.05, 0.95, 19)
 _REPLICATES = 499

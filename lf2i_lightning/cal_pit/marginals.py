@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from lf2i_lightning.batching import chunks, progress
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.pairs import Observations, as_array, take
-from lf2i_lightning.seeds import stream
+from lf2i_lightning.core.batching import chunks, progress
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Observations, as_array, take
+from lf2i_lightning.core.seeds import stream
 
 _HALVINGS = 60
 

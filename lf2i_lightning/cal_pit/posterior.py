@@ -11,13 +11,20 @@ import torch
 from lf2i_lightning.cal_pit.hypotheses import PPCurves, UniformityTests
 from lf2i_lightning.cal_pit.marginals import Marginals
 from lf2i_lightning.cal_pit.recalibration import Recalibration
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.levels import as_level
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.levels import as_level
+from lf2i_lightning.core.pairs import (
+    Datasets,
+    Observations,
+    Pairs,
+    as_array,
+    as_observations,
+    has_names,
+)
+from lf2i_lightning.core.seeds import seeded, stream
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.networks.scaling import Scaler
-from lf2i_lightning.pairs import Datasets, Observations, Pairs, as_array, as_observations, has_names
-from lf2i_lightning.seeds import seeded, stream
-from lf2i_lightning.simulator import as_count
-from lf2i_lightning.space import Space
+from lf2i_lightning.simulation.simulator import as_count
 
 FEWEST_PAIRS = 50
 MOST_FEATURES = 500

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.special import log_ndtr, ndtr, ndtri
 
-from lf2i_lightning.batching import in_chunks
+from lf2i_lightning.core.batching import in_chunks
+from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.networks.fitting import descend, perceptron
-from lf2i_lightning.seeds import seeded
 
 _COMPONENTS = 6
 # Beyond this many standard deviations, a PIT value tells only which tail it is in.

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from lf2i_lightning.observing import Seen
-from lf2i_lightning.saveable import Saveable
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.core.space import Space
+from lf2i_lightning.statistics.summaries import Summaries
 
 if TYPE_CHECKING:
     from lf2i_lightning.calibrators.problem import Problem
@@ -30,9 +30,9 @@ class Null(Saveable, ABC):
     #: Whether thresholds jump between tied values, so that a set may have tiny pieces.
     ragged: bool = False
 
-    def context(self, seen: Seen) -> Tensor:
+    def context(self, summaries: Summaries) -> Tensor:
         """`(N, m)`: whatever else the law reads from an observation."""
-        return seen.x[:, :0]
+        return summaries.x[:, :0]
 
     @abstractmethod
     def normal_score(self, value: Tensor, at: Coordinates, context: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ class Calibrator(ABC):
     #: The share of a simulation budget to spend, evenly over the space, before `fit`.
     upfront: float = 1.0
     #: Whether to mend a failed check. Reference methods are left as they are, for comparison.
-    mends: bool = False
+    repairs: bool = False
     #: Whether the null is learned, so that the number of pairs limits the levels.
     learns: bool = True
 

@@ -10,9 +10,9 @@ from torch.special import ndtr, ndtri
 
 from lf2i_lightning.calibrators.base import Calibrator, Coordinates, Null
 from lf2i_lightning.calibrators.problem import Problem
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.space import Space
 
 
 class ChiSquaredNull(Null):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.saveable import Saveable
-from lf2i_lightning.warps import warp_for
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.core.warps import warp_for
 
 
 class Conditions(Saveable):

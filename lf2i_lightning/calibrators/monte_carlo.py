@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from lf2i_lightning.batching import chunks
 from lf2i_lightning.calibrators.base import Calibrator, Null
+from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable, Squash, fine_quantiles
+from lf2i_lightning.calibrators.nulls.surfaces import Nodes
+from lf2i_lightning.calibrators.nulls.tables import ranks, without_nuisances
 from lf2i_lightning.calibrators.problem import Problem
-from lf2i_lightning.calibrators.quantiles import QuantileTable, Squash, fine_quantiles
-from lf2i_lightning.calibrators.surfaces import Nodes
-from lf2i_lightning.calibrators.tables import ranks, without_nuisances
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.errors import InputError
 
 _FEWEST_DRAWS = 100
 

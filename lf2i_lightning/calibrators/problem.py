@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.conditions import Conditions
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.observing import Seen, observe, score_rows
-from lf2i_lightning.pairs import Rows
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Rows
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.space import Space
+from lf2i_lightning.statistics.summaries import Summaries, observe, score_rows
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Sample:
     """Valid pairs, with T at their true θ. `theta` holds all parameters, in physical units."""
 
     theta: np.ndarray
-    seen: Seen
+    summaries: Summaries
     value: Tensor
 
     @classmethod
@@ -32,20 +32,20 @@ class Sample:
         x: Rows,
         conditions: Sequence[int],
     ) -> "Sample":
-        seen = observe(statistic, x, conditions)
-        if not seen.valid.all():
-            theta, seen = theta[seen.valid.numpy()], seen[seen.valid]
-        if not len(seen):
-            return cls(theta, seen, torch.zeros(0, dtype=torch.float64))
+        summaries = observe(statistic, x, conditions)
+        if not summaries.valid.all():
+            theta, summaries = theta[summaries.valid.numpy()], summaries[summaries.valid]
+        if not len(summaries):
+            return cls(theta, summaries, torch.zeros(0, dtype=torch.float64))
         interest = torch.from_numpy(theta[:, space.columns(space.interest)])
-        value = score_rows(statistic, seen.summary, interest)
+        value = score_rows(statistic, summaries.summary, interest)
         if len(broken := (~value.isfinite()).nonzero()[:, 0]):
             where = dict(zip(space.names, theta[broken[0]].tolist(), strict=True))
             raise InputError(
                 f"The statistic is not finite for {len(broken):,} of {len(value):,} pairs, such as "
                 f"one at {where}: make it finite over the whole space, faces included."
             )
-        return cls(theta, seen, value)
+        return cls(theta, summaries, value)
 
     @classmethod
     def join(cls, parts: Sequence["Sample"]) -> "Sample":
@@ -53,7 +53,7 @@ class Sample:
             return parts[0]
         return cls(
             np.concatenate([part.theta for part in parts]),
-            Seen.join([part.seen for part in parts]),
+            Summaries.join([part.summaries for part in parts]),
             torch.cat([part.value for part in parts]),
         )
 
@@ -61,7 +61,7 @@ class Sample:
         return len(self.theta)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
-        return Sample(self.theta[rows], self.seen[rows], self.value[rows])
+        return Sample(self.theta[rows], self.summaries[rows], self.value[rows])
 
 
 def continuous(space: Space, names: Sequence[str]) -> list[int]:
@@ -115,7 +115,7 @@ class Problem:
         return torch.cat([unit[:, self.interest], known, unit[:, self.nuisances]], 1).float()
 
     def points(self, sample: Sample) -> Tensor:
-        return self.locate(sample.theta, sample.seen.conditions)
+        return self.locate(sample.theta, sample.summaries.conditions)
 
     def theta_at(self, points: Tensor) -> np.ndarray:
         """All parameters in physical units, from points of the cube."""

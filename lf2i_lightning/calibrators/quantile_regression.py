@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
-from lf2i_lightning.calibrators.problem import Problem
-from lf2i_lightning.calibrators.quantiles import (
+from lf2i_lightning.calibrators.nulls.quantiles import (
     COARSE,
     KNOTS,
     QuantileTable,
     Squash,
     fine_quantiles,
 )
-from lf2i_lightning.calibrators.surfaces import NetworkSurface, Nodes
-from lf2i_lightning.calibrators.tables import ranks, without_nuisances
+from lf2i_lightning.calibrators.nulls.surfaces import NetworkSurface, Nodes
+from lf2i_lightning.calibrators.nulls.tables import ranks, without_nuisances
+from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.networks.fitting import descend
 
 

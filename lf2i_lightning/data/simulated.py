@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from lf2i_lightning.designs import place, sobol
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.limits import MAX_SIMULATIONS, refuse_above
-from lf2i_lightning.pairs import Datasets, Pairs, as_array
+from lf2i_lightning.core.designs import place, sobol
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
+from lf2i_lightning.core.pairs import Datasets, Pairs, as_array
+from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.priors import as_prior
 from lf2i_lightning.protocols import Budget, Source
-from lf2i_lightning.seeds import stream
 from lf2i_lightning.simulation.calling import CallFailed
 from lf2i_lightning.simulation.failures import Failures, failed_rows
-from lf2i_lightning.simulator import as_count, require_fresh_noise, simulate
-from lf2i_lightning.space import Space
+from lf2i_lightning.simulation.simulator import as_count, require_fresh_noise, simulate
 from lf2i_lightning.tasks.base import Task
 
 log = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ class Simulated(Source):
             if len(pairs) < _FEWEST_PAIRS:
                 raise InputError(
                     f"Only {len(pairs)} of {len(theta):,} {name} pairs were simulated without "
-                    "NaN or inf: mend the simulator, or narrow the bounds."
+                    "NaN or inf: fix the simulator, or narrow the bounds."
                 )
             self._pairs[name] = pairs
         return self._pairs[name]

@@ -28,7 +28,7 @@ class Worst:
 class LocalCoverage:
     """`covered`, `(N,)`, against a nominal `level`. Rows outside `scored` are left out.
 
-    >>> from lf2i_lightning.space import Space
+    >>> from lf2i_lightning.core.space import Space
     >>> theta = np.linspace(0, 1, 1000)[:, None]
     >>> local = LocalCoverage(Layout(Space({"t": (0, 1)}), theta), theta[:, 0] < 0.9, level=0.9)
     >>> float(local.overall.coverage), local.worst.where

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from lf2i_lightning.batching import chunks, progress
+from lf2i_lightning.core.batching import chunks, progress
+from lf2i_lightning.core.pairs import Pairs, by_size
+from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.posteriors import names_given, samples_of
-from lf2i_lightning.pairs import Pairs, by_size
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.seeds import stream
-from lf2i_lightning.space import Space
 
 _VALUES_AT_ONCE = 200_000
 

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.levels import as_level
+from lf2i_lightning.core.pairs import Pairs, as_observations
+from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.diagnostics import methods as known
 from lf2i_lightning.diagnostics.effort import affordable_rows
 from lf2i_lightning.diagnostics.health import Health, Losses, estimates_of
@@ -14,12 +18,8 @@ from lf2i_lightning.diagnostics.layout import Layout
 from lf2i_lightning.diagnostics.methods import Method
 from lf2i_lightning.diagnostics.posteriors import can_sample
 from lf2i_lightning.diagnostics.scoring import Scorer
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.levels import as_level
-from lf2i_lightning.pairs import Pairs, as_observations
-from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.protocols import HasDensity, HasMoments
-from lf2i_lightning.seeds import stream
 from lf2i_lightning.statistics.posterior import Posterior
 from lf2i_lightning.statistics.waldo import Waldo
 

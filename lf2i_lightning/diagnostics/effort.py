@@ -1,6 +1,6 @@
 """How many observations the costly diagnostics get. Stated costs decide, never a clock."""
 
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.space import Space
 
 # By the number of parameters of interest: one, two, or more.
 _SECONDS = (1.8, 3.0, 8.0)

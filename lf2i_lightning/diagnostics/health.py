@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.posteriors import moments_of, names_given
-from lf2i_lightning.pairs import Pairs
-from lf2i_lightning.space import Space
 
 Losses = Mapping[str, Sequence[tuple[float, float]]]
 

@@ -7,8 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.variables import Variable
-from lf2i_lightning.space import Space
 
 _MIN_REPEATS = 4
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lf2i_lightning.core.pairs import Observations
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.batches import map_rows
 from lf2i_lightning.estimators.foreign import as_moments, ask
-from lf2i_lightning.pairs import Observations
-from lf2i_lightning.space import Space
 
 _ROWS_AT_ONCE = 4096
 

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Datasets, Pairs
+from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.diagnostics.credible import credible_sets, samples_needed
 from lf2i_lightning.diagnostics.effort import affordable_rows
 from lf2i_lightning.diagnostics.layout import Layout
 from lf2i_lightning.diagnostics.methods import CREDIBLE, DESCRIPTIONS, Method
 from lf2i_lightning.diagnostics.sizes import Sizes
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.observing import Observed
-from lf2i_lightning.pairs import Datasets, Pairs
-from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.inference.procedure import Procedure
+from lf2i_lightning.inference.sets import ConfidenceSets
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.seeds import stream
-from lf2i_lightning.sets import ConfidenceSets
+from lf2i_lightning.statistics.summaries import Observed
 
 DATASET_SIZE = "dataset size n"
 _MAX_SETS = 4_000

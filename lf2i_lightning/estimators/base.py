@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Pairs, as_observations
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.batches import map_rows
 from lf2i_lightning.networks.encoders import Batch, Ragged
-from lf2i_lightning.pairs import Pairs, as_observations
-from lf2i_lightning.saveable import Saveable
-from lf2i_lightning.space import Space
 
 
 @contextmanager

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.batching import chunks
+from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.pairs import Datasets, Observations, by_size
 from lf2i_lightning.networks.encoders import Batch, Ragged
-from lf2i_lightning.pairs import Datasets, Observations, by_size
 
 
 def read_batch(x: Observations, rows: np.ndarray, device: torch.device | None = None) -> Batch:

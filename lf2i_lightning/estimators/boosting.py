@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lf2i_lightning.extras import library
+from lf2i_lightning.core.extras import library
 
 # On many rows, gains too small to matter go on for long. The target has unit spread.
 _PATIENCE, _LEAST_GAIN = 15, 2e-4

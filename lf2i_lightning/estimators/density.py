@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lf2i_lightning.core.pairs import Pairs, as_observations, take
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import frozen
 from lf2i_lightning.estimators.batches import spread_rows
 from lf2i_lightning.estimators.neural import (
@@ -23,8 +25,6 @@ from lf2i_lightning.networks.encoders import Batch
 from lf2i_lightning.networks.factors import Choice, Factor, joined
 from lf2i_lightning.networks.fitting import descend, perceptron
 from lf2i_lightning.networks.tiling import tiled
-from lf2i_lightning.pairs import Pairs, as_observations, take
-from lf2i_lightning.space import Space
 
 _TILE = 4096
 # The moments are distilled from this many observations, draws for each, and steps.

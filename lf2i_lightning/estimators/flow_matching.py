@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from torch import nn
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.density import Density
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks.field import VelocityField
-from lf2i_lightning.space import Space
 
 
 class FlowMatching(Density):

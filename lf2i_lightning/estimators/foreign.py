@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import as_array
 from lf2i_lightning.estimators.base import Estimator, frozen
 from lf2i_lightning.networks.tiling import tiled
-from lf2i_lightning.pairs import as_array
 
 #: The columns that lead a raw summary, holding the shape of one row of x.
 _AXES = 5

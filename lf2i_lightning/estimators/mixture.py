@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.special import ndtr, ndtri
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.density import Density
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.networks.factors import Factor, log_normal
-from lf2i_lightning.space import Space
 
 
 class MixtureDensity(Density):

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Pairs, as_observations
 from lf2i_lightning.estimators.base import Estimator, frozen
 from lf2i_lightning.estimators.batches import read_batch, spread_rows
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.networks.backbone import Backbone
 from lf2i_lightning.networks.encoders import Batch, Encoder, Ragged, SetEncoder, observations
-from lf2i_lightning.pairs import Pairs, as_observations
 
 # Scalers and the linear baseline are fitted on a sample of at most these many rows and values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 50_000, 10_000_000
@@ -129,7 +129,7 @@ class MomentEstimator(NeuralEstimator):
         """The posterior's moments in the unit cube, as packed Gaussians."""
 
     def moment_loss(self, packed: Tensor, unit: Tensor) -> Tensor:
-        loss = gaussian.surprise(packed, unit).mean()
+        loss = gaussian.negative_log_prob(packed, unit).mean()
         if self.labels:
             # A category that x settles would drive its variance, and the loss, down without end.
             loss = loss + 1e-3 * (-2 * gaussian.unpack(packed)[1][..., self.labels]).exp().mean()

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import frozen
 from lf2i_lightning.estimators.neural import NeuralEstimator, paired_rows, require_positive
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.networks.backbone import silence
 from lf2i_lightning.networks.encoders import Batch, observations, sizes_of, totals
 from lf2i_lightning.networks.fitting import perceptron
-from lf2i_lightning.space import Space
 
 #: A training step reads at most this many observations of each dataset, at random.
 _SEEN = 8

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.neural import MomentEstimator, held_inside
 from lf2i_lightning.networks.encoders import Batch
-from lf2i_lightning.space import Space
 
 
 class Predictor(MomentEstimator):

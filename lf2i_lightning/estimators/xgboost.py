@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lf2i_lightning.batching import progress
-from lf2i_lightning.errors import InputError, RunError
+from lf2i_lightning.core.batching import progress
+from lf2i_lightning.core.errors import InputError, RunError
+from lf2i_lightning.core.limits import refuse_above
+from lf2i_lightning.core.pairs import Pairs, as_observations
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.batches import read_batch, spread_rows
 from lf2i_lightning.estimators.boosting import Search, predict, xgboost
 from lf2i_lightning.estimators.neural import require_positive
-from lf2i_lightning.limits import refuse_above
 from lf2i_lightning.networks.encoders import observations
 from lf2i_lightning.networks.scaling import Scaler
-from lf2i_lightning.pairs import Pairs, as_observations
-from lf2i_lightning.space import Space
 
 _MAX_COLUMNS, _MAX_VALUES, _SAMPLE_VALUES = 10_000, 500_000_000, 10_000_000
 # A dataset is read as its size, and these quantiles, the mean and the sd of each column.

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lf2i_lightning.batching import chunks
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Rows
+from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.networks.scaling import Scaler, Whitener
-from lf2i_lightning.pairs import Rows
-from lf2i_lightning.saveable import Saveable
 
 _CONVOLUTIONS: dict[int, Any] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 # Unless told otherwise, patches leave this many positions at most, and the stages this many.

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Rows
+from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.networks.fitting import perceptron
 from lf2i_lightning.networks.scaling import SHRINKAGE, Scaler, softened
-from lf2i_lightning.pairs import Rows
-from lf2i_lightning.saveable import Saveable
 
 _SAMPLE_VALUES = 5_000_000
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.networks.fitting import perceptron
 from lf2i_lightning.networks.scaling import Scaler, Whitener
 

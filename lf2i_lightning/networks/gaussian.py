@@ -43,7 +43,7 @@ def whiten(packed: Tensor, value: Tensor) -> Tensor:
     return offset * (-log_scale).exp()
 
 
-def surprise(packed: Tensor, value: Tensor) -> Tensor:
+def negative_log_prob(packed: Tensor, value: Tensor) -> Tensor:
     """−log density of `value`, less the constant p/2 log 2π."""
     return whiten(packed, value).square().sum(-1) / 2 + unpack(packed)[1].sum(-1)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-from lf2i_lightning.designs import sobol
+from lf2i_lightning.core.designs import sobol
 
 #: Points `(R, G, q)` to the heights `(R, G)` of R functions.
 Heights = Callable[[Tensor], Tensor]

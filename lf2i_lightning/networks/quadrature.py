@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.designs import lattice, sobol
-from lf2i_lightning.limits import refuse_above
+from lf2i_lightning.core.designs import lattice, sobol
+from lf2i_lightning.core.limits import refuse_above
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.networks import peaks
 from lf2i_lightning.networks.tiling import tiled
-from lf2i_lightning.space import Space
 
 #: Summaries `(A, B, k)` and θ `(A, B, G, all parameters)` to `(A, B, G)`; A or B of 1 broadcasts.
 Surface = Callable[[Tensor, Tensor], Tensor]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lf2i_lightning.batching import chunks
+from lf2i_lightning.core.batching import chunks
 
 
 def tiled(

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lf2i_lightning.designs import place
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.pairs import as_array
-from lf2i_lightning.saveable import Saveable
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.designs import place
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import as_array
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.core.space import Space
 
 Generator = np.random.Generator
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.priors.base import Generator, Prior, Truncated, as_shares
 from lf2i_lightning.priors.from_torch import TorchPrior
 from lf2i_lightning.priors.simple import Uniform
-from lf2i_lightning.space import Space
 
 
 def as_prior(prior: Any, space: Space) -> Truncated:

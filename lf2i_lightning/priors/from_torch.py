@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.pairs import as_array
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import as_array
+from lf2i_lightning.core.seeds import seeded
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.priors.base import Generator, Prior
-from lf2i_lightning.seeds import seeded
-from lf2i_lightning.space import Space
 
 
 class TorchPrior(Prior):
@@ -41,7 +41,7 @@ class TorchPrior(Prior):
                 distribution = build(*tensors, validate_args=True)  # zuko turns the default off
             except (TypeError, ValueError, RuntimeError) as error:
                 cause = str(error).splitlines()[0]
-                raise InputError(f"Mend the options of the {distribution} prior: {cause}") from None
+                raise InputError(f"Fix the options of the {distribution} prior: {cause}") from None
         self.distribution = distribution
         self._width = math.prod(distribution.batch_shape + distribution.event_shape)
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.stats import truncnorm
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.priors.base import Generator, Prior, as_shares, one_each
-from lf2i_lightning.space import Space
 
 
 class Uniform(Prior):

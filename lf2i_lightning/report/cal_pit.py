@@ -9,8 +9,8 @@ from scipy.special import softmax
 
 from lf2i_lightning.cal_pit import CalPIT
 from lf2i_lightning.cal_pit.posterior import FEWEST_PAIRS, MOST_FEATURES
+from lf2i_lightning.core.pairs import Observations, Pairs, take
 from lf2i_lightning.data.simulated import Simulated
-from lf2i_lightning.pairs import Observations, Pairs, take
 from lf2i_lightning.protocols import Source
 from lf2i_lightning.report.canvas import INK, colours, legend, literal, panels, title
 from lf2i_lightning.report.page import Section

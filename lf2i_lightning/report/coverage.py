@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lf2i_lightning.diagnostics.coverage import LocalCoverage
+from lf2i_lightning.diagnostics.coverage_map import coverage_map
 from lf2i_lightning.diagnostics.diagnosis import Diagnosis
 from lf2i_lightning.diagnostics.methods import OURS
-from lf2i_lightning.diagnostics.surface import surface
 from lf2i_lightning.diagnostics.tally import Tally
 from lf2i_lightning.report.canvas import (
     INK,
@@ -60,7 +60,9 @@ def pairs_to_map(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     pairs = list(combinations(diagnosis.layout.variables, 2))
     if len(pairs) > _MAX_MAPS:
         ours = diagnosis.methods[OURS].coverage[diagnosis.level]
-        pairs.sort(key=lambda two: np.nan_to_num(surface(ours, *two).tally.band()[1], nan=1).min())
+        pairs.sort(
+            key=lambda two: np.nan_to_num(coverage_map(ours, *two).tally.band()[1], nan=1).min()
+        )
     return pairs[:_MAX_MAPS]
 
 
@@ -123,7 +125,7 @@ def _draw_map(
     panel: Axes, local: LocalCoverage, first: str, second: str, shades: ScalarMappable
 ) -> np.ndarray:
     """Returns every rate drawn."""
-    layout, smoothed = local.layout, surface(local, first, second)
+    layout, smoothed = local.layout, coverage_map(local, first, second)
     rates = np.zeros(0)
     style: dict[str, Any] = {"cmap": shades.get_cmap(), "norm": shades.norm}
     panel.pcolormesh(*smoothed.edges, smoothed.tally.coverage.T, **style)

@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.muon import Muons
 from lf2i_lightning.diagnostics.diagnosis import Diagnosis
 from lf2i_lightning.diagnostics.tally import Tally
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.protocols import HasMoments, Source
 from lf2i_lightning.report.canvas import INK, colours, legend, panels, title
 from lf2i_lightning.report.page import Section

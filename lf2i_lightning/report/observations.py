@@ -9,9 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lf2i_lightning.core.pairs import as_observations, take
 from lf2i_lightning.diagnostics.posteriors import names_given
-from lf2i_lightning.pairs import as_observations, take
-from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.inference.procedure import Procedure
+from lf2i_lightning.inference.sets import ConfidenceSets
 from lf2i_lightning.report.canvas import (
     colours,
     legend,
@@ -26,7 +27,6 @@ from lf2i_lightning.report.inversion import draw_region, draw_statistic, level_c
 from lf2i_lightning.report.posterior import posterior_figure, posterior_samples
 from lf2i_lightning.report.window import Window
 from lf2i_lightning.report.wording import percent
-from lf2i_lightning.sets import ConfidenceSets
 from lf2i_lightning.storage import write_atomically
 
 _MAX_PARAMETERS = 5

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.posteriors import can_sample, moments_of, samples_of
 from lf2i_lightning.report.canvas import INK, colours, legend, literal, name_ticks, panels
-from lf2i_lightning.space import Space
 
 _SAMPLES = 8_000
 _MAX_PARAMETERS = 5

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.pairs import take
 from lf2i_lightning.diagnostics.diagnosis import Diagnosis
 from lf2i_lightning.diagnostics.health import Losses
 from lf2i_lightning.diagnostics.methods import OURS
-from lf2i_lightning.pairs import take
-from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.report import coverage, tables
 from lf2i_lightning.report.estimator import estimates_figure, loss_figure
 from lf2i_lightning.report.null import null_figure

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lf2i_lightning.core.pairs import take
 from lf2i_lightning.diagnostics.diagnosis import Diagnosis
-from lf2i_lightning.pairs import take
-from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.report.coverage import coverage_maps
 from lf2i_lightning.report.observations import observation_figures
 from lf2i_lightning.report.page import Section

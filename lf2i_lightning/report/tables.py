@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from lf2i_lightning.diagnostics.layout import Layout
+from lf2i_lightning.inference.sets import ConfidenceSets
 from lf2i_lightning.report.wording import mean_size, percent, rate, size_name, with_error
-from lf2i_lightning.sets import ConfidenceSets
 
 _MAX_FACT = 300
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lf2i_lightning.designs import lattice, place, sobol
-from lf2i_lightning.observing import rows_per_chunk
-from lf2i_lightning.procedure import Procedure
-from lf2i_lightning.sets import ConfidenceSets
+from lf2i_lightning.core.designs import lattice, place, sobol
+from lf2i_lightning.inference.procedure import Procedure
+from lf2i_lightning.inference.sets import ConfidenceSets
+from lf2i_lightning.statistics.summaries import rows_per_chunk
 
 _MARGIN = 0.25
 _SEARCH_POINTS = 512

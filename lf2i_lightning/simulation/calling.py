@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.pairs import as_array
-from lf2i_lightning.seeds import seeded
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import as_array
+from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.simulation.dependencies import generators
 from lf2i_lightning.simulation.journal import open_journal
 from lf2i_lightning.simulation.loading import in_one_line

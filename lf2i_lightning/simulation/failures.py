@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.space import Space
 
 _BINS = 5
 

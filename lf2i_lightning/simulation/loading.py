@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
 
 
 class NamedFunction:

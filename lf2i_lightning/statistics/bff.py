@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.networks.quadrature import everywhere
 from lf2i_lightning.priors import Uniform, as_prior
-from lf2i_lightning.space import Space
 from lf2i_lightning.statistics.likelihood import LikelihoodRatio
 
 #: The log prior where there is none: at such a θ, the nuisances are averaged uniformly.

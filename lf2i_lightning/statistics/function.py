@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.pairs import as_array
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import as_array
 from lf2i_lightning.protocols import Statistic
 
 

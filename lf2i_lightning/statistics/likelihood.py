@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.foreign import ask_grid, raw_summary
 from lf2i_lightning.estimators.neural import cost_of
 from lf2i_lightning.estimators.odds import Odds
 from lf2i_lightning.networks.quadrature import Quadrature
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.space import Space
 from lf2i_lightning.statistics.pairing import require, space_of
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 
 _OFFERED_BY = {
     "moments": "flow, flow_matching, mlp, cnn or xgboost",

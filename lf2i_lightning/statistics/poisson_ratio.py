@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.space import Space
 
 
 class PoissonRatio(Statistic):

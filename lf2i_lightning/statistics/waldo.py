@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.foreign import as_moments, ask
 from lf2i_lightning.estimators.neural import MomentEstimator
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.space import Space
 from lf2i_lightning.statistics.pairing import require, space_of
 
 

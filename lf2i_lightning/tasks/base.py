@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lf2i_lightning.simulator import Simulator
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.space import Space
+from lf2i_lightning.simulation.simulator import Simulator
 
 
 class Task(ABC):

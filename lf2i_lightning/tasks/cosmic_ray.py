@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.tasks.base import Task
 
 # By particle: gamma, proton, iron.

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import norm
 
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.tasks.base import Task
 
 _SD = 0.25

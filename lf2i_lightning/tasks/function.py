@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.simulation.loading import NamedFunction
-from lf2i_lightning.simulator import Simulator
-from lf2i_lightning.space import Space
+from lf2i_lightning.simulation.simulator import Simulator
 from lf2i_lightning.tasks.base import Task
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.space import Space
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.tasks.base import Task
 
 

@@ -10,22 +10,22 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from lf2i_lightning import storage
-from lf2i_lightning.batching import sharded
-from lf2i_lightning.calibration import (
+from lf2i_lightning.core.batching import sharded
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Pairs, as_observations
+from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.core.space import Space
+from lf2i_lightning.data.simulated import Simulated
+from lf2i_lightning.diagnostics.diagnosis import Diagnosis, diagnose
+from lf2i_lightning.inference.calibrate import (
     calibrate,
     calibrate_source,
     pairs_or_budget,
     supported_levels,
 )
-from lf2i_lightning.data.simulated import Simulated
-from lf2i_lightning.diagnostics.diagnosis import Diagnosis, diagnose
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.pairs import Pairs, as_observations
-from lf2i_lightning.procedure import Procedure
+from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.protocols import Source
 from lf2i_lightning.report.run import write_report
-from lf2i_lightning.seeds import stream
-from lf2i_lightning.space import Space
 from lf2i_lightning.tasks.function import FunctionTask
 from lf2i_lightning.training.history import LossHistory
 from lf2i_lightning.training.weights import BestWeights
@@ -177,7 +177,7 @@ class Diagnose(Callback):
 
     def _final_check(self) -> Pairs:
         source = self.main.space
-        return source.reserve() if self.main.procedure.check.mended else source.diagnostics()
+        return source.reserve() if self.main.procedure.check.repaired else source.diagnostics()
 
 
 def _headline(metrics: dict[str, Any]) -> dict[str, float]:

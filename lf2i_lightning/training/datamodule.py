@@ -8,11 +8,11 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Pairs, as_array, as_observations
+from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.estimators.batches import read_batch
 from lf2i_lightning.networks.encoders import Batch
-from lf2i_lightning.pairs import Pairs, as_array, as_observations
-from lf2i_lightning.seeds import stream
 
 _FEWEST_PAIRS = 10
 

@@ -7,7 +7,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from lf2i_lightning.errors import RunError
+from lf2i_lightning.core.errors import RunError
 
 Losses = dict[str, list[tuple[int, float]]]
 

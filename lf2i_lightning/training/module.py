@@ -7,11 +7,11 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from lf2i_lightning.errors import InputError, RunError
+from lf2i_lightning.core.errors import InputError, RunError
+from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.neural import NeuralEstimator
 from lf2i_lightning.networks.encoders import Batch
-from lf2i_lightning.seeds import seeded, stream
 from lf2i_lightning.training.datamodule import PairsDataModule, batch_size_for
 
 # A large table is worth a few passes; a small one is learned, or overfitted, within the most.

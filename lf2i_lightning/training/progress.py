@@ -5,7 +5,7 @@ from typing import Any
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import ProgressBar
 
-from lf2i_lightning.batching import progress
+from lf2i_lightning.core.batching import progress
 
 
 class StepsBar(ProgressBar):

@@ -11,8 +11,8 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.seeds import stream
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.storage import write_atomically
 
 

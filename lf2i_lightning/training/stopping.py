@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pytorch_lightning import LightningModule, Trainer
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.training.history import WatchesTrainingLoss, is_validating_a_fit, logged
 
 

@@ -6,7 +6,7 @@ import torch
 from pytorch_lightning import LightningModule
 from torch.utils.data import DataLoader
 
-from lf2i_lightning.pairs import Pairs
+from lf2i_lightning.core.pairs import Pairs
 
 
 class NothingToTrain(LightningModule):

@@ -7,11 +7,11 @@ from hydra import compose, initialize_config_dir
 from hydra.utils import get_object
 
 from lf2i_lightning.app.building import build_parts
-from lf2i_lightning.app.fit import Fit
-from lf2i_lightning.app.folder import RunFolder
 from lf2i_lightning.app.settings import flatten, resolve
 from lf2i_lightning.app.stages import Stages
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.app.train.fit import Fit
+from lf2i_lightning.app.train.folder import RunFolder
+from lf2i_lightning.core.errors import InputError
 from tests.app.runs import ROOT
 
 CONF = ROOT / "conf"

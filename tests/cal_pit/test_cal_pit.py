@@ -4,7 +4,7 @@ import pytest
 from scipy.special import ndtr, ndtri
 
 from lf2i_lightning.cal_pit import CalPIT
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 

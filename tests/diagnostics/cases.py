@@ -7,8 +7,8 @@ from scipy.stats import norm
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators.chi_squared import ChiSquared
 from lf2i_lightning.calibrators.quantile_regression import QuantileRegression
-from lf2i_lightning.designs import lattice
-from lf2i_lightning.pairs import Pairs, as_array, as_observations, by_size
+from lf2i_lightning.core.designs import lattice
+from lf2i_lightning.core.pairs import Pairs, as_array, as_observations, by_size
 
 
 class GaussianMoments:

@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.coverage import LocalCoverage
+from lf2i_lightning.diagnostics.coverage_map import coverage_map
 from lf2i_lightning.diagnostics.layout import Layout, fixed_points
-from lf2i_lightning.diagnostics.surface import surface
 from lf2i_lightning.diagnostics.tally import Tally
 from lf2i_lightning.diagnostics.variables import Variable
-from lf2i_lightning.space import Space
 
 SQUARE = Space({"a": (0, 1), "b": (0, 1)})
 CORNERS = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
@@ -57,12 +57,12 @@ def test_a_hole_that_both_curves_average_away_is_found():
     assert abs(local.curve("a").coverage - 0.9).max() < 0.04
     assert local.worst.beyond_chance
     assert local.worst.tally.coverage < 0.83
-    mapped = surface(local, "a", "b").tally.coverage
+    mapped = coverage_map(local, "a", "b").tally.coverage
     assert mapped[[10, 10, 30], [10, 30, 10]] == pytest.approx([0.99, 0.81, 0.81], abs=0.05)
 
 
 def test_a_map_has_honest_errors():
-    tallies = [surface(local_coverage(lambda a, b: 0.9, s), "a", "b").tally for s in range(30)]
+    tallies = [coverage_map(local_coverage(lambda a, b: 0.9, s), "a", "b").tally for s in range(30)]
     pulls = [(tally.coverage - 0.9) / tally.error for tally in tallies]
     assert np.std(pulls) == pytest.approx(1, abs=0.12)
 
@@ -71,7 +71,7 @@ def test_a_map_is_blank_away_from_the_pairs():
     theta = np.random.default_rng(0).random((4000, 2))
     theta = theta[theta.sum(1) < 1]
     local = LocalCoverage(Layout(SQUARE, theta), np.ones(len(theta), bool), 0.9)
-    mapped = surface(local, "a", "b").tally.coverage
+    mapped = coverage_map(local, "a", "b").tally.coverage
     assert mapped[5, 5] == pytest.approx(1)
     assert np.isnan(mapped[26, 26])
 

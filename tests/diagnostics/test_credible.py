@@ -3,9 +3,9 @@ import pytest
 import torch
 from scipy.stats import chi2, norm
 
+from lf2i_lightning.core.pairs import Pairs, StoredRows
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.credible import credible_sets, samples_needed
-from lf2i_lightning.pairs import Pairs, StoredRows
-from lf2i_lightning.space import Space
 from lf2i_lightning.statistics.posterior import Posterior
 from tests.diagnostics.cases import GaussianPosterior, gaussian_pairs
 

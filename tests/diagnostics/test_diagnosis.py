@@ -6,8 +6,8 @@ import torch
 from scipy.stats import norm
 
 import lf2i_lightning as lf
+from lf2i_lightning.core.pairs import Pairs, StoredRows
 from lf2i_lightning.diagnostics.diagnosis import diagnose
-from lf2i_lightning.pairs import Pairs, StoredRows
 from tests.diagnostics import cases
 from tests.diagnostics.cases import GaussianMoments, GaussianPosterior, gaussian_pairs
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.health import Health, estimates_of, loss_findings
-from lf2i_lightning.space import Space
 from tests.diagnostics.cases import GaussianMoments, gaussian_pairs
 
 SPACE = Space({"nu": (0, 1), "mu": (-5, 5)}, interest=["mu"])

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 import lf2i_lightning as lf
+from lf2i_lightning.core.pairs import as_observations
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.batches import read_batch
 from lf2i_lightning.networks.fitting import descend
-from lf2i_lightning.pairs import as_observations
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.saveable import Saveable
-from lf2i_lightning.seeds import seeded
 
 # The parameter of interest comes second, so that a muddled order shows.
 SPACE = lf.Space({"b": (10, 14), "a": (-3, 3)}, interest=["a"])

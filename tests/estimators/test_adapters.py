@@ -11,11 +11,11 @@ from sklearn.linear_model import BayesianRidge, LinearRegression
 
 import lf2i_lightning as lf
 from lf2i_lightning import storage
+from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.estimators.adapters.columns import Columns
 from lf2i_lightning.estimators.adapters.regressor import Regressor
 from lf2i_lightning.estimators.adapters.sbi import SbiPosterior
 from lf2i_lightning.estimators.adapters.zuko import ZukoFlow
-from lf2i_lightning.seeds import seeded
 from tests.estimators.fitted import SPACE, pairs
 
 THETA, X = pairs(200)

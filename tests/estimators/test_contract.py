@@ -10,7 +10,7 @@ import yaml
 
 import lf2i_lightning as lf
 from lf2i_lightning import storage
-from lf2i_lightning.pairs import StoredRows
+from lf2i_lightning.core.pairs import StoredRows
 from tests.estimators.fitted import ESTIMATORS, NOISE, SPACE, STATISTICS, fit, pairs
 
 THETA, X = pairs(200, seed=1)

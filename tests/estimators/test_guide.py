@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lf2i_lightning as lf
-from lf2i_lightning.seeds import seeded
+from lf2i_lightning.core.seeds import seeded
 
 DOCS = Path(__file__).parents[2] / "docs"
 

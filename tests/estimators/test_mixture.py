@@ -1,9 +1,9 @@
 import torch
 from torch.distributions import Categorical, MixtureSameFamily, MultivariateNormal
 
+from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.estimators.mixture import Gaussians
 from lf2i_lightning.networks import gaussian
-from lf2i_lightning.seeds import seeded
 
 
 def test_the_density_and_the_draws_are_those_of_torchs_mixture():

@@ -6,13 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.networks.bounds import SoftClip
 from lf2i_lightning.networks.factors import log_normal
 from lf2i_lightning.networks.field import VelocityField
 from lf2i_lightning.networks.scaling import Scaler
 from lf2i_lightning.networks.tiling import tiled
-from lf2i_lightning.seeds import seeded
 
 
 @given(st.integers(1, 6), st.integers(0, 100))
@@ -28,7 +28,7 @@ def test_a_packed_gaussian_has_torchs_density_and_marginals(size, seed):
     torch.testing.assert_close(factor @ factor.mT, covariance)
     for k in range(1, size + 1):
         law = torch.distributions.MultivariateNormal(mean[:, :k], covariance[:, :k, :k])
-        found = gaussian.surprise(gaussian.leading(packed, k), value[:, :k])
+        found = gaussian.negative_log_prob(gaussian.leading(packed, k), value[:, :k])
         torch.testing.assert_close(found + k * np.log(2 * np.pi) / 2, -law.log_prob(value[:, :k]))
 
 

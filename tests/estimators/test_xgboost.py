@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from lf2i_lightning import storage
-from lf2i_lightning.errors import InputError, RunError
+from lf2i_lightning.core.errors import InputError, RunError
+from lf2i_lightning.core.pairs import Datasets, Pairs
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.xgboost import BoostedMoments
-from lf2i_lightning.pairs import Datasets, Pairs
-from lf2i_lightning.space import Space
 
 LINE = Space({"a": (-10, 10)})
 PLANE = Space({"a": (-20, 20), "b": (-4000, 4000)}, interest=["b"])

@@ -5,14 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lf2i_lightning import storage
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.core.seeds import seeded
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.flow import Flow
 from lf2i_lightning.estimators.flow_matching import FlowMatching
 from lf2i_lightning.estimators.predictor import Predictor
 from lf2i_lightning.networks.convolution import ResidualCNN
-from lf2i_lightning.pairs import Pairs
-from lf2i_lightning.seeds import seeded
-from lf2i_lightning.space import Space
 from tests.networks.descent import trained
 
 SPACE = Space({"place": (0.2, 0.8)})

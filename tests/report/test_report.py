@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import lf2i_lightning as lf
+from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.diagnostics.diagnosis import diagnose
-from lf2i_lightning.pairs import Pairs
 from lf2i_lightning.report.page import Section
 from lf2i_lightning.report.run import ASSUMPTION, write_report
 from lf2i_lightning.report.summary import summary

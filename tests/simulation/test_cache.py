@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.simulation.dependencies import fingerprint
 from lf2i_lightning.simulation.journal import open_journal
 from lf2i_lightning.simulation.loading import NamedFunction
-from lf2i_lightning.simulator import Simulator
+from lf2i_lightning.simulation.simulator import Simulator
 
 THETA = np.linspace(0, 1, 200)[:, None]
 

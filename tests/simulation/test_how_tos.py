@@ -13,7 +13,7 @@ from scipy.stats import chi2, norm
 
 import lf2i_lightning as lf
 from lf2i_lightning.app.train import main
-from lf2i_lightning.designs import lattice
+from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.report import run
 from lf2i_lightning.tasks.galaxy import Galaxy
 from tests.app.runs import write_bare_report

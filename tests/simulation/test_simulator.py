@@ -7,10 +7,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.simulation.failures import Failures, failed_rows
-from lf2i_lightning.simulator import Simulator, simulate
-from lf2i_lightning.space import Space
+from lf2i_lightning.simulation.simulator import Simulator, simulate
 
 THETA = np.linspace(0, 1, 400).reshape(200, 2)
 

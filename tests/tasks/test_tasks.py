@@ -10,8 +10,8 @@ from omegaconf import OmegaConf
 from scipy import stats
 
 from lf2i_lightning import tasks
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.simulated import Simulated, landmarks
-from lf2i_lightning.errors import InputError
 from lf2i_lightning.statistics.poisson_ratio import PoissonRatio
 from lf2i_lightning.tasks.base import Task
 from lf2i_lightning.tasks.function import FunctionTask

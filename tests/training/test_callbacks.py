@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators.chi_squared import ChiSquared
-from lf2i_lightning.errors import RunError
+from lf2i_lightning.core.errors import RunError
 from lf2i_lightning.training.callbacks import Calibrate, Diagnose
 from lf2i_lightning.training.stopping import StopWhenOverfitting
 from lf2i_lightning.training.weights import BestWeights

@@ -8,12 +8,12 @@ import pytorch_lightning as pl
 import torch
 
 import lf2i_lightning as lf
-from lf2i_lightning.errors import RunError
+from lf2i_lightning.core.errors import RunError
+from lf2i_lightning.core.pairs import StoredRows
+from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.estimators.flow import Flow
 from lf2i_lightning.estimators.flow_matching import FlowMatching
 from lf2i_lightning.estimators.predictor import Predictor
-from lf2i_lightning.pairs import StoredRows
-from lf2i_lightning.seeds import seeded
 from lf2i_lightning.training.datamodule import PairsDataModule
 from lf2i_lightning.training.module import EstimatorModule, epochs_for
 from tests.estimators.fitted import SPACE, pairs

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.base import SlicedTable, numbered
 from lf2i_lightning.data.tables.cells import as_arrow
-from lf2i_lightning.errors import InputError
 
 #: A column's array, and its field or index in the array, or None for the whole of each row.
 Place = tuple[Any, str | int | None]

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.extras import library
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.layout import Layout
 from lf2i_lightning.data.tables.names import listing, plain
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.extras import library
+from lf2i_lightning.data.tables.options import FileOptions
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 32 * 2**20
@@ -34,7 +34,12 @@ class Table(ABC):
     empty_rows = 0
 
     def __init__(
-        self, path: Path, source: Path, layout: Layout, expected: Sequence[str], stack: ExitStack
+        self,
+        path: Path,
+        source: Path,
+        layout: FileOptions,
+        expected: Sequence[str],
+        stack: ExitStack,
     ) -> None:
         self.path, self.layout = path, layout
         self.expected = {plain(name) for name in expected}

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lf2i_lightning.data.tables.layout import Layout
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.limits import MAX_ROW_WIDTH, refuse_above
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.limits import MAX_ROW_WIDTH, refuse_above
+from lf2i_lightning.data.tables.options import FileOptions
 
 #: Words for "no value". In a column of text only these spellings count, as "Na" is an element.
 NO_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "--")
@@ -47,7 +47,7 @@ class Chunk:
     places: np.ndarray
     unit: str
     path: Path
-    layout: Layout
+    layout: FileOptions
 
     def __len__(self) -> int:
         return len(self.places)

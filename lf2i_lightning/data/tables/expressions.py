@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.limits import MAX_ROW_WIDTH, refuse_above
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.limits import MAX_ROW_WIDTH, refuse_above
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,

@@ -10,17 +10,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow.compute as pc
 
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.arrays import Hdf5, Npy, Npz
 from lf2i_lightning.data.tables.base import Table
 from lf2i_lightning.data.tables.cells import Chunk, as_arrow
 from lf2i_lightning.data.tables.compression import opener
 from lf2i_lightning.data.tables.fits import Fits
-from lf2i_lightning.data.tables.layout import Layout
 from lf2i_lightning.data.tables.names import listing, plain
+from lf2i_lightning.data.tables.options import FileOptions
 from lf2i_lightning.data.tables.parquet import Parquet
 from lf2i_lightning.data.tables.root import Root
 from lf2i_lightning.data.tables.text import Ecsv, Text
-from lf2i_lightning.errors import InputError
 
 #: Each format's reader, and the bytes that its files start with.
 FORMATS: dict[str, tuple[type[Table], bytes]] = {
@@ -46,11 +46,11 @@ class Files:
     def __init__(
         self,
         paths: Sequence[Path],
-        layout: Layout | None = None,
+        layout: FileOptions | None = None,
         expected: Collection[str] = (),
         default_names: Sequence[Sequence[str]] = (),
     ) -> None:
-        self.paths, self.layout = list(paths), layout or Layout()
+        self.paths, self.layout = list(paths), layout or FileOptions()
         self.expected, self.default_names = set(expected), list(filter(None, default_names))
         self.keep_empty, self.empty_rows = False, 0
         # The first file stays open, as unpacking it again may take long.
@@ -157,7 +157,7 @@ class Files:
         return {name: position for name, position in found.items() if position is not None}
 
 
-def _open(path: Path, layout: Layout, expected: Collection[str], stack: ExitStack) -> Table:
+def _open(path: Path, layout: FileOptions, expected: Collection[str], stack: ExitStack) -> Table:
     opens = opener(path)
     with opens(path, "rb") as file:
         start = file.read(16).removeprefix(b"\xef\xbb\xbf")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.base import SlicedTable
 from lf2i_lightning.data.tables.cells import as_arrow
-from lf2i_lightning.errors import InputError
 
 
 class Fits(SlicedTable):

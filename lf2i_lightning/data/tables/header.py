@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.cells import NO_NUMBER, NUMBER
-from lf2i_lightning.data.tables.layout import Layout
 from lf2i_lightning.data.tables.names import plain
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.data.tables.options import FileOptions
 
 SPACES = " "
 _DELIMITERS = ("\t", ";", "|", ",")
@@ -33,7 +33,7 @@ class Header:
     numeric: Collection[int]
 
 
-def is_comment(line: str, layout: Layout) -> bool:
+def is_comment(line: str, layout: FileOptions) -> bool:
     mark = "#" if layout.comment is None else layout.comment
     return bool(mark) and line.lstrip().startswith(mark) and not _FAULTY_CELL.match(line)
 
@@ -47,7 +47,9 @@ def split(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def find_header(lines: Lines, layout: Layout, expected: Collection[str], path: object) -> Header:
+def find_header(
+    lines: Lines, layout: FileOptions, expected: Collection[str], path: object
+) -> Header:
     """The layout of a file, from its first `lines` that are not blank, by line number."""
     body = {number: line for number, line in lines.items() if not is_comment(line, layout)}
     delimiter = _SPELLED.get(layout.delimiter or "", layout.delimiter) or _delimiter(body)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
 
 OUTPUT_SUFFIXES = (".csv", ".csv.gz", ".parquet")
 

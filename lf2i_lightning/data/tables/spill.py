@@ -5,13 +5,15 @@ from typing import IO
 
 import numpy as np
 
-from lf2i_lightning.data.tables.layout import Layout
+from lf2i_lightning.data.tables.options import FileOptions
 
 DEFAULT_MEMORY_MB = 500
 
 
 class Spill:
-    def __init__(self, width: int, layout: Layout, memory_mb: float = DEFAULT_MEMORY_MB) -> None:
+    def __init__(
+        self, width: int, layout: FileOptions, memory_mb: float = DEFAULT_MEMORY_MB
+    ) -> None:
         self.width, self.layout, self.limit = width, layout, memory_mb * 2**20
         self.blocks: list[np.ndarray] = [np.empty((0, width))]
         self.rows = 0

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.cells import Chunk
 from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.files import Files
-from lf2i_lightning.data.tables.layout import as_list
 from lf2i_lightning.data.tables.names import listing, matching
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.data.tables.options import as_list
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.base import CHUNK_ROWS, Table, numbered
 from lf2i_lightning.data.tables.cells import Chunk
 from lf2i_lightning.data.tables.compression import opener
 from lf2i_lightning.data.tables.header import Header, find_header, is_comment, split, tidy
-from lf2i_lightning.data.tables.layout import as_list
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.data.tables.options import as_list
 
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _SAMPLE_ROWS = 100

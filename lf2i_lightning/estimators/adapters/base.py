@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import as_observations
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.batches import map_rows
-from lf2i_lightning.pairs import as_observations
-from lf2i_lightning.saveable import Saveable
-from lf2i_lightning.space import Space
 
 
 class Adapter(Saveable):

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import as_observations
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.batches import map_rows
-from lf2i_lightning.pairs import as_observations
-from lf2i_lightning.space import Space
 
 
 class Columns(Estimator):

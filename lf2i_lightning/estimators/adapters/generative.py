@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lf2i_lightning.designs import sobol
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.designs import sobol
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.seeds import seeded
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.base import Adapter
 from lf2i_lightning.estimators.base import frozen
 from lf2i_lightning.estimators.foreign import ask_grid, raw_summary
 from lf2i_lightning.estimators.neural import paired_rows, require_positive
 from lf2i_lightning.networks.ode import Field
 from lf2i_lightning.networks.quadrature import Quadrature
-from lf2i_lightning.seeds import seeded
-from lf2i_lightning.space import Space
 
 _ROWS = 8192
 

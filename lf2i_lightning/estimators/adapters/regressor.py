@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import as_array
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.base import Adapter
 from lf2i_lightning.estimators.foreign import as_moments, ask
-from lf2i_lightning.pairs import as_array
-from lf2i_lightning.space import Space
 
 
 class Regressor(Adapter):

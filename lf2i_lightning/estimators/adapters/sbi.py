@@ -5,7 +5,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.generative import (
     Generative,
     even_times,
@@ -16,7 +17,6 @@ from lf2i_lightning.estimators.adapters.zuko import invert
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks.factors import log_normal
 from lf2i_lightning.networks.ode import Field, transport
-from lf2i_lightning.space import Space
 
 
 class SbiPosterior(Generative):

@@ -6,7 +6,8 @@ import torch
 import zuko
 from torch import Tensor
 
-from lf2i_lightning.errors import InputError
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.generative import (
     Generative,
     even_times,
@@ -15,7 +16,6 @@ from lf2i_lightning.estimators.adapters.generative import (
 )
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks.ode import transport
-from lf2i_lightning.space import Space
 
 
 class ZukoFlow(Generative):
@@ -66,7 +66,7 @@ class ZukoFlow(Generative):
         if law.event_shape != (self.size,):
             raise InputError(
                 f"The flow has {law.event_shape.numel()} features, for the parameters "
-                f"{list(self.modelled(self.size))}: mend the space, or set interest_only."
+                f"{list(self.modelled(self.size))}: fix the space, or set interest_only."
             )
         return law
 

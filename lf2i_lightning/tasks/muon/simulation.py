@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import vstack
 
-from lf2i_lightning.batching import chunks
-from lf2i_lightning.errors import InputError
-from lf2i_lightning.pairs import as_array
+from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import as_array
 from lf2i_lightning.tasks.muon.detector import CELLS, DEPTH, LAYERS, PITCH, SIDE, THICKNESS, Events
 from lf2i_lightning.tasks.muon.showers import spots
 from lf2i_lightning.tasks.muon.transport import VALID_ENERGIES, Tracks, transport

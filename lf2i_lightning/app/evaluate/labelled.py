@@ -1,0 +1,144 @@
+"""What labelled rows can do for a saved run: diagnose it, or calibrate it again."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.app.building import build
+from lf2i_lightning.app.evaluate.request import Request
+from lf2i_lightning.app.stages import Stages
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.core.space import Space
+from lf2i_lightning.data.catalogue.observations import ObservationTable
+from lf2i_lightning.data.catalogue.rows import NO_OBJECT, LabelledRows, RowReader, describe
+from lf2i_lightning.data.catalogue.splits import deal, split_sizes
+from lf2i_lightning.data.tables.expressions import Expression
+from lf2i_lightning.diagnostics.diagnosis import diagnose
+from lf2i_lightning.inference.calibrate import calibrate
+from lf2i_lightning.inference.check import check
+from lf2i_lightning.inference.procedure import Procedure
+from lf2i_lightning.report.run import write_report
+from lf2i_lightning.report.summary import summary
+from lf2i_lightning.storage import write_atomically
+
+_FEWEST_DIAGNOSED = 30
+
+
+def diagnose_run(
+    procedure: Procedure, table: ObservationTable, levels: Sequence[float], request: Request
+) -> None:
+    """Report coverage on the table's rows, with a verdict of their own. The run is unchanged."""
+    stages = Stages()
+    try:
+        rows = _labelled(procedure, table, table.expected.reading.get("bounds", {}))
+        if len(rows.pairs) < _FEWEST_DIAGNOSED:
+            raise InputError(f"Diagnosing needs {_FEWEST_DIAGNOSED} labelled observations or more.")
+    except InputError as error:
+        if request.diagnose:
+            raise
+        print(f"Not diagnosed: {error}")
+        return
+    print(describe(rows.counts))
+    order = np.random.default_rng(stream(request.seed, "diagnosed")).permutation(len(rows.pairs))
+    pairs = rows.pairs.take(np.sort(order[: request.diagnosed_rows]))
+    stages.begin("check", f"Diagnosing on {len(pairs):,} labelled observations")
+    checked = replace(procedure, levels=levels)
+    checked = replace(checked, check=check(checked, pairs))
+    facts = {"run": str(request.run), "run_verdict": procedure.verdict, **rows.counts}
+    _report(request.report, checked, pairs, levels, facts, stages, request.seed)
+
+
+def recalibrate(procedure: Procedure, table: ObservationTable, request: Request) -> Procedure:
+    """The same statistic with critical values from the table's rows, saved as a new run."""
+    assert request.new_run is not None
+    stages, old = Stages(), procedure.space
+    # The estimator knows nothing beyond the old box.
+    box = {name: bound for name, bound in old.bounds.items() if isinstance(bound, tuple)}
+    rows = _labelled(procedure, table, box)
+    print(describe(rows.counts))
+    sizes = split_sizes(len(rows.pairs), dict.fromkeys(("calibration", "diagnostics", "reserve")))
+    dealt = deal(rows.objects, sizes, stream(request.seed, "splits"))
+    pairs = {split: rows.pairs.take(chosen) for split, chosen in dealt.items()}
+    if len(pairs["diagnostics"]) < _FEWEST_DIAGNOSED:
+        raise InputError(
+            f"{len(rows.pairs)} labelled observations are too few: give some hundreds."
+        )
+    space = old
+    if old.support is not None:
+        declared = {name: old.bounds[name] for name in old.names if name not in box}
+        space = Space.from_labels(pairs["calibration"].theta, old.names, old.interest, declared)
+    fitted = pairs["calibration"].take(np.flatnonzero(space.holds(pairs["calibration"].theta)))
+    stages.begin("calibration", f"Calibrating on {len(fitted):,} labelled observations")
+    new = calibrate(
+        procedure.test_statistic,
+        space,
+        theta=fitted.theta,
+        x=fitted.x,
+        seed=request.seed,
+        calibrator=build(request.calibrator),
+        levels=request.levels or None,
+        columns=procedure.columns,
+        conditions=procedure.conditions,
+        check=pairs["diagnostics"],
+        reserve=lambda: pairs["reserve"],
+        metadata=procedure.metadata,
+    )
+    unused = pairs["reserve" if new.check.repaired else "diagnostics"]
+    facts = {"recalibrated_from": str(request.run), **rows.counts}
+    _report(request.new_run, new, unused, new.levels, facts, stages, request.seed)
+    new.save(request.new_run)  # last, as this marks the run as whole
+    return new
+
+
+def _labelled(
+    procedure: Procedure, table: ObservationTable, bounds: Mapping[str, Any]
+) -> LabelledRows:
+    reading, files = table.expected.reading, table.files
+    groups = {name: Expression(text) for name, text in reading.get("groups", {}).items()}
+    groups = {name: rule for name, rule in groups.items() if all(map(files.find, rule.columns))}
+    group = reading.get("group")
+    reader = RowReader(
+        table.features,
+        table.labels,
+        # Every row of a dataset is needed, so a faulty one makes the whole of it invalid instead.
+        range(table.width) if table.grouped else procedure.test_statistic.accepts_missing(),
+        bounds,
+        table.filter,
+        groups,
+        group=group if group and files.find(group) and not table.grouped else table.id,
+    )
+    rows = reader.read(files)
+    x, numbers = table.as_observations(rows.pairs.x, rows.objects)
+    first = np.unique(numbers, return_index=True)[1]
+    theta = rows.pairs.theta[first]
+    if (theta[numbers] != rows.pairs.theta).any():
+        raise InputError(
+            f"Rows that share {table.id} have different labels: give each dataset one θ."
+        )
+    masks = {name: mask[first] for name, mask in rows.pairs.groups.items()}
+    objects = np.full(len(first), NO_OBJECT) if table.grouped else rows.objects
+    return LabelledRows(Pairs(theta, x, masks), objects, rows.selected[first], rows.counts)
+
+
+def _report(
+    folder: Path,
+    procedure: Procedure,
+    pairs: Pairs,
+    levels: Sequence[float],
+    facts: dict[str, Any],
+    stages: Stages,
+    seed: int,
+) -> None:
+    stages.begin("diagnostics")
+    diagnosis = diagnose(procedure, pairs, levels, seed=seed)
+    stages.begin("report")
+    page, *_ = write_report(folder, procedure, diagnosis, facts=facts)
+    metrics = diagnosis.metrics() | {"notes": facts, "seconds": stages.seconds()}
+    write_atomically(folder / "metrics.json", json.dumps(metrics, indent=2).encode())
+    print(summary(metrics), f"Report: {page}", sep="\n")

@@ -1,0 +1,158 @@
+"""What `lf2i-evaluate` is asked to do, checked before any work."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.levels import as_level
+from lf2i_lightning.data.tables.options import FileOptions, as_list
+from lf2i_lightning.data.tables.paths import OUTPUT_SUFFIXES, find_paths, suffix_of
+
+_COUNTS = {"shards": 1, "shard": 0, "plots": 0, "resolution": 2, "diagnosed_rows": 1, "seed": 0}
+
+
+@dataclass(frozen=True)
+class Request:
+    """conf/evaluate.yaml explains each field."""
+
+    run: Path
+    observations: list[Path]
+    levels: list[float]
+    #: The tables to write, by their option: output, and maybe pieces and regions.
+    tables: dict[str, Path]
+    plot: Path
+    report: Path
+    recalibrate: list[Path]
+    new_run: Path | None
+    layout: FileOptions
+    features: Any
+    id: str | None
+    filter: Any
+    calibrator: Any
+    diagnose: bool | None
+    spreadsheet: bool
+    shards: int
+    shard: int
+    plots: int
+    resolution: int
+    diagnosed_rows: int
+    seed: int
+
+    @classmethod
+    def from_config(cls, config: DictConfig) -> "Request":
+        given: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        _check_numbers(given)
+        _refuse_strays(given)
+        levels = list(dict.fromkeys(map(as_level, as_list(given["levels"]))))
+        run = _path(given["run"])
+        if not _is_run(run):
+            raise InputError(
+                f"run={run} holds no procedure.json: give the folder of a finished run."
+            )
+        inputs: dict[str, Any] = {
+            key: find_paths(as_list(given[key]), key) for key in ("observations", "recalibrate")
+        }
+        if not any(inputs.values()):
+            raise InputError("Give the table to evaluate, as in observations=obs.csv.")
+        tables = _tables(given) if inputs["observations"] else {}
+        stem = _without_suffix(tables.get("output", Path("sets.csv")))
+        request = cls(
+            run=run,
+            levels=levels,
+            tables=tables,
+            plot=stem.with_name(f"{stem.name}_plot.png"),
+            report=_path(given["report"] or stem.with_name(f"{stem.name}_report")),
+            new_run=given["new_run"] and _path(given["new_run"]),
+            layout=FileOptions(
+                **{f.name: given[f.name] for f in fields(FileOptions) if f.name in given}
+            ),
+            id=None if given["id"] is None else str(given["id"]),
+            **inputs,
+            **{key: given[key] for key in ("features", "filter", "calibrator", "diagnose")},
+            **{key: given[key] for key in ("spreadsheet", *_COUNTS)},
+        )
+        request._check_folders()
+        request._check_tables(given["overwrite"])
+        return request
+
+    def _check_folders(self) -> None:
+        if bool(self.recalibrate) != (self.new_run is not None):
+            raise InputError("Recalibrating takes both recalibrate=pairs.csv and new_run=FOLDER.")
+        if self.new_run is not None and self.new_run.exists() and any(self.new_run.iterdir()):
+            raise InputError(f"new_run={self.new_run} is not empty: choose a new folder.")
+        if self.shards > 1 and (self.recalibrate or self.diagnose):
+            raise InputError("Shards give sets only: recalibrate or diagnose in one job first.")
+        if _is_run(self.report):
+            raise InputError(f"report={self.report} is a run's folder: choose another.")
+
+    def _check_tables(self, overwrite: bool) -> None:
+        inputs = [*self.observations, *self.recalibrate]
+        if len({path.resolve() for path in self.tables.values()}) < len(self.tables):
+            raise InputError("output, pieces and regions must be different files.")
+        for option, path in self.tables.items():
+            if not path.exists():
+                continue
+            if path.is_dir() or any(map(path.samefile, inputs)):
+                raise InputError(f"{option}={path} is an input or a folder: choose another name.")
+            from lf2i_lightning.data.tables.writing import was_written_here  # imports pyarrow
+
+            if not path.stat().st_size or was_written_here(path):
+                continue
+            if path.resolve().is_relative_to(self.run.resolve()):
+                raise InputError(f"{option}={path} is a file of the run: choose another name.")
+            if not overwrite:
+                raise InputError(
+                    f"{option}={path} exists and is no earlier output: choose another name, or "
+                    "replace it with overwrite=true."
+                )
+
+
+def _path(value: Any) -> Path:
+    return Path(str(value)).expanduser()
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / "procedure.json").is_file()
+
+
+def _without_suffix(path: Path) -> Path:
+    return path.with_name(path.name[: -len(suffix_of(path))] or "sets")
+
+
+def _refuse_strays(given: dict[str, Any]) -> None:
+    """Hydra adds any `+key`, which would then do nothing."""
+    known = {field.name for kind in (Request, FileOptions) for field in fields(kind)}
+    if strays := set(given) - known - {"output", "pieces", "regions", "overwrite"}:
+        raise InputError(f"There is no key {min(strays)}: --help lists those that there are.")
+
+
+def _check_numbers(given: dict[str, Any]) -> None:
+    for key, least in _COUNTS.items():
+        if type(given[key]) is not int or given[key] < least:
+            raise InputError(f"{key} must be a whole number from {least}; got {given[key]!r}.")
+    if given["shard"] >= given["shards"]:
+        raise InputError(
+            f"shard={given['shard']} must be below shards={given['shards']}, as in "
+            "-m shards=4 shard=0,1,2,3."
+        )
+    for key in ("overwrite", "spreadsheet", "diagnose"):
+        if not isinstance(given[key], bool | None):
+            raise InputError(f"{key} must be true or false; got {given[key]!r}.")
+
+
+def _tables(given: dict[str, Any]) -> dict[str, Path]:
+    """A shard's files carry its number, so that they sort in the order of their rows."""
+    tables = {}
+    for option in ("output", "pieces", "regions"):
+        if given[option] is None and option != "output":
+            continue
+        if not (suffix := suffix_of(path := _path(given[option]))):
+            raise InputError(f"{option}={path} must end in one of {', '.join(OUTPUT_SUFFIXES)}.")
+        if given["shards"] > 1:
+            part = f"{given['shard']:05}-of-{given['shards']:05}"
+            path = path.with_name(f"{_without_suffix(path).name}-{part}{suffix}")
+        tables[option] = path
+    return tables

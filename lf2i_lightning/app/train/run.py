@@ -1,0 +1,121 @@
+"""A run's life: refuse what can't work, claim the folder, fit, report, publish."""
+
+import json
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from lf2i_lightning.app.building import Parts, build_parts
+from lf2i_lightning.app.command import heavy_imports
+from lf2i_lightning.app.stages import Stages
+from lf2i_lightning.app.train import ranks
+from lf2i_lightning.app.train.cache import prune
+from lf2i_lightning.app.train.folder import RunFolder
+from lf2i_lightning.app.train.objective import objective
+from lf2i_lightning.app.train.provenance import data_digests, digest, provenance
+from lf2i_lightning.core.seeds import seeded, stream
+from lf2i_lightning.storage import write_atomically
+
+
+def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str, Any]:
+    """Do what is left of the run, and return its metrics. Only the first rank writes."""
+    stages.begin("data")
+    with seeded(stream(settings["seed"], "run")), ExitStack() as stack:
+        parts = build_parts(settings)
+        digests = data_digests(parts.source, trains=parts.estimator is not None)
+        stages.begin("setup")
+        with heavy_imports():
+            from lf2i_lightning.app.train.fit import Fit
+            from lf2i_lightning.report.summary import summary
+        fit = stack.enter_context(Fit(settings, parts, folder, stages))
+        if not fit.trainer.is_global_zero:
+            if folder.overwrite or not folder.finished:
+                fit.run(digests)
+            return {}
+        stack.enter_context(folder.claimed())
+        _begin(settings, folder, digest(digests.values()))
+        if None not in (settings["cache_dir"], settings["cache_gigabytes"]):
+            stack.callback(prune, Path(settings["cache_dir"]), settings["cache_gigabytes"])
+        if folder.finished:
+            print(f"{folder.path} already holds this run; overwrite=true would do it again.")
+        else:
+            fit.start_tracking()
+            with ranks.launched(fit.trainer, folder):
+                fit.run(digests)
+            stages.begin("report")
+            _report(settings, parts, fit, folder, stages)
+            folder.publish()
+        if folder.unfinished.exists():  # it goes last, so a run killed here is logged next time
+            fit.log_results()
+            shutil.rmtree(folder.unfinished)
+    metrics = folder.metrics()
+    print(summary(metrics))
+    if failures := metrics["notes"].get("simulations", {}).get("summary"):
+        print(failures)
+    print(f"Report: {folder.path / 'report.html'}")
+    return metrics
+
+
+def _begin(settings: dict[str, Any], folder: RunFolder, data_digest: str) -> None:
+    folder.require_same_data(data_digest)
+    if folder.overwrite:
+        folder.clear()
+    if folder.finished:
+        return
+    folder.remove_partial_files()
+    if not folder.provenance.exists():
+        _write_json(folder.provenance, provenance(folder.identity, data_digest))
+    write_atomically(folder.config, OmegaConf.to_yaml(settings).encode())
+
+
+def _report(
+    settings: dict[str, Any], parts: Parts, fit: Any, folder: RunFolder, stages: Stages
+) -> None:
+    from lf2i_lightning.report.run import write_report
+
+    source, procedure, diagnosis = parts.source, fit.procedure, fit.diagnosis
+    sections = [
+        hook(procedure=procedure, diagnosis=diagnosis, source=source) for hook in parts.sections
+    ]
+    metrics = diagnosis.metrics()
+    for section in sections:
+        metrics = section.metrics | metrics
+    metrics |= {"notes": source.notes(), "reused": stages.reused}
+    if settings["objective"] is not None:
+        metrics["objective"] = objective(procedure, source, settings["objective"])
+    facts = {
+        **{key: _kind(settings[key]) for key in ("task", "estimator", "statistic", "calibrator")},
+        "seed": settings["seed"],
+        "seconds": {
+            name: spent
+            for name, spent in stages.seconds().items()
+            if name not in ("report", "total")
+        },
+        "notes": source.notes(),
+    }
+    write_report(
+        folder.path,
+        procedure,
+        diagnosis,
+        losses=fit.history.losses,
+        example=source.example(),
+        facts={key: value for key, value in facts.items() if value is not None},
+        sections=sections,
+    )
+    _write_json(folder.unfinished / "metrics.json", metrics | {"seconds": stages.seconds()})
+
+
+def _kind(node: Any) -> str | None:
+    return (
+        node["_target_"].rpartition(".")[2]
+        if isinstance(node, dict) and "_target_" in node
+        else None
+    )
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    text = json.dumps(content, indent=2, default=lambda number: number.tolist())
+    write_atomically(path, text.encode())

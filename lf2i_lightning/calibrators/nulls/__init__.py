@@ -1,0 +1,1 @@
+"""The null distributions that calibrators return and procedures save."""

@@ -1,0 +1,168 @@
+"""The law of a quantity at each point of the cube, as its quantiles."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.special import ndtr, ndtri
+
+from lf2i_lightning.calibrators.base import Coordinates
+from lf2i_lightning.calibrators.nulls.fringe import Fringe
+from lf2i_lightning.calibrators.nulls.surfaces import Nodes, Surface
+from lf2i_lightning.core.levels import DEFAULT_LEVELS
+from lf2i_lightning.core.saveable import Saveable
+
+#: No normal score is larger, so a threshold past it accepts everything.
+TOP = 8.0
+_LARGEST = 60.0
+
+
+def _knots(*stretches: tuple[float, float, float]) -> Tensor:
+    even = np.concatenate([np.arange(*stretch) for stretch in stretches]).round(6)
+    usual = ndtri(torch.tensor(DEFAULT_LEVELS, dtype=torch.float64)).numpy()
+    apart = abs(even[:, None] - usual).min(1) > 0.003
+    return torch.from_numpy(np.sort(np.r_[even[apart], usual]))
+
+
+#: The normal scores at which quantiles are kept. Steps between tied values need finer ones.
+KNOTS = _knots((-3, 0, 0.25), (0, 2, 0.05), (2, 3, 0.125), (3, 6.1, 0.5))
+FINE_KNOTS = _knots((-3, 0, 0.05), (0, 3, 0.01), (3, 6.01, 0.025))
+#: Where `KNOTS` are among `FINE_KNOTS`.
+COARSE = torch.bucketize(KNOTS - 1e-9, FINE_KNOTS)
+
+
+class Squash(Saveable):
+    """y = asinh((T − centre) / scale): linear in the bulk, and tame in any tail."""
+
+    def __init__(self, centre: float, scale: float) -> None:
+        self.centre, self.scale = centre, scale
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Squash":
+        low, centre, high = np.quantile(values[:100_000].numpy(), [0.1, 0.5, 0.9])
+        spread = high - low or float(values.max() - values.min()) or 1.0
+        return cls(float(centre), float(spread))
+
+    def __call__(self, value: Tensor) -> Tensor:
+        return ((value.double() - self.centre) / self.scale).asinh().clamp(-_LARGEST, _LARGEST)
+
+    def undo(self, y: Tensor) -> Tensor:
+        return y.double().sinh() * self.scale + self.centre
+
+
+class QuantileTable(Saveable):
+    """Channel k of `surface` is the quantile at normal score `knots[k]`.
+
+    It is that of the value after any `squash`, and with the rise across any `fringe` taken out.
+    """
+
+    def __init__(
+        self,
+        surface: Surface,
+        knots: Tensor,
+        squash: Squash | None = None,
+        fringe: Fringe | None = None,
+    ) -> None:
+        self.surface, self.knots, self.squash, self.fringe = surface, knots, squash, fringe
+        # How far rounding, of T or of the table, may move a tied value. Without heavy ties it is
+        # kept small, as T's spread at some θ may be a tiny part of its whole range.
+        offset = abs(squash.centre) / squash.scale if squash else 0
+        self._tolerance = (1e-4 if surface.stepped else 1e-6) + min(1e-6 * offset, 1e-3)
+
+    @classmethod
+    def from_fine(
+        cls,
+        nodes: Nodes,
+        quantiles: Tensor,
+        squash: Squash,
+        noisy: bool = False,
+        trusted: np.ndarray | slice = slice(None),
+        fringe: Fringe | None = None,
+    ) -> "QuantileTable":
+        """From squashed quantiles at `FINE_KNOTS`.
+
+        It is stepped if ties hold real probability at the `trusted` nodes. Elsewhere they may be
+        no more than an emulator's draws piling up at a limit.
+        """
+        usual = quantiles[trusted][:, (FINE_KNOTS > 0.3) & (FINE_KNOTS < 2)]
+        tied = (usual[:, 5:] - usual[:, :-5] < 1e-7).double().mean()
+        if tied > 0.1 and nodes.axes is not None:
+            return cls(nodes.surface(quantiles, stepped=True), FINE_KNOTS, squash, fringe)
+        surface = nodes.surface(quantiles[:, COARSE], noisy=noisy)
+        return cls(surface, FINE_KNOTS[COARSE], squash, fringe)
+
+    def scaled(self, value: Tensor, at: Coordinates) -> Tensor:
+        """`value` on the scale of the surface."""
+        y = self.squash(value) if self.squash else value
+        return self.fringe.flatten(y, at) if self.fringe else y
+
+    def quantile(self, z: Tensor, at: Coordinates) -> Tensor:
+        """The largest value whose normal score is within `z`."""
+        lookup, last = self.surface.at(at), len(self.knots) - 1
+        z = z.contiguous()
+        if self.surface.stepped:
+            above = torch.bucketize(z - 1e-7, self.knots)
+            y, beyond = lookup(above.clamp(max=last)), above > last
+        else:
+            cell = torch.bucketize(z, self.knots[1:-1])
+            fraction = (z - self.knots.take(cell)) / self.knots.diff().take(cell)
+            y, beyond = lookup(cell).lerp(lookup(cell + 1), fraction.float()), z >= TOP
+        value = y.double()
+        if self.squash:
+            y = y + self._tolerance
+            value = self.squash.undo(self.fringe.restore(y, at) if self.fringe else y)
+        return value.masked_fill(beyond, math.inf) if beyond.any() else value
+
+    def normal_score(self, value: Tensor, at: Coordinates, past_ties: bool = False) -> Tensor:
+        """Φ⁻¹ of the probability below `value`; with `past_ties`, of that up to and at it."""
+        y = value
+        if self.squash:
+            y = self.scaled(value, at) + (1 if past_ties else -1) * self._tolerance
+        lookup, last = self.surface.at(at, lowest=past_ties), len(self.knots) - 1
+        below = torch.tensor(-1)  # the last knot whose quantile is under y, by bisection
+        for power in reversed(range((last + 1).bit_length())):
+            trial = (below + 2**power).clamp(max=last)
+            below = trial.where(lookup(trial) < y, below)
+        if self.surface.stepped:
+            return self.knots.take(below.clamp(min=0)).masked_fill(below < 0, -TOP)
+        cell = below.clamp(0, last - 1)
+        low, high = lookup(cell), lookup(cell + 1)
+        fraction = (y - low) / (high - low).clamp(min=1e-12)
+        return (self.knots.take(cell) + fraction * self.knots.diff().take(cell)).clamp(-TOP, TOP)
+
+    def spread_score(self, value: Tensor, at: Coordinates) -> Tensor:
+        """A score that is standard normal even with ties, which are spread over their share."""
+        low = self.normal_score(value, at)
+        if not self.surface.stepped:
+            return low
+        high = self.normal_score(value, at, past_ties=True)
+        high = self.knots.take(torch.bucketize(high, self.knots[:-1], right=True))
+        return ndtri(ndtr(low).lerp(ndtr(high), torch.rand_like(low))).clamp(-TOP, TOP)
+
+
+def fine_quantiles(y: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Quantiles at `FINE_KNOTS` of each row of draws `(nodes, draws)`. NaN draws are left out.
+
+    With `weights`, a row is a whole discrete law. Without, the tails beyond its draws are
+    continued in a straight line against z.
+    """
+    if weights is not None:
+        y, order = y.sort(1)
+        mass = weights.gather(1, order).double().masked_fill(y.isnan(), 0).cumsum(1)
+        index = torch.searchsorted(mass, ndtr(FINE_KNOTS) * mass[:, -1:])
+        return y.gather(1, index.clamp(max=y.shape[1] - 1)).nan_to_num(_LARGEST).float()
+    y = torch.from_numpy(np.sort(y.float().numpy(), 1))
+    count = (~y.isnan()).sum(1, keepdim=True).clamp(min=1)
+
+    def at(z: Tensor) -> Tensor:
+        position = (ndtr(z) * count - 0.5).clamp(min=0).minimum(count - 1)
+        low, high = y.gather(1, position.floor().long()), y.gather(1, position.ceil().long())
+        return low.lerp(high, position.frac().float())
+
+    edge = float(-ndtri(torch.tensor(min(8 / y.shape[1], 0.1))))
+    inner, outer = at(torch.tensor([edge - 0.6, edge], dtype=torch.float64)).split(1, 1)
+    # A curved squash would overshoot: T itself grows about linearly or quadratically in z.
+    straight = outer.sinh() + (outer.sinh() - inner.sinh()) / 0.6 * (FINE_KNOTS - edge)
+    quantiles = at(FINE_KNOTS).where(edge >= FINE_KNOTS, straight.asinh().float())
+    return quantiles.nan_to_num(_LARGEST).clamp(-_LARGEST, _LARGEST)

@@ -1,0 +1,1 @@
+"""What every stage shares: the parameter space, pairs, levels, seeds and errors."""

@@ -1,0 +1,237 @@
+"""The parameter space: names, bounds, and which parameters are of interest."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.limits import MAX_CATEGORIES, MAX_PARAMETERS, refuse_above
+from lf2i_lightning.core.pairs import as_array, has_names, named_columns
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.core.support import Support, loneliest
+from lf2i_lightning.core.warps import are_crowded, warp_for
+
+# A bound that went through float32 is still on the face.
+_ROUNDING = 2e-7
+
+
+class Categories(Saveable):
+    """The values of a categorical parameter. In an array of θ, each is its index here."""
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        self.labels = tuple(str(label) for label in labels)
+        refuse_above(MAX_CATEGORIES, len(self.labels), "categories", "merge the rare ones")
+        if len(self.labels) < 2 or len(set(self.labels)) < len(self.labels):
+            raise InputError(f"Categories must be two or more distinct labels; got {self.labels}.")
+
+    def arguments(self) -> dict[str, Any]:
+        return {"labels": list(self.labels)}
+
+
+class Space(Saveable):
+    """A box of parameters, or the part of it that `support` marks.
+
+    Each entry of `bounds` is `(lower, upper)`, a list of text labels, or `Categories`. Arrays of
+    θ have one column for each, in this order; those that hold only the parameters of interest
+    follow the order of `interest`.
+
+    >>> space = Space({"mu": (0, 5), "nu": (0.6, 1.4)}, interest=["mu"])
+    >>> space.nuisances
+    ('nu',)
+    >>> space.holds([[5, 0.6], [5.1, 1]]).tolist()
+    [True, False]
+    """
+
+    def __init__(
+        self,
+        bounds: Mapping[str, Any],
+        interest: Sequence[str] | None = None,
+        support: Support | None = None,
+        warps: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        if not isinstance(bounds, Mapping) or not bounds:
+            raise InputError('A space needs named bounds, such as {"mu": (0, 5)}.')
+        refuse_above(MAX_PARAMETERS, len(bounds), "parameters", "fix or summarise some")
+        self.bounds = {str(name): _as_bound(name, bound) for name, bound in bounds.items()}
+        self.names = tuple(self.bounds)
+        interest = [interest] if isinstance(interest, str) else interest
+        self.interest = self.names if interest is None else tuple(map(str, interest))
+        chosen = set(self.interest)
+        if not chosen or not chosen <= set(self.names) or len(chosen) < len(self.interest):
+            raise InputError(
+                f"interest must name distinct parameters among {list(self.names)}; "
+                f"got {list(self.interest)}."
+            )
+        self.nuisances = tuple(name for name in self.names if name not in chosen)
+        self.categories = {
+            name: bound.labels
+            for name, bound in self.bounds.items()
+            if isinstance(bound, Categories)
+        }
+        ranges = [
+            (0, len(bound.labels) - 1) if isinstance(bound, Categories) else bound
+            for bound in self.bounds.values()
+        ]
+        self.lower, self.upper = np.array(ranges, dtype=np.float64).T.copy()
+        self.support = support
+        self.warps = {name: knots for name, knots in (warps or {}).items() if name in self.names}
+        self._of_interest: Space | None = None
+
+    @classmethod
+    def from_labels(
+        cls,
+        theta: np.ndarray,
+        names: Sequence[str],
+        interest: Sequence[str] | None = None,
+        declared: Mapping[str, Any] | None = None,
+    ) -> "Space":
+        """The region that the labels cover. `declared` gives categories, and any known bounds."""
+        declared = declared or {}
+        learned = [i for i, name in enumerate(names) if name not in declared]
+        if learned:
+            theta = theta[~loneliest(theta[:, learned])]
+        bounds = {
+            name: declared.get(name, (column.min(), column.max()))
+            for name, column in zip(names, theta.T, strict=True)
+        }
+        box = cls(bounds, interest)
+        if not learned:
+            return box
+        return cls(bounds, interest, Support.around(box.to_unit(theta[box.holds(theta)])))
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("bounds", "interest", "support", "warps")}
+
+    def warped_for(self, theta: np.ndarray) -> "Space":
+        """The same space, whose cube gives room to any parameter that `theta` crowds together."""
+        warps = {
+            name: warp_for(*axis)
+            for name, *axis in zip(self.names, theta.T, self.lower, self.upper, strict=True)
+            if name not in self.categories and are_crowded(*axis)
+        }
+        return Space(self.bounds, self.interest, self.support, warps) if warps else self
+
+    def __repr__(self) -> str:
+        return f"Space({self.bounds | self.categories}, interest={list(self.interest)})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Space) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def columns(self, names: Sequence[str]) -> list[int]:
+        return [self.names.index(name) for name in names]
+
+    def select(self, names: Sequence[str]) -> "Space":
+        """The space of `names` alone, in that order, all of interest."""
+        support = self.support and self.support.project(self.columns(names))
+        return Space({name: self.bounds[name] for name in names}, None, support, self.warps)
+
+    @property
+    def of_interest(self) -> "Space":
+        if self._of_interest is None:
+            self._of_interest = self.select(self.interest)
+        return self._of_interest
+
+    def to_unit(self, theta: np.ndarray) -> np.ndarray:
+        return (theta - self.lower) / (self.upper - self.lower)
+
+    def from_unit(self, unit: np.ndarray) -> np.ndarray:
+        return np.where(unit == 1, self.upper, self.lower + unit * (self.upper - self.lower))
+
+    def to_cube(self, theta: np.ndarray) -> np.ndarray:
+        """`to_unit` with any warps: the coordinates that calibration and inversion work in."""
+        cube = self.to_unit(theta).clip(0, 1)
+        for name, knots in self.warps.items():
+            column = self.names.index(name)
+            cube[..., column] = np.interp(theta[..., column], knots[0], knots[1])
+        return cube
+
+    def from_cube(self, cube: np.ndarray) -> np.ndarray:
+        theta = self.from_unit(cube)
+        for name, knots in self.warps.items():
+            column = self.names.index(name)
+            theta[..., column] = np.interp(cube[..., column], knots[1], knots[0])
+        return theta
+
+    def as_theta(self, theta: Any) -> np.ndarray:
+        """The user's θ as `(N, all parameters)` float64, with labels turned into indices."""
+        if has_names(theta):
+            columns = named_columns(theta, self.names, "theta")
+        elif self.categories and not hasattr(theta, "detach"):
+            columns = list(self._as_rows(np.asarray(theta, dtype=object)).T)
+        else:
+            return self._as_rows(as_array(theta, "theta"))
+        return np.column_stack(
+            [self._as_numbers(*named) for named in zip(self.names, columns, strict=True)]
+        )
+
+    def holds(self, theta: Any) -> np.ndarray:
+        """Which rows are inside. `theta` holds all parameters, or those of interest alone."""
+        if self.nuisances and self._lacks_nuisances(theta):
+            return self.of_interest.holds(theta)
+        theta = self.as_theta(theta)
+        slack = np.minimum(
+            _ROUNDING * np.maximum(abs(self.lower), abs(self.upper)),
+            1e-4 * (self.upper - self.lower),
+        )
+        inside = ((theta >= self.lower - slack) & (theta <= self.upper + slack)).all(1)
+        indices = theta[:, self.columns(list(self.categories))]
+        inside &= (indices == indices.round()).all(1)
+        if self.support is not None:
+            inside[inside] = self.support.holds(self.to_unit(theta[inside]))
+        return inside
+
+    def require_inside(self, theta: np.ndarray, remedy: str) -> None:
+        outside = np.flatnonzero(~self.holds(theta))
+        if len(outside):
+            where = "the region that the labels cover in " if self.support else ""
+            raise InputError(
+                f"{len(outside):,} of {len(theta):,} rows of theta are outside {where}{self}, "
+                f"the first being row {outside[0]}, {theta[outside[0]].tolist()}: {remedy}."
+            )
+
+    def _lacks_nuisances(self, theta: Any) -> bool:
+        if has_names(theta):
+            return not set(self.nuisances) <= set(map(str, theta))
+        shape = np.shape(theta)
+        return not shape or shape[-1] != len(self.names)
+
+    def _as_rows(self, theta: np.ndarray) -> np.ndarray:
+        width = len(self.names)
+        if theta.ndim < 2 and (width == 1 or theta.size == width):
+            return theta.reshape(-1, width)
+        if theta.ndim != 2 or theta.shape[1] != width:
+            raise InputError(
+                f"theta must have shape (N, {width}), one column for each of {list(self.names)}; "
+                f"got {theta.shape}."
+            )
+        return theta
+
+    def _as_numbers(self, name: str, column: Any) -> np.ndarray:
+        if name in self.categories and not hasattr(column, "detach"):
+            index = {label: number for number, label in enumerate(self.categories[name])}
+            column = np.atleast_1d(np.asarray(column, dtype=object))
+            if unknown := {value for value in column if isinstance(value, str)} - set(index):
+                raise InputError(f"{name} must be one of {list(index)}; got {sorted(unknown)}.")
+            column = [index[value] if isinstance(value, str) else value for value in column]
+        return as_array(column, f"theta's column {name}")
+
+
+def _as_bound(name: str, bound: Any) -> tuple[float, float] | Categories:
+    if isinstance(bound, Categories):
+        return bound
+    try:
+        if not isinstance(bound, str) and all(isinstance(label, str) for label in bound):
+            return Categories(list(bound))
+        lower, upper = map(float, bound)
+    except (TypeError, ValueError):
+        lower = upper = np.nan
+    if not (np.isfinite([lower, upper]).all() and lower < upper):
+        raise InputError(
+            f"The bounds of {name} must be two finite numbers with lower < upper, or two or more "
+            f"distinct text labels; got {bound!r}."
+        )
+    return lower, upper

@@ -1,0 +1,246 @@
+"""Pairs from a labelled table."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.core.space import Categories, Space
+from lf2i_lightning.data.catalogue.columns import ColumnRoles, among
+from lf2i_lightning.data.catalogue.rows import CAUSES, NO_OBJECT, RowReader, describe
+from lf2i_lightning.data.catalogue.splits import (
+    FEWEST,
+    Paths,
+    check_size,
+    deal,
+    paths_of_splits,
+    select,
+    selection_rule,
+    split_sizes,
+)
+from lf2i_lightning.data.tables.expressions import Expression
+from lf2i_lightning.data.tables.files import Files
+from lf2i_lightning.data.tables.options import FileOptions, as_list
+from lf2i_lightning.data.tables.spill import DEFAULT_MEMORY_MB
+from lf2i_lightning.data.tables.terms import Filter, mentioned
+from lf2i_lightning.protocols import Source
+
+log = logging.getLogger(__name__)
+
+SPLITS = ("train", "calibration", "diagnostics", "reserve")
+
+
+class Catalogue(Source):
+    """A table's rows, shuffled and split. conf/data/table.yaml explains each argument.
+
+    `layout` holds the fields of `FileOptions`, for files that don't describe themselves.
+    """
+
+    def __init__(
+        self,
+        path: Any = None,
+        parameters: Any = None,
+        features: Any = None,
+        *,
+        exclude: Any = None,
+        interest: Any = None,
+        bounds: Mapping[str, Any] | None = None,
+        categorical: Any = None,
+        conditions: Any = None,
+        missing: Any = None,
+        censored: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        group: str | None = None,
+        filter: Any = None,
+        groups: Mapping[str, str] | None = None,
+        selection: str | None = None,
+        selections: Mapping[str, Any] | None = None,
+        train: float | None = None,
+        calibration: float | None = None,
+        diagnostics: float | None = None,
+        reserve: float | None = None,
+        train_path: Any = None,
+        calibration_path: Any = None,
+        diagnostics_path: Any = None,
+        reserve_path: Any = None,
+        seed: int = 0,
+        memory_mb: float = DEFAULT_MEMORY_MB,
+        **layout: Any,
+    ) -> None:
+        sizes = dict(zip(SPLITS, (train, calibration, diagnostics, reserve), strict=True))
+        for split, size in sizes.items():
+            check_size(split, size)
+        own_paths = (train_path, calibration_path, diagnostics_path, reserve_path)
+        paths = paths_of_splits(path, dict(zip(SPLITS, own_paths, strict=True)))
+        if not as_list(parameters) or not as_list(features):
+            raise InputError(
+                "Name the table's columns, as in data.parameters=[z] data.features=[u,g,r,i]."
+            )
+        bounds, groups = _mapping("bounds", bounds), _mapping("groups", groups)
+        rule, share = selection_rule(selection, _mapping("selections", selections))
+        self.layout = FileOptions(**layout, prefix="data.")
+        self.id = None if id is None else str(id)
+        group = self.id if group is None else str(group)
+        keys = [key for key in (self.id, group) if key is not None]
+        expected = mentioned(parameters, features, conditions, keys)
+        rows_kept = Filter(filter)
+
+        with Files(paths["train"], self.layout, expected) as files:
+            files.require(keys)
+            self.names = files.names if self.layout.names or not files.first.named else []
+            columns = ColumnRoles(files, rows_kept)
+            self.labels = columns.labels(parameters, categorical, bounds)
+            self.features, given = columns.features(
+                features, conditions, _mapping("censored", censored), exclude, self.labels, keys
+            )
+            self.columns, self.shape = self.features.names, (len(self.features.names),)
+            self.conditions = self.features.positions(given)
+            optional = among("missing", missing, self.features.terms)
+            self.missing = self.features.positions(set(optional) - set(given))
+            declared = self._declared(bounds, interest)
+            self.reader = RowReader(
+                self.features,
+                self.labels,
+                self.missing,
+                declared,
+                rows_kept,
+                {name: Expression(str(text)) for name, text in groups.items()},
+                rule,
+                group,
+                memory_mb,
+            )
+            pools = {paths["train"]: self.reader.read(files)}
+        for others in paths.values():
+            if others not in pools:
+                with Files(others, self.layout, expected, [self.names]) as files:
+                    pools[others] = self.reader.read(files)
+        self.labels.sort_categories([pool.pairs.theta for pool in pools.values()])
+        self.counts = sum((pool.counts for pool in pools.values()), Counter())
+
+        self._pools = {split: pools[paths[split]] for split in paths}
+        self._rows = self._deal(paths, sizes, seed)
+        self._require_enough()
+        self.space = self._learn_space(declared, interest)
+        if rule is not None:
+            selected = self._pools["train"].selected[self._rows["train"]]
+            self._rows["train"] = self._rows["train"][
+                select(selected, share, stream(seed, "select"))
+            ]
+        self._require_enough()
+        self._require_every_category()
+        if any(self.counts[cause] for cause in CAUSES):
+            log.warning(describe(self.counts))
+
+    def training(self) -> Pairs:
+        return self._pairs("train")
+
+    def calibration(self) -> Pairs:
+        return self._pairs("calibration")
+
+    def diagnostics(self) -> Pairs:
+        return self._pairs("diagnostics")
+
+    def reserve(self) -> Pairs:
+        return self._pairs("reserve")
+
+    def reading(self) -> dict[str, Any]:
+        return {
+            "features": self.features.as_json(),
+            "labels": self.labels.as_json(),
+            "bounds": {name: list(bound) for name, bound in self.reader.bounds.items()},
+            "groups": {name: rule.text for name, rule in self.reader.groups.items()},
+            "id": self.id,
+            "group": self.reader.group,
+            "names": self.names,
+            "null_values": self.layout.null_values,
+        }
+
+    def notes(self) -> dict[str, Any]:
+        outside = ~self.space.holds(self._theta("diagnostics"))
+        return {
+            "rows_read": self.counts["read"],
+            **{cause: self.counts[cause] for cause in CAUSES},
+            **{f"{split}_rows": len(rows) for split, rows in self._rows.items()},
+            "diagnostics_outside_space": int(outside.sum()),
+        }
+
+    def _pairs(self, split: str) -> Pairs:
+        return self._pools[split].pairs.take(self._rows[split])
+
+    def _theta(self, split: str) -> np.ndarray:
+        return self._pools[split].pairs.theta[self._rows[split]]
+
+    def _declared(self, bounds: Mapping[str, Any], interest: Any) -> dict[str, Any]:
+        """The continuous parameters' declared bounds, checked before the table is read."""
+        names = self.labels.names
+        if unknown := [name for name in bounds if name not in names]:
+            raise InputError(f"data.bounds has {unknown}, which are not among {names}.")
+        declared = {name: bounds[name] for name in bounds if name not in self.labels.categories}
+        space = Space({name: declared.get(name, (0, 1)) for name in names}, interest)
+        return {name: space.bounds[name] for name in declared}
+
+    def _deal(
+        self, paths: Mapping[str, Paths], sizes: Mapping[str, Any], seed: int
+    ) -> dict[str, np.ndarray]:
+        """Each split's rows in its pool. An object in two files stays in the one held out most."""
+        rows: dict[str, np.ndarray] = {}
+        taken = np.empty(0, np.uint64)
+        for files in dict.fromkeys(paths[split] for split in FEWEST):
+            asked = {split: sizes[split] for split in paths if paths[split] == files}
+            objects = self._pools[next(iter(asked))].objects
+            free = np.flatnonzero((objects == NO_OBJECT) | ~np.isin(objects, taken))
+            self.counts["shared_with_held_out"] += len(objects) - len(free)
+            dealt = deal(objects[free], split_sizes(len(free), asked), stream(seed, "splits"))
+            rows |= {split: free[part] for split, part in dealt.items()}
+            taken = np.union1d(taken, objects)
+        return rows
+
+    def _learn_space(self, declared: Mapping[str, Any], interest: Any) -> Space:
+        """From labels that are not held out, and before the selection, which must not move it."""
+        theta = np.concatenate([self._theta("train"), self._theta("calibration")])
+        categories = {name: Categories(labels) for name, labels in self.labels.categories.items()}
+        known = {**declared, **categories}
+        for name, column in zip(self.labels.names, theta.T, strict=True):
+            if name not in known and column.min() == column.max():
+                raise InputError(
+                    f"{name} is {column[0]} in every row: choose a parameter that varies."
+                )
+        space = Space.from_labels(theta, self.labels.names, interest, known)
+        for split in (
+            "train",
+            "calibration",
+        ):  # the region is drawn round a sample of a large table
+            self._rows[split] = self._rows[split][space.holds(self._theta(split))]
+        return space
+
+    def _require_every_category(self) -> None:
+        for name, labels in self.labels.categories.items():
+            indices = self._theta("calibration")[:, self.labels.names.index(name)].astype(int)
+            counts = np.bincount(indices, minlength=len(labels))
+            if counts.min() < FEWEST["calibration"]:
+                raise InputError(
+                    f"Only {counts.min()} calibration rows have {name} = "
+                    f"{labels[counts.argmin()]!r}, too few: correct the label, give more such "
+                    f"rows, or list the others, as in 'data.bounds={{{name}:[a,b]}}'."
+                )
+
+    def _require_enough(self) -> None:
+        for split, fewest in FEWEST.items():
+            if (count := len(self._rows[split])) < fewest:
+                raise InputError(
+                    f"data.{split} gets {count} rows and needs at least {fewest}: give more rows, "
+                    f"or change the sizes, the group or the selection. {describe(self.counts)}"
+                )
+
+
+def _mapping(option: str, value: Any) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(
+            f"data.{option} must map names to values, as in '{{name:...}}'; got {value}."
+        )
+    return {str(name): item for name, item in (value or {}).items()}

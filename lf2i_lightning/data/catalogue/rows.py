@@ -1,0 +1,113 @@
+"""Reading the labelled rows of some files, and counting those that can't be used."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow.compute as pc
+from pandas.util import hash_array
+
+from lf2i_lightning.core.batching import progress
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.data.catalogue.features import Features
+from lf2i_lightning.data.catalogue.labels import UNKNOWN, Labels
+from lf2i_lightning.data.tables.cells import Chunk
+from lf2i_lightning.data.tables.expressions import Expression
+from lf2i_lightning.data.tables.files import Files
+from lf2i_lightning.data.tables.spill import DEFAULT_MEMORY_MB, Spill
+from lf2i_lightning.data.tables.terms import Filter, columns_of
+
+#: Why a row is left out, as counted in `metrics.json` and as told to the user.
+CAUSES = {
+    "filtered_out": "fail the filter",
+    "missing_labels": "have a missing label",
+    "outside_bounds": "are outside the declared bounds or categories",
+    "invalid_features": "have a feature that is infinite, or missing and not in data.missing",
+    "shared_with_held_out": "repeat an object of a held-out file",
+}
+NO_OBJECT = np.uint64(0)
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    pairs: Pairs
+    #: A hash of each row's group column, or `NO_OBJECT`.
+    objects: np.ndarray
+    #: Where the selection's rule holds.
+    selected: np.ndarray
+    #: The rows read, and those left out for each of `CAUSES`.
+    counts: Counter[str]
+
+
+@dataclass(frozen=True)
+class RowReader:
+    features: Features
+    labels: Labels
+    #: The columns of x that may be NaN.
+    missing: Sequence[int] = ()
+    #: Rows beyond these bounds are left out.
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    filter: Filter = field(default_factory=Filter)
+    groups: Mapping[str, Expression] = field(default_factory=dict)
+    selection: Expression | None = None
+    group: str | None = None
+    memory_mb: float = DEFAULT_MEMORY_MB
+
+    def read(self, files: Files) -> LabelledRows:
+        rules = [*self.groups.values(), self.selection or Expression("1")]
+        columns = [*self.labels.columns, *self.features.columns, *columns_of(rules)]
+        columns += [self.group] if self.group else []
+        spill = Spill(len(self.features.names), files.layout, self.memory_mb)
+        counts: Counter[str] = Counter()
+        thetas, objects, masks = [], [], []
+        for chunk, passed in progress(
+            self.filter.chunks(files, columns), "Reading", unit=" chunks"
+        ):
+            counts.update(read=len(passed), filtered_out=int((~passed).sum()))
+            theta, x = self.labels.read(chunk), self.features.read(chunk)
+            kept = np.ones(len(chunk), bool)
+            for cause, usable in self._usable(theta, x).items():
+                counts[cause] += int((kept & ~usable).sum())
+                kept &= usable
+            spill.add(x[kept])
+            thetas.append(theta[kept])
+            objects.append(self._objects(chunk)[kept])
+            chunk = self.features.unmarked(chunk)[0]
+            masks.append(np.column_stack([rule.holds(chunk) for rule in rules])[kept])
+        if not spill.rows:
+            raise InputError(f"{files.paths[0]} has no usable row. {describe(counts)}")
+        *groups, selected = np.concatenate(masks).T
+        named = dict(zip(self.groups, groups, strict=True))
+        pairs = Pairs(np.concatenate(thetas), spill.array(), named)
+        return LabelledRows(pairs, np.concatenate(objects), selected, counts)
+
+    def _usable(self, theta: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+        inside = np.ones(len(theta), bool)
+        for name, column in zip(self.labels.names, theta.T, strict=True):
+            if name in self.labels.categories:
+                inside &= column != UNKNOWN
+            elif name in self.bounds:
+                lower, upper = self.bounds[name]
+                inside &= (lower <= column) & (column <= upper)
+        valid, missing = np.isfinite(x), list(self.missing)
+        valid[:, missing] |= np.isnan(x[:, missing])
+        return {
+            "missing_labels": np.isfinite(theta).all(1),
+            "outside_bounds": inside,
+            "invalid_features": valid.all(1),
+        }
+
+    def _objects(self, chunk: Chunk) -> np.ndarray:
+        if self.group is None:
+            return np.full(len(chunk), NO_OBJECT)
+        words = pc.utf8_normalize(chunk.words(self.group), "NFD")
+        hashes = hash_array(words.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
+        return np.where(np.asarray(words.is_null()), NO_OBJECT, hashes)
+
+
+def describe(counts: Mapping[str, int]) -> str:
+    causes = [f"{counts[cause]:,} {words}" for cause, words in CAUSES.items() if counts.get(cause)]
+    left_out = f"; left out: {', '.join(causes)}" if causes else ""
+    return f"Read {counts.get('read', 0):,} rows{left_out}."

@@ -1,0 +1,64 @@
+"""What the user may say about a file that it doesn't say itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from lf2i_lightning.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """How to read a table. Each None is worked out from the file."""
+
+    format: str | None = None
+    #: The tree, dataset, group, extension or array that is the table.
+    key: str | int | None = None
+    #: Names for the columns, in place of the file's own.
+    names: Sequence[str] | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    #: What a comment line starts with; "" if none is a comment.
+    comment: str | None = None
+    #: Lines to leave out, counted from 1.
+    skip: Sequence[int] | int = ()
+    encoding: str = "utf-8-sig"
+    #: Values that stand for "missing": in every column, or by column name or pattern.
+    null_values: Any = ()
+    #: The folder for temporary files that may be large.
+    scratch: str | None = None
+    #: What comes before an option's name on the command line, for messages.
+    prefix: str = ""
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"{self.prefix}decimal must be '.' or ','; got {self.decimal!r}.")
+        if not all(isinstance(line, int) for line in as_list(self.skip)):
+            raise InputError(f"{self.prefix}skip must list line numbers; got {self.skip!r}.")
+
+    def scratch_folder(self) -> Path | None:
+        if self.scratch is None:
+            return None
+        folder = Path(self.scratch).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def nulls_of(self, name: str) -> list[Any]:
+        if not isinstance(self.null_values, Mapping):
+            return as_list(self.null_values)
+        return [
+            value
+            for pattern, values in self.null_values.items()
+            if pattern == name or fnmatchcase(name.casefold(), str(pattern).casefold())
+            for value in as_list(values)
+        ]
+
+
+def as_list(value: Any) -> list[Any]:
+    """An option that takes one value or several."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]

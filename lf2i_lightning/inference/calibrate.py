@@ -1,0 +1,286 @@
+"""From a statistic, and labelled pairs or a simulator, to a checked procedure."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lf2i_lightning.calibrators.base import Calibrator, Null
+from lf2i_lightning.calibrators.conditions import Conditions
+from lf2i_lightning.calibrators.emulated import Emulated
+from lf2i_lightning.calibrators.nulls.combined import WorstOf
+from lf2i_lightning.calibrators.problem import Problem, Sample
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.levels import checked_levels
+from lf2i_lightning.core.pairs import Pairs, Rows, as_array, as_observations, by_size, has_names
+from lf2i_lightning.core.seeds import seeded, stream
+from lf2i_lightning.core.space import Space
+from lf2i_lightning.inference.check import checked
+from lf2i_lightning.inference.procedure import Procedure, Stratum
+from lf2i_lightning.inference.splits import (
+    DEFAULT_BUDGET,
+    GivenPairs,
+    SimulatedPairs,
+    StratumPairs,
+    rows_of,
+)
+from lf2i_lightning.inference.typicality import Typicality
+from lf2i_lightning.inference.verdict import Check
+from lf2i_lightning.protocols import Budget, Source, Statistic
+from lf2i_lightning.statistics.function import Function
+from lf2i_lightning.statistics.summaries import Summaries
+
+_ENOUGH_ROWS = 100_000
+
+
+def calibrate(
+    statistic: Callable[..., Any],
+    space: Space,
+    *,
+    theta: Any = None,
+    x: Any = None,
+    simulator: Callable[..., Any] | None = None,
+    budget: int | None = None,
+    n: int | Sequence[int] | None = None,
+    seed: int = 0,
+    calibrator: Calibrator | None = None,
+    levels: Sequence[float] | None = None,
+    columns: Sequence[str] | None = None,
+    conditions: Sequence[int | str] = (),
+    training: Pairs | None = None,
+    check: Pairs | None = None,
+    reserve: Callable[[], Pairs] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> Procedure:
+    """Learn the law of `statistic(x, theta)` at every θ of `space`, and check the result.
+
+    Give either pairs, `theta` `(N, all parameters)` and `x`, that the statistic was not trained
+    on, or a `simulator` with a `budget` of rows and any dataset sizes `n`.
+
+    - `levels` are those checked; by default the usual ones that the pairs support.
+    - `columns` names x's columns, and `conditions` picks those to calibrate conditionally on.
+    - `training` pairs help the emulator, and are never used to correct or check it.
+    - With `check` pairs, nothing is held back for the verdict, and `reserve()` gives fresh pairs
+      for the second check that follows any repair.
+    """
+    if not isinstance(space, Space) or not callable(statistic):
+        raise InputError("calibrate takes a callable statistic(x, theta), and then an lf.Space.")
+    calibrator = calibrator or Emulated()
+    if columns is None and has_names(x):
+        columns = [str(name) for name in x]
+    data = pairs_or_budget(space, theta, x, columns, simulator, budget, n)
+    splits = _splits(data, space, seed, own_check=check is None)
+    checked_levels(levels, splits.pairs, splits.budget)
+    if isinstance(data, Pairs):
+        space = space.warped_for(data.theta[space.holds(data.theta)])
+    if isinstance(splits, SimulatedPairs):
+        example = splits.example(fit_default_budget=budget is None)
+    else:
+        example = splits.example()
+    known = _condition_columns(conditions, columns, np.asarray(example.x).shape)
+    test = _as_statistic(statistic, space, example)
+    calibrator.validate(test, space)
+
+    def reduce(theta: np.ndarray, x: Rows) -> Sample:
+        return Sample.of(test.for_shape(tuple(x.shape[1:])), space, theta, x, known)
+
+    strata = list(splits.strata(reduce, calibrator.upfront))
+    used = sum(len(part.sample) for part in strata)
+    pairs = min(len(part.sample) + part.spare for part in strata)
+    if min(len(part.sample) for part in strata) < 25:
+        raise InputError(
+            f"Only {used:,} pairs are free of NaN and inf, too few to calibrate on: "
+            "fix the simulator or the table."
+        )
+    levels = checked_levels(levels, pairs, splits.budget)
+    axes = Conditions.spanning(
+        known, torch.cat([each.sample.summaries.conditions for each in strata])
+    )
+
+    parts: dict[Stratum, list[Null]] = defaultdict(list)
+    for number, part in enumerate(strata):
+        own_seed = stream(seed, "calibrator", number)
+        problem = Problem(
+            test.for_shape(part.shape),
+            space,
+            part.shape,
+            part.categories,
+            axes,
+            part.sample,
+            own_seed,
+            part.simulate,
+            part.spare,
+            _training_rows(training, space, part),
+        )
+        stratum = (
+            part.shape,
+            tuple(part.categories[name] for name in space.of_interest.categories),
+        )
+        # Lightning's hooks may call us in inference mode, where nothing could be fitted.
+        with seeded(own_seed), torch.inference_mode(False):
+            parts[stratum].append(calibrator.fit(problem))
+
+    procedure = Procedure(
+        test_statistic=test,
+        space=space,
+        nulls={key: WorstOf(own) if len(own) > 1 else own[0] for key, own in parts.items()},
+        typicality={
+            shape: Typicality.of(
+                Summaries.join(
+                    [s.sample.summaries[:_ENOUGH_ROWS] for s in strata if s.shape == shape]
+                )
+            )
+            for shape in dict.fromkeys(part.shape for part in strata)
+        },
+        condition_axes=axes,
+        pairs=pairs if calibrator.learns else None,
+        budget=splits.budget,
+        levels=levels,
+        check=Check("inconclusive", 0),
+        columns=None if columns is None else list(columns),
+        metadata=dict(metadata or {}),
+    )
+    if check is None:
+        check, reserve = splits.check(), splits.reserve
+    procedure = checked(procedure, check, reserve if calibrator.repairs else None)
+    return replace(
+        procedure, notes=splits.notes(used), reference_values=_reference_values(procedure, example)
+    )
+
+
+def calibrate_source(
+    statistic: Callable[..., Any],
+    source: Source,
+    *,
+    calibrator: Calibrator | None = None,
+    levels: Sequence[float] | None = None,
+    seed: int = 0,
+) -> Procedure:
+    """`calibrate` on a source's own splits."""
+    data = source.calibration()
+    given: dict[str, Any] = (
+        {"theta": data.theta, "x": data.x, "training": source.training()}
+        if isinstance(data, Pairs)
+        else {"simulator": data.simulator, "budget": data.rows, "n": data.n}
+    )
+    if isinstance(data, Budget) and data.rows < _ENOUGH_ROWS:
+        given["training"] = source.training()
+    return calibrate(
+        statistic,
+        source.space,
+        **given,
+        seed=seed,
+        calibrator=calibrator,
+        levels=levels,
+        columns=source.columns,
+        conditions=source.conditions,
+        check=source.diagnostics(),
+        reserve=source.reserve,
+        metadata=source.reading(),
+    )
+
+
+def supported_levels(
+    levels: Sequence[float] | None, data: Pairs | Budget, space: Space
+) -> list[float]:
+    """Before any work: `levels`, or the default ones that `data` supports, checks aside."""
+    splits = _splits(data, space, 0, own_check=False)
+    return checked_levels(levels, splits.pairs, splits.budget)
+
+
+def _splits(
+    data: Pairs | Budget, space: Space, seed: int, own_check: bool
+) -> GivenPairs | SimulatedPairs:
+    if isinstance(data, Pairs):
+        return GivenPairs(data, space, seed, own_check)
+    return SimulatedPairs(data, space, seed, own_check)
+
+
+def pairs_or_budget(
+    space: Space,
+    theta: Any,
+    x: Any,
+    columns: Sequence[str] | None,
+    simulator: Callable[..., Any] | None,
+    budget: int | None,
+    n: int | Sequence[int] | None,
+) -> Pairs | Budget:
+    if theta is not None and x is not None and simulator is None and budget is None and n is None:
+        return Pairs(space.as_theta(theta), as_observations(x, columns))
+    if theta is not None or x is not None or not callable(simulator):
+        raise InputError("Give either theta= and x=, or a callable simulator= with budget= and n=.")
+    counts = as_array(
+        [DEFAULT_BUDGET if budget is None else budget, *np.ravel(1 if n is None else n)],
+        "budget and n",
+    )
+    if not (np.isfinite(counts) & (counts >= 1) & (counts == counts.round())).all():
+        raise InputError(f"budget and n must be positive whole numbers; got {budget} and {n}.")
+    rows, *sizes = map(int, counts)
+    return Budget(simulator, rows, None if n is None else sizes)
+
+
+def _condition_columns(
+    conditions: Sequence[int | str], columns: Sequence[str] | None, shape: tuple[int, ...]
+) -> list[int]:
+    width, names = shape[-1] if len(shape) > 1 else 0, list(columns or ())
+    conditions = [conditions] if isinstance(conditions, str | int) else conditions
+    found = [names.index(each) if each in names else each for each in conditions]  # type: ignore[arg-type]
+    if not all(isinstance(each, int | np.integer) and -width <= each < width for each in found):
+        raise InputError(
+            f"conditions must be among x's {width} columns, by number or by a name in "
+            f"columns={names}; got {list(conditions)}."
+        )
+    return [int(each) % width for each in found]
+
+
+def _as_statistic(statistic: Callable[..., Any], space: Space, example: Pairs) -> Statistic:
+    if isinstance(statistic, Statistic):
+        own = getattr(statistic, "space", None)
+        if own is not None and own.interest != space.interest:
+            raise InputError(
+                f"The statistic tests {list(own.interest)}, but the space's interest is "
+                f"{list(space.interest)}: build both on the same space."
+            )
+        return statistic
+    x = torch.from_numpy(as_array(example.x, "x")).nan_to_num(1, 1, 1)
+    with torch.no_grad():
+        theta = torch.from_numpy(example.theta[:, space.columns(space.interest)])
+        return Function.fitting(statistic, x, theta)
+
+
+def _training_rows(
+    training: Pairs | None, space: Space, part: StratumPairs
+) -> tuple[np.ndarray, Tensor] | None:
+    if training is None or not len(training) or not 0 < part.sample.summaries.x.shape[1] <= 64:
+        return None
+    order = np.random.default_rng(0).permutation(len(training))
+    training = training.take(np.sort(order[:_ENOUGH_ROWS]))
+    for rows, x in by_size(training.x):
+        if tuple(x.shape[1:]) == part.shape:
+            own = np.random.default_rng(0).permutation(
+                rows_of(space, training.theta[rows], part.categories)
+            )
+            theta, flat = (
+                training.theta[rows[own]],
+                as_array(x[own], "x").reshape(-1, math.prod(part.shape)),
+            )
+            kept = space.holds(theta) & np.isfinite(flat).all(1)
+            return theta[kept], torch.from_numpy(flat[kept])
+    return None
+
+
+def _reference_values(
+    procedure: Procedure, example: Pairs
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """A few rows with their T, unless the statistic is random."""
+    space, count = procedure.space, 8 if math.prod(np.asarray(example.x).shape[1:]) < 10_000 else 2
+    x, theta = np.asarray(example.x)[:count], example.theta[:count, space.columns(space.interest)]
+    values = procedure.statistic(x, theta)
+    kept = np.isfinite(values)
+    repeats = np.allclose(values, procedure.statistic(x, theta), equal_nan=True)
+    return (x[kept], theta[kept], values[kept]) if repeats and kept.any() else None

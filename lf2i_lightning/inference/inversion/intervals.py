@@ -1,0 +1,99 @@
+"""Sets of one parameter: bracket every change of sign, then close in on it."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from lf2i_lightning.inference.inversion.found import Field, Found, Measure, per_owner
+
+_PRECISION = 5e-4
+_ZOOMS, _ZOOM_POINTS = 12, 9
+#: Owners, then both ends and the margins there: `(owner, a, b, margin at a, margin at b)`.
+Brackets = tuple[Tensor, ...]
+
+
+def intervals(margin: Field, measure: Measure, seeds: Tensor, nodes: int) -> Found:
+    """`seeds` `(N, 1)` are points likely to be inside, in case a set falls between the nodes."""
+    count = len(seeds)
+    grid = torch.linspace(0, 1, nodes, dtype=torch.float64)
+    values = margin(torch.arange(count), grid[None, :, None])
+    inside = values <= 0
+    brackets = list(_brackets(margin, grid.expand(count, -1), values))
+    brackets += _around_seeds(margin, grid, values, seeds[:, 0], brackets)
+    owner, *ends = (torch.cat(parts) for parts in zip(*brackets, strict=True))
+    crossing = _close_in(margin, owner, *ends)
+
+    faces = inside[:, [0, -1]].nonzero()
+    owner, place = torch.cat([owner, faces[:, 0]]), torch.cat([crossing, faces[:, 1].double()])
+    order = place.argsort(stable=True)
+    order = order[owner[order].argsort(stable=True)]
+    owner, (lower, upper) = owner[order][::2], place[order].reshape(-1, 2).split(1, 1)
+    return Found(per_owner(measure(lower, upper), owner, count, "sum", 0), owner, lower, upper)
+
+
+def _brackets(margin: Field, points: Tensor, values: Tensor) -> Iterator[Brackets]:
+    """Changes of sign on each row's grid, then on finer grids around dips that may hide one."""
+    owner, last = torch.arange(len(values)), values.shape[1] - 1
+    # With nothing inside yet, the deepest dip is followed however shallow it looks.
+    insist = torch.ones_like(owner, dtype=torch.bool)
+    fractions = torch.linspace(0, 1, _ZOOM_POINTS, dtype=torch.float64)
+    for zoom in range(_ZOOMS + 1):
+        inside = values <= 0
+        row, cell = (inside[:, 1:] != inside[:, :-1]).nonzero().unbind(1)
+        yield owner[row], *(part[row, cell + end] for part in (points, values) for end in (0, 1))
+
+        falling, face = values.diff(dim=1) < 0, torch.ones_like(inside[:, :1])
+        turns = torch.cat([face, falling[:, 1:] != falling[:, :-1], face], 1)
+        row, node = turns.nonzero().unbind(1)
+        around = row[:, None], (node[:, None] + torch.tensor([-1, 1])).clamp(0, last)
+        middle, sides = values[row, node], values[around]
+        rise = (sides - middle[:, None]) * torch.where(middle > 0, 1, -1)[:, None]
+        lowest, deepest = values.min(1)
+        insist = (insist & (lowest > 0))[row] & (deepest[row] == node)
+        keep = (rise >= 0).all(1) & (rise.amax(1) > 0) & (insist | (middle.abs() < rise.sum(1)))
+        if zoom == _ZOOMS or not keep.any():
+            return
+        owner, insist, sides, ends = (
+            owner[row[keep]],
+            insist[keep],
+            sides[keep],
+            points[around][keep],
+        )
+        points, last = ends[:, :1].lerp(ends[:, 1:], fractions), _ZOOM_POINTS - 1
+        values = torch.cat([sides[:, :1], margin(owner, points[:, 1:-1, None]), sides[:, 1:]], 1)
+
+
+def _around_seeds(
+    margin: Field, grid: Tensor, values: Tensor, seeds: Tensor, found: list[Brackets]
+) -> list[Brackets]:
+    """For a set with no dip leading to it, as that of a statistic that is flat far away."""
+    cells = torch.bucketize(seeds, grid[1:-1])[:, None] + torch.tensor([0, 1])
+    unseen = (values.gather(1, cells) > 0).all(1)
+    for owner, a, b, *_ in found:
+        unseen[owner[torch.bucketize((a + b) / 2, grid[1:-1]) == cells[owner, 0]]] = False
+    if not len(owner := unseen.nonzero()[:, 0]):
+        return []
+    value = margin(owner, seeds[owner, None, None])[:, 0]
+    owner, value = owner[value <= 0], value[value <= 0]
+    return [(owner, grid[end], seeds[owner], values[owner, end], value) for end in cells[owner].T]
+
+
+def _close_in(
+    margin: Field, owner: Tensor, a: Tensor, b: Tensor, at_a: Tensor, at_b: Tensor
+) -> Tensor:
+    """Bisect until small against the range and against the piece, then interpolate."""
+    swap = at_a > 0
+    inner, outer = b.where(swap, a), a.where(swap, b)
+    at_inner, at_outer = at_b.where(swap, at_a), at_a.where(swap, at_b)
+    start, active = inner.clone(), torch.arange(len(owner))
+    for _ in range(26):
+        near, far = inner[active], outer[active]
+        wide = (far - near).abs() > (0.1 * (near - start[active]).abs()).clamp(max=_PRECISION)
+        if not len(active := active[wide]):
+            break
+        middle = (near[wide] + far[wide]) / 2
+        value = margin(owner[active], middle[:, None, None])[:, 0]
+        for chosen, end, at_end in ((value <= 0, inner, at_inner), (value > 0, outer, at_outer)):
+            end[active[chosen]], at_end[active[chosen]] = middle[chosen], value[chosen]
+    return inner.lerp(outer, at_inner / (at_inner - at_outer))

@@ -1,0 +1,162 @@
+"""Sets of four or more parameters, by nested sampling (Skilling 2006) and no grid.
+
+Live points are squeezed into ever lower margins until inside, and the shares kept on the way
+multiply to the set's measure. Then a team for each limit is squeezed outwards. All observations
+use the same random numbers, so that none depends on another.
+"""
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from lf2i_lightning.core.designs import sobol
+from lf2i_lightning.inference.inversion.found import Field, Found, Measure, per_owner
+
+_START, _LIVE_POINTS, _MOVES, _STAGES = 4096, 512, 4, 40
+_TEAM, _PUSHES = 16, 90
+_LINKED = 48
+
+
+#: Draws `(N, count, d)` that favour every mode, and the physical volume that each stands for.
+Guide = tuple[Tensor, Tensor]
+
+
+def nested_sampling(
+    margin: Field, measure: Measure, seeds: Tensor, guide: Guide | None = None
+) -> Found:
+    """`seeds` `(N, d)` are points likely to be inside, for a set that no live point finds."""
+    count, dimensions = seeds.shape
+    points, size = _squeeze(margin, count, dimensions)
+    lost = size == 0
+    points[lost] = seeds[lost, None]
+    rescued = lost & (margin(torch.arange(count), seeds[:, None])[:, 0] <= 0)
+    guided = torch.zeros_like(lost)
+    if guide is not None:
+        # Live points can lose a thin mode, which the estimator's own draws still know.
+        inside = margin(torch.arange(count), guide[0]) <= 0
+        accepted = inside.sum(1, keepdim=True)
+        guided, turns = accepted[:, 0] > 0, torch.arange(_LIVE_POINTS // 2) % accepted.clamp(min=1)
+        chosen = inside.byte().argsort(dim=1, descending=True, stable=True).gather(1, turns)
+        points[guided, ::2] = guide[0].take_along_dim(chosen[..., None], 1)[guided]
+        points[guided & lost, 1::2] = points[guided & lost, ::2]
+    rows = (~lost | rescued | guided).nonzero()[:, 0]
+    if not len(rows):
+        return Found(size, rows, seeds[:0], seeds[:0])
+    points = points[rows]
+    lower, upper = _push_out(margin, rows, points)
+    size[rows] = (
+        (upper - lower).prod(1).where(lost[rows], _volume(margin, rows, points, size[rows]))
+    )
+    stretch = measure(points - 1e-6 * points, points + 1e-6 * (1 - points)) * 1e6**dimensions
+    size[rows] *= stretch.mean(1)
+    if guide is not None:
+        volumes = guide[1].where(inside, 0)
+        size = volumes.sum(1).where(_are_enough(volumes), size)
+
+    linked = points[:, :_LINKED]
+    piece, pieces = _link(margin, rows, linked)
+    owner = per_owner(torch.arange(len(rows)).repeat_interleave(_LINKED), piece, pieces, "amin", 0)
+    least, most = (
+        per_owner(linked.flatten(0, 1), piece, pieces, how, 0) for how in ("amin", "amax")
+    )
+    # A few points understate a piece, so its box reaches halfway to the next, or to the limit.
+    ahead = (owner[:, None] == owner)[..., None] & (most[:, None] < least)
+    halfway = (most[:, None] + least) / 2
+    least = halfway.masked_fill(~ahead, -torch.inf).amax(0).maximum(lower[owner])
+    most = halfway.masked_fill(~ahead, torch.inf).amin(1).minimum(upper[owner])
+    return Found(size, rows[owner], least, most)
+
+
+def _squeeze(margin: Field, count: int, dimensions: int) -> tuple[Tensor, Tensor]:
+    """Points `(count, live, d)` spread over each set, and its measure: zero if none was found."""
+    random = torch.Generator().manual_seed(0)
+    active, size = torch.arange(count), torch.ones(count, dtype=torch.float64)
+    result = torch.zeros(count, _LIVE_POINTS, dimensions, dtype=torch.float64)
+    points = torch.from_numpy(sobol(_START, dimensions, 0))[None]
+    values, points = margin(active, points), points.expand(count, -1, -1)
+    for _ in range(_STAGES):
+        ranked, order = values.sort(1)
+        bar = ranked[:, min(values.shape[1] // 3, _LIVE_POINTS) - 1, None].clamp(min=0)
+        kept = (values <= bar).sum(1, keepdim=True)
+        size[active] *= kept[:, 0] / values.shape[1]
+        chosen = order.gather(
+            1, torch.randperm(_LIVE_POINTS, generator=random) * kept // _LIVE_POINTS
+        )
+        values, points = values.gather(1, chosen), points.take_along_dim(chosen[..., None], 1)
+        for _ in range(_MOVES):
+            trials = _propose(points, random)
+            tried = margin(active, trials.clamp(0, 1))
+            accepted = (tried <= bar) & ((trials >= 0) & (trials <= 1)).all(2)
+            values, points = (
+                tried.where(accepted, values),
+                trials.where(accepted[..., None], points),
+            )
+        inside = bar[:, 0] == 0
+        result[active[inside]] = points[inside]
+        # Live points that have closed in on a minimum well above zero will never get there.
+        stuck = ~inside & (bar[:, 0] - values.amin(1) < 0.02 * values.amin(1))
+        size[active[stuck]] = 0
+        active, values, points = (part[~inside & ~stuck] for part in (active, values, points))
+        if not len(active):
+            break
+    size[active] = 0
+    return result, size
+
+
+def _volume(margin: Field, rows: Tensor, points: Tensor, rough: Tensor) -> Tensor:
+    """By importance sampling around `points`, unless too few draws land inside to beat `rough`."""
+    dimensions, centre = points.shape[2], points.mean(1, keepdim=True)
+    covariance = 1.5 * (points - centre).mT @ (points - centre) / _LIVE_POINTS
+    root = torch.linalg.cholesky(covariance + 1e-16 * torch.eye(dimensions))
+    noise = torch.special.ndtri(torch.from_numpy(sobol(_START, dimensions, 1)))
+    trials = centre + noise @ root.mT
+    inside = (margin(rows, trials.clamp(0, 1)) <= 0) & ((trials >= 0) & (trials <= 1)).all(2)
+    volumes = (noise.square().sum(1) / 2).exp() * (2 * np.pi) ** (dimensions / 2) * inside
+    size = volumes.mean(1) * root.diagonal(dim1=1, dim2=2).prod(1)
+    return size.where(_are_enough(volumes), rough)
+
+
+def _are_enough(weights: Tensor) -> Tensor:
+    """Whether each row's importance weights are worth 30 plain draws."""
+    return weights.sum(1) ** 2 > 30 * weights.square().sum(1)
+
+
+def _propose(points: Tensor, random: torch.Generator) -> Tensor:
+    """Steps along the differences between members, which follow the set's own shape."""
+    members = points.shape[-2]
+    first, second = (torch.randperm(members, generator=random) for _ in range(2))
+    length = 10 ** (-1.2 * torch.rand(members, 1, generator=random) ** 2)
+    return points + length * (points[..., first, :] - points[..., second, :])
+
+
+def _push_out(margin: Field, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    random, dimensions = torch.Generator().manual_seed(1), points.shape[2]
+    ways = torch.cat([-torch.eye(dimensions), torch.eye(dimensions)]).double()
+    leaders = (points @ ways.T).mT.topk(_TEAM).indices
+    teams = points[torch.arange(len(points))[:, None, None], leaders]
+    for push in range(_PUSHES):
+        reach = (teams * ways[:, None]).sum(3)
+        # A little free noise keeps a team from flattening into fewer dimensions.
+        noise = torch.randn(teams.shape[1:], generator=random) * 10 ** (
+            -1 - 2 * torch.rand(_TEAM, 1, generator=random)
+        )
+        extent = (teams.amax((1, 2), keepdim=True) - teams.amin((1, 2), keepdim=True)) + 1e-4
+        trials = (_propose(teams, random) + noise * extent * 0.93**push).clamp(0, 1)
+        inside = margin(rows, trials.flatten(1, 2)).reshape(reach.shape) <= 0
+        tried = (trials * ways[:, None]).sum(3).masked_fill(~inside, -torch.inf)
+        best = torch.cat([reach, tried], 2).topk(_TEAM).indices
+        teams = torch.cat([teams, trials], 2).take_along_dim(best[..., None], 2)
+    limits = (teams * ways[:, None]).sum(3).amax(2)
+    return -limits[:, :dimensions] + 0, limits[:, dimensions:]
+
+
+def _link(margin: Field, rows: Tensor, points: Tensor) -> tuple[Tensor, int]:
+    """Each point's piece, flattened, where two points are linked if their midpoint is inside."""
+    first, second = torch.triu_indices(_LINKED, _LINKED, 1)
+    owner, pair = (margin(rows, (points[:, first] + points[:, second]) / 2) <= 0).nonzero().T
+    ends = [(owner * _LINKED + end[pair]).numpy() for end in (first, second)]
+    graph = coo_array((np.ones(len(pair)), tuple(ends)), shape=(len(rows) * _LINKED,) * 2)
+    pieces, piece = connected_components(graph, directed=False)
+    return torch.from_numpy(piece).long(), pieces

@@ -1,0 +1,74 @@
+"""Whether an observation is like any that calibration saw."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.statistics.summaries import Summaries
+
+_REFERENCES = 8192
+_DIRECTIONS = 5
+
+
+class Typicality(Saveable):
+    """Typical rows are near the range seen in every column, and near some reference row."""
+
+    def __init__(
+        self,
+        bounds: np.ndarray,
+        scaling: np.ndarray,
+        directions: np.ndarray,
+        references: np.ndarray,
+        radius: float,
+    ) -> None:
+        self.bounds, self.scaling, self.directions, self.radius = (
+            bounds,
+            scaling,
+            directions,
+            radius,
+        )
+        self._tree = KDTree(references)
+
+    @classmethod
+    def of(cls, summaries: Summaries) -> "Typicality":
+        rows = _features(summaries)
+        lower, upper = np.nan_to_num([np.fmin.reduce(rows), np.fmax.reduce(rows)])
+        slack = (upper - lower) / 2 + 1e-6 * np.maximum(abs(lower), abs(upper))
+        chosen = np.random.default_rng(0).permutation(len(rows))[:_REFERENCES]
+        rows = np.where(np.isnan(rows[chosen]), (lower + upper) / 2, rows[chosen])
+        low, centre, high = np.quantile(rows, [0.05, 0.5, 0.95], axis=0)
+        spread = np.where(high > low, high - low, upper - lower)
+        scaling = np.stack([centre, np.where(spread > 0, spread, np.inf)])
+        scaled = _scale(rows, scaling)
+        directions = np.linalg.eigh(scaled.T @ scaled)[1][:, -_DIRECTIONS:]
+        references = np.unique(_project(scaled, directions).astype(np.float32), axis=0)
+        gaps = KDTree(references).query(references, k=2)[0][:, 1]
+        radius = max(3 * np.quantile(gaps, 0.999, method="higher"), 0.15)
+        return cls(
+            np.stack([lower - slack, upper + slack]), scaling, directions, references, radius
+        )
+
+    def holds(self, summaries: Summaries) -> np.ndarray:
+        rows = _features(summaries)
+        in_range = ~((rows < self.bounds[0]) | (rows > self.bounds[1])).any(1)
+        rows = np.where(np.isnan(rows), self.bounds.mean(0), rows.clip(*self.bounds))
+        points = _project(_scale(rows, self.scaling), self.directions)
+        return in_range & np.isfinite(self._tree.query(points, distance_upper_bound=self.radius)[0])
+
+
+def _features(summaries: Summaries) -> np.ndarray:
+    if summaries.x.shape[1]:
+        return summaries.x.numpy()
+    # A callable's summary is all of a wide x; some of its columns will do.
+    return summaries.summary[:, :: 1 + summaries.summary.shape[1] // 512].numpy()
+
+
+def _scale(rows: np.ndarray, scaling: np.ndarray) -> np.ndarray:
+    return np.arcsinh((rows - scaling[0]) / scaling[1])
+
+
+def _project(scaled: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """The main directions, and the length of what they leave out."""
+    along = scaled @ directions
+    rest = np.linalg.norm(scaled - along @ directions.T, axis=1)
+    return np.column_stack([along, rest])

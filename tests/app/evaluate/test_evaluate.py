@@ -1,0 +1,246 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lf2i_lightning as lf
+from lf2i_lightning.app import train
+from lf2i_lightning.app.evaluate import labelled, main
+from lf2i_lightning.data.tables import text
+from lf2i_lightning.inference.procedure import Procedure
+from lf2i_lightning.report import run as report
+from tests.app.runs import ROOT, contents, tiny, write_bare_report
+
+COLUMNS = ["row", "level", "parameter", "lower", "upper", "estimate", "pieces", "flags"]
+QUICK = ["estimator=mlp", "calibrator=chi_squared", "optimizer.steps=150", "logger=none"]
+
+
+def galaxies(count, seed, noise=0.1):
+    random = np.random.default_rng(seed)
+    z = random.uniform(0, 1, count)
+    u, g = random.normal(z, noise), random.normal(2 * z, noise)
+    return pd.DataFrame({"name": [f"{n:04}" for n in range(count)], "z": z, "u": u, "g": g})
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """A run on a table, and one on datasets of 2 or 3 observations."""
+    folder = tmp_path_factory.mktemp("runs")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(report, "write_report", write_bare_report)
+        galaxies(1500, 0).to_csv("cat.csv", index=False)
+        table = "experiment=table data.path=cat.csv data.parameters=[z] data.features=[u,g-u]"
+        options = ["data.id=name", "data.null_values=[-99]", "data.groups={near:'z < 0.5'}"]
+        train.main([*table.split(), *options, *QUICK, "run_dir=table"])
+        train.main(tiny("data.n=[2,3]", "run_dir=datasets", "logger=none"))
+    return folder
+
+
+@pytest.fixture
+def evaluate(runs, folder, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(labelled, "write_report", bare_report)
+    galaxies(20, 1).drop(columns="z").to_csv("obs.csv", index=False)
+
+    def command(*overrides, run="table"):
+        flags = [word for word in overrides if word.startswith("-")]
+        usual = [f"run={runs / run}", "observations=obs.csv", "levels=[0.9]", "plots=0"]
+        main([*flags, *usual, *(word for word in overrides if word not in flags)])
+
+    return command
+
+
+def bare_report(folder, *args, **kwargs):
+    folder.mkdir(parents=True, exist_ok=True)
+    return [folder / "report.html"]
+
+
+def output(path="sets.csv"):
+    return pd.read_csv(path, dtype={"name": str, "flags": str})
+
+
+def test_the_output_is_what_python_gives(evaluate, runs, folder):
+    observed = galaxies(20, 1)
+    observed[["g", "name", "u"]].rename(columns=str.upper).to_csv("obs.csv", sep=";", index=False)
+    evaluate("levels=[0.683,0.9]", "pieces=pieces.parquet", "regions=regions.csv.gz", "plots=2")
+    table, x = output(), np.column_stack([observed.u, observed.g - observed.u])
+    assert list(table) == [*COLUMNS, "name"]
+    assert table.row.tolist() == np.repeat(range(20), 2).tolist()
+    assert table.name.tolist() == observed.name.repeat(2).tolist()
+    for level, rows in table.groupby("level"):
+        sets = lf.load(runs / "table").confidence_sets(x, level)
+        np.testing.assert_allclose(rows.lower, sets.lower[:, 0], atol=1e-5)
+        np.testing.assert_allclose(rows.upper, sets.upper[:, 0], atol=1e-5)
+    assert len(pd.read_parquet("pieces.parquet")) == table.pieces.sum()
+    ends = output("regions.csv.gz").groupby(["row", "level"]).z.agg(["min", "max"])
+    np.testing.assert_allclose(ends, table[["lower", "upper"]], atol=1 / 63)
+    written = {"obs.csv", "sets.csv", "pieces.parquet", "regions.csv.gz", "sets_plot.png"}
+    assert set(os.listdir()) == written
+
+
+def test_faulty_rows_are_flagged_and_keep_their_place(evaluate, folder, capsys):
+    (folder / "obs.csv").write_text("u,g\n0.5,1\nnan,1\n,\n-99,1\n\n0.5,1\n,\n")
+    evaluate()
+    table = output()
+    assert (table["flags"] == "invalid").tolist() == [False, True, True, True, False]
+    assert table.lower.isna().tolist() == [False, True, True, True, False]
+    assert "every cell empty: 1, kept" in capsys.readouterr().out
+
+
+def test_a_filter_keeps_the_rows_numbers(evaluate):
+    evaluate("filter='u > 0.5'")
+    assert output().row.tolist() == np.flatnonzero(galaxies(20, 1).u > 0.5).tolist()
+
+
+@pytest.mark.parametrize("shards", [3, 25])
+def test_shards_lose_and_double_no_row(evaluate, folder, shards):
+    evaluate("output=whole.parquet")
+    if shards == 3:
+        evaluate("-m", "shards=3", "shard=range(3)", "output=parts/sets.parquet")
+        pd.testing.assert_frame_equal(
+            pd.read_parquet("parts"), pd.read_parquet("whole.parquet"), atol=1e-5
+        )
+    else:  # more shards than rows
+        evaluate("shards=25", "output=parts/sets.parquet")
+        assert (pd.read_parquet("parts").dtypes == pd.read_parquet("whole.parquet").dtypes).all()
+    assert set(os.listdir()) == {"obs.csv", "whole.parquet", "parts"}
+
+
+def test_ids_stay_text_in_a_spreadsheet(evaluate):
+    ids = ["=1+1", "@a", "+44", "-x", "-5", "007", 'a,"b"']
+    pd.DataFrame({"=id": ids, "u": 0.5, "g": 1}).to_csv("obs.csv", index=False)
+
+    def last_column(*overrides):
+        evaluate("id='=id'", *overrides)
+        with open("sets.csv", newline="") as file:
+            return [row[-1] for row in csv.reader(file)]
+
+    assert last_column() == ["'=id", "'=1+1", "'@a", "'+44", "'-x", *ids[4:]]
+    assert last_column("spreadsheet=true")[1:] == [f"'{id}" for id in ids]
+    evaluate("id='=id'", "output=sets.parquet")
+    assert pd.read_parquet("sets.parquet")["=id"].tolist() == ids
+
+
+def test_rows_that_share_an_id_are_one_dataset(evaluate, runs, folder):
+    (folder / "obs.csv").write_text("night,x\nb,1\na,5\nb,2\na,6\nb,3\n")
+    evaluate("id=night", run="datasets")
+    sets = lf.load(runs / "datasets").confidence_sets([[[1], [2], [3]], [[5], [6]]], 0.9)
+    assert output()[["row", "night"]].values.tolist() == [[0, "b"], [1, "a"]]
+    np.testing.assert_allclose(output().upper, sets.upper[:, 0], atol=1e-4)
+    evaluate("id=night", "shards=2", "shard=1", run="datasets")
+    assert output("sets-00001-of-00002.csv")[["row", "night"]].values.tolist() == [[1, "a"]]
+
+
+def test_labelled_datasets_are_diagnosed(evaluate, folder):
+    theta = np.repeat(np.linspace(-2, 2, 50), 2)
+    rows = {"dataset": np.repeat(range(50), 2), "theta": theta, "x": theta + 8}
+    pd.DataFrame(rows).sample(frac=1, random_state=0).to_csv("obs.csv", index=False)
+    evaluate(run="datasets")
+    metrics = json.loads((folder / "sets_report/metrics.json").read_text())
+    assert metrics["diagnostic_pairs"]["spread"] == 50
+    assert metrics["levels"]["0.9"]["coverage"] < 0.2
+
+
+def test_a_run_that_fails_on_new_rows_is_mended_by_recalibrating(
+    evaluate, runs, folder, monkeypatch
+):
+    monkeypatch.setattr(text, "CHUNK_ROWS", 1000)
+    before = contents(runs / "table")
+    galaxies(2000, 2, noise=0.25).to_csv("new.csv", index=False)
+    galaxies(1000, 3, noise=0.25).to_csv("obs.csv", index=False)
+
+    def diagnosis():
+        return json.loads((folder / "sets_report/metrics.json").read_text())
+
+    evaluate()
+    assert diagnosis()["verdict"] == "fail"
+    assert diagnosis()["groups"]["near"]["coverage"] < 0.7
+    evaluate("recalibrate=new.csv", "new_run=again")
+    assert diagnosis()["verdict"] != "fail"
+    assert diagnosis()["levels"]["0.9"]["coverage"] == pytest.approx(0.9, abs=0.04)
+    old, new = lf.load(runs / "table"), lf.load("again")
+    assert old.statistic([[0.5, 0.5]], [0.4]) == new.statistic([[0.5, 0.5]], [0.4])
+    assert contents(runs / "table") == before
+
+
+@pytest.mark.parametrize(
+    ("content", "overrides", "message"),
+    [
+        ("u,r\n1,2\n", [], "no column 'g'"),
+        ("u,g\n", [], "has no row"),
+        ("1,2\n", [], "no header"),
+        (None, ["observations=absent.csv"], "no file absent.csv"),
+        (None, ["run=."], "holds no procedure.json"),
+        (None, ["levels=[90]"], "between 0 and 1"),
+        (None, ["outptu=a.csv"], "outptu"),
+        (None, ["output=sets.txt"], "must end in"),
+        (None, ["output=./obs.csv", "overwrite=true"], "is an input"),
+        (None, ["pieces=sets.csv"], "different files"),
+        (None, ["shards=2", "shard=2"], "below shards"),
+        (None, ["id=nmae"], "no column 'nmae'"),
+        (None, ["features=[u]"], "give 1 numbers a row"),
+        (None, ["diagnose=true"], "true value"),
+        (None, ["recalibrate=obs.csv"], "new_run"),
+        (None, ["recalibrate=obs.csv", "new_run=."], "not empty"),
+        (None, ["regions=r.csv", "resolution=100000000"], "past the limit"),
+        ("x\n1\n2\n", ["datasets"], "id=dataset"),
+        ("id,x\n1,1\n1,2\n2,3\n", ["datasets"], "not calibrated"),
+        ("id,x\n1,1\n,2\n", ["datasets"], "line 3"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(
+    evaluate, folder, capsys, content, overrides, message
+):
+    if content is not None:
+        (folder / "obs.csv").write_text(content)
+    before = contents(folder)
+    with pytest.raises(SystemExit, match="1"):
+        evaluate(run="datasets") if overrides == ["datasets"] else evaluate(*overrides)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert contents(folder) == before
+    assert os.listdir() == ["obs.csv"]
+
+
+def test_only_an_earlier_output_is_replaced_unasked(evaluate, runs, folder):
+    (folder / "sets.csv").write_text("my,data\n")
+    (kept := runs / "table/losses.csv").write_text("step,loss\n")
+    for overrides in ([], [f"output={kept}", "overwrite=true"]):
+        with pytest.raises(SystemExit):
+            evaluate(*overrides)
+    assert ((folder / "sets.csv").read_text(), kept.read_text()) == ("my,data\n", "step,loss\n")
+    evaluate("overwrite=true")
+    evaluate("levels=[0.5]")
+    assert set(output().level) == {0.5}
+
+
+def test_a_fault_late_in_the_file_leaves_the_earlier_output(evaluate, folder, monkeypatch):
+    evaluate()
+    with open("obs.csv", "a") as file:
+        file.write("last,oops,1\n")
+    before, sizes, sets_at = contents(folder), [], Procedure.confidence_sets_at
+
+    def counted(self, x, levels):
+        sizes.append(len(x))
+        return sets_at(self, x, levels)
+
+    monkeypatch.setattr(Procedure, "confidence_sets_at", counted)
+    with pytest.raises(SystemExit):
+        evaluate()
+    assert (max(sizes), sum(sizes)) == (7, 14)
+    assert contents(folder) == before
+    assert len(os.listdir()) == 2
+
+
+def test_a_config_error_comes_before_any_heavy_import(runs, folder):
+    command = [sys.executable, "-X", "importtime", ROOT / "evaluate.py", f"run={runs / 'table'}"]
+    result = subprocess.run([*command, "observations=absent.csv"], capture_output=True, text=True)
+    *imports, line = result.stderr.splitlines()
+    assert (result.returncode, line[:20]) == (1, "error: observations:")
+    assert not {"torch", "pyarrow", "pandas"} & {each.split()[-1] for each in imports}

@@ -1,0 +1,88 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lf2i_lightning as lf
+from lf2i_lightning import storage
+from tests.problems import shrunk
+
+RUNS = Path(__file__).parent / "runs"
+
+
+@pytest.fixture
+def saved(line, tmp_path):
+    line.save(tmp_path)
+    return tmp_path
+
+
+def test_own_code_is_asked_for_and_recognised(saved):
+    with pytest.raises(ValueError, match=r"statistic=\.\.\."):
+        lf.load(saved)
+    with pytest.raises(ValueError, match="does not reproduce"):
+        lf.load(saved, statistic=lambda x, theta: 1.05 * shrunk(x, theta))
+    assert lf.load(saved, statistic=shrunk).verdict == "pass"
+
+
+def test_a_saved_procedure_is_not_overwritten_unasked(line, saved):
+    with pytest.raises(ValueError, match="overwrite"):
+        line.save(saved)
+
+
+@pytest.mark.parametrize("name", ["procedure.json", "procedure.safetensors"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-9], lambda data: data.replace(b"1", b"0", 9), lambda data: b""]
+)
+def test_a_truncated_or_altered_file_is_refused(saved, name, damage):
+    (saved / name).write_bytes(damage((saved / name).read_bytes()))
+    with pytest.raises(ValueError, match="truncated or altered"):
+        lf.load(saved, statistic=shrunk)
+
+
+def test_a_newer_format_is_refused(saved):
+    manifest = json.loads((saved / "procedure.json").read_text())
+    (saved / "procedure.json").write_text(json.dumps(manifest | {"format": 99}))
+    with pytest.raises(ValueError, match="upgrade"):
+        lf.load(saved, statistic=shrunk)
+
+
+def test_a_file_cannot_name_code_to_run(saved):
+    tree = {"class": "subprocess.Popen", "number": 0, "arguments": {"args": "false"}}
+    digest = storage._digest(tree, (saved / "procedure.safetensors").read_bytes())
+    (saved / "procedure.json").write_text(
+        json.dumps({"format": 1, "sha256": digest, "object": tree})
+    )
+    with pytest.raises(ValueError, match="unknown"):
+        lf.load(saved)
+
+
+plain = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+
+
+@given(
+    st.recursive(
+        plain,
+        lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(plain, inner),
+        max_leaves=8,
+    )
+)
+def test_plain_values_come_back_as_they_were(tmp_path_factory, value):
+    folder = tmp_path_factory.mktemp("value")
+    storage.save(value, folder, "value")
+    assert storage.load(folder, "value") == value
+
+
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+def test_runs_saved_in_every_format_still_give_their_answers(version):
+    runs = sorted((RUNS / f"format_{version}").iterdir())
+    assert runs
+    for run in runs:
+        procedure, expected = lf.load(run), json.loads((run / "expected.json").read_text())
+        x, theta = expected["x"], expected["theta"]
+        assert procedure.verdict == expected["verdict"]
+        assert procedure.p_value(x, theta) == pytest.approx(expected["p_value"], abs=2e-3)
+        sets = procedure.confidence_sets(x, 0.9)
+        assert sets.size == pytest.approx(np.array(expected["size"]), rel=0.03)
