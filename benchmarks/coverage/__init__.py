@@ -1,0 +1,1 @@
+"""Local coverage of a calibrator, on problems for tuning and on others held out."""

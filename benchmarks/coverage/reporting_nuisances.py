@@ -1,0 +1,118 @@
+"""Held-out families with nuisances that the data constrain."""
+
+import numpy as np
+from scipy.special import xlogy
+
+
+def fields(bounds, simulate, statistic, interest):
+    return {"bounds": bounds, "simulate": simulate, "statistic": statistic, "interest": interest}
+
+
+def combination(draw):
+    """Measurements that disagree by an unknown scatter, combined as by DerSimonian and Laird."""
+    variances = draw.uniform(0.7, 2.5, draw.integers(8, 13)) ** 2
+    weights = 1 / variances
+
+    def simulate(theta, rng):
+        return rng.normal(theta[:, :1], np.sqrt(variances + theta[:, 1:] ** 2))
+
+    def statistic(x, theta):
+        misfit = (x - (x @ weights / weights.sum())[:, None]) ** 2 @ weights
+        scatter = (misfit - len(weights) + 1) / (weights.sum() - weights @ weights / weights.sum())
+        widened = 1 / (variances + scatter.clip(0)[:, None])
+        return ((x - theta) * widened).sum(1) ** 2 / widened.sum(1)
+
+    return fields({"hubble": (62, 78), "scatter": (0, draw.uniform(3, 4))}, simulate, statistic, 1)
+
+
+def rare_decay(draw):
+    """An upper limit from a count, a sideband and a measured efficiency. T is 0 for an excess."""
+    sideband, error = draw.uniform(2, 4), draw.uniform(0.04, 0.07)
+
+    def simulate(theta, rng):
+        signal, background, efficiency = theta.T
+        on, off = rng.poisson(signal * efficiency + background), rng.poisson(sideband * background)
+        return np.stack([on, off, efficiency * rng.lognormal(0, error, len(theta))], 1)
+
+    def statistic(x, theta):
+        on, off, efficiency = x.T
+
+        def deviance(signal):
+            half = (on + off) / (2 + 2 * sideband) - signal / 2
+            profiled = (half + np.sqrt(half**2 + off * signal / (1 + sideband))).clip(1e-12)
+            fit = xlogy(on, signal + profiled) + xlogy(off, profiled)
+            return 2 * (signal + (1 + sideband) * profiled - fit)
+
+        tested, fitted = theta[:, 0] * efficiency, (on - off / sideband).clip(0)
+        return np.where(fitted < tested, (deviance(tested) - deviance(fitted)).clip(0), 0.0)
+
+    bounds = {
+        "signal": (0, draw.uniform(25, 40)),
+        "background": (2, draw.uniform(10, 16)),
+        "efficiency": (0.5, 0.9),
+    }
+    return fields(bounds, simulate, statistic, 1)
+
+
+def supernovae(draw):
+    """A binned Hubble diagram, with a score test that marginalises calibrated systematics."""
+    redshifts = np.linspace(0.05, draw.uniform(1.1, 1.5), 12)
+    errors = draw.uniform(0.02, 0.03) * (1 + redshifts)
+    effects = np.stack(
+        [np.full(12, 0.1), 0.03 * redshifts, 0.02 * np.sin(5 * redshifts), 0.002 / redshifts]
+    )
+    precision = np.linalg.inv(np.diag(errors**2 + 0.02**2) + effects.T @ effects)
+    # The two directions in which cosmology moves the diagram, made orthonormal under the noise.
+    directions = np.stack([np.log1p(redshifts), np.log1p(redshifts) ** 2])
+    root = np.linalg.cholesky(directions @ precision @ directions.T)
+    scores = np.linalg.solve(root, directions @ precision)
+    steps = np.diff(redshifts, prepend=0)
+    middles = 1 + redshifts - steps / 2
+
+    def modulus(theta):
+        matter, w = theta[:, :1], theta[:, 1:2]
+        rate = np.sqrt(matter * middles**3 + (1 - matter) * middles ** (3 + 3 * w))
+        return 5 * np.log10((1 + redshifts) * np.cumsum(steps / rate, 1))
+
+    def simulate(theta, rng):
+        shifts, scatter = theta[:, 2:6], theta[:, 6:]
+        diagram = rng.normal(modulus(theta) + shifts @ effects, np.hypot(errors, scatter))
+        repeats = scatter * np.sqrt(rng.chisquare(30, scatter.shape) / 30)
+        return np.hstack([diagram, rng.normal(shifts), repeats])
+
+    def statistic(x, theta):
+        residual = x[:, :12] - modulus(theta) - x[:, 12:16] @ effects
+        variance = (scores**2 @ errors**2) + ((effects @ scores.T) ** 2).sum(0)
+        variance = variance + x[:, 16:] ** 2 * (scores**2).sum(1)
+        return ((residual @ scores.T) ** 2 / variance).sum(1)
+
+    bounds = {"matter": (0.1, 0.5), "w": (-1.6, -0.5)}
+    bounds |= dict.fromkeys(("magnitude", "evolution", "colour", "flow"), (-2.5, 2.5))
+    return fields(bounds | {"scatter": (0.005, 0.06)}, simulate, statistic, 2)
+
+
+def dwarf_stack(draw):
+    """An upper limit on annihilation in six dwarfs, each with its own J-factor and background."""
+    exposure, spread = 10 ** draw.uniform(-0.4, 0.4, 6), draw.uniform(0.15, 0.3, 6)
+    nominal, sideband = draw.uniform(6, 25, 6), draw.uniform(4, 6)
+
+    def simulate(theta, rng):
+        pulls, background = theta[:, 1:7], theta[:, 7:]
+        on = rng.poisson(theta[:, :1] * exposure * np.exp(spread * pulls) + background)
+        return np.hstack([on, rng.poisson(sideband * background), rng.normal(pulls)])
+
+    def statistic(x, theta):
+        on, background = x[:, :6], (x[:, 6:12] + 0.5) / sideband
+        yields = exposure * np.exp(spread * x[:, 12:])
+        signal = theta * yields
+        variance = signal + background * (1 + 1 / sideband) + (spread * signal) ** 2
+        information = (yields**2 / variance).sum(1)
+        fitted = ((on - background) * yields / variance).sum(1) / information
+        return (theta[:, 0] - fitted).clip(0) ** 2 * information
+
+    bounds = {"cross_section": (0, draw.uniform(10, 15))} | {f"j{i}": (-2, 2) for i in range(6)}
+    bounds |= {f"background{i}": (0.6 * b, 1.4 * b) for i, b in enumerate(nominal)}
+    return fields(bounds, simulate, statistic, 1)
+
+
+FAMILIES = [combination, rare_decay, supernovae, dwarf_stack]
