@@ -13,6 +13,7 @@ _HOMES = {
     "Pairs": "core.pairs",
     "Posterior": "statistics.posterior",
     "Procedure": "inference.procedure",
+    "RunError": "core.errors",
     "Simulator": "simulation.simulator",
     "Space": "core.space",
     "Waldo": "statistics.waldo",

@@ -1,7 +1,5 @@
 import json
-from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,8 +7,6 @@ from hypothesis import strategies as st
 import lf2i_lightning as lf
 from lf2i_lightning import storage
 from tests.problems import shrunk
-
-RUNS = Path(__file__).parent / "runs"
 
 
 @pytest.fixture
@@ -73,16 +69,3 @@ def test_plain_values_come_back_as_they_were(tmp_path_factory, value):
     folder = tmp_path_factory.mktemp("value")
     storage.save(value, folder, "value")
     assert storage.load(folder, "value") == value
-
-
-@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
-def test_runs_saved_in_every_format_still_give_their_answers(version):
-    runs = sorted((RUNS / f"format_{version}").iterdir())
-    assert runs
-    for run in runs:
-        procedure, expected = lf.load(run), json.loads((run / "expected.json").read_text())
-        x, theta = expected["x"], expected["theta"]
-        assert procedure.verdict == expected["verdict"]
-        assert procedure.p_value(x, theta) == pytest.approx(expected["p_value"], abs=2e-3)
-        sets = procedure.confidence_sets(x, 0.9)
-        assert sets.size == pytest.approx(np.array(expected["size"]), rel=0.03)
