@@ -81,6 +81,11 @@ def load(
     return _decode(tree, safetensors.torch.load(data), own or {}, {})
 
 
+def holds_own_code(value: Any) -> bool:
+    """Whether `load` would ask the user for a part of `value`."""
+    return '{"own": ' in json.dumps(_encode(value, "", {}, {}))
+
+
 def _digest(tree: Any, data: bytes) -> str:
     return hashlib.sha256(json.dumps(tree).encode() + data).hexdigest()
 

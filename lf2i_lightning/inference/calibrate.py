@@ -22,6 +22,7 @@ from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference.check import checked
 from lf2i_lightning.inference.procedure import Procedure, Stratum
+from lf2i_lightning.inference.reference_values import ReferenceRows
 from lf2i_lightning.inference.splits import (
     DEFAULT_BUDGET,
     GivenPairs,
@@ -85,8 +86,10 @@ def calibrate(
     known = _condition_columns(conditions, columns, np.asarray(example.x).shape)
     test = _as_statistic(statistic, space, example)
     calibrator.validate(test, space)
+    references = ReferenceRows(test, space)
 
     def reduce(theta: np.ndarray, x: Rows) -> Sample:
+        references.add(theta, x)
         return Sample.of(test.for_shape(tuple(x.shape[1:])), space, theta, x, known)
 
     strata = list(splits.strata(reduce, calibrator.upfront))
@@ -148,9 +151,7 @@ def calibrate(
     if check is None:
         check, reserve = splits.check(), splits.reserve
     procedure = checked(procedure, check, reserve if calibrator.repairs else None)
-    return replace(
-        procedure, notes=splits.notes(used), reference_values=_reference_values(procedure, example)
-    )
+    return replace(procedure, notes=splits.notes(used), reference_values=references.values())
 
 
 def calibrate_source(
@@ -272,15 +273,3 @@ def _training_rows(
             kept = space.holds(theta) & np.isfinite(flat).all(1)
             return theta[kept], torch.from_numpy(flat[kept])
     return None
-
-
-def _reference_values(
-    procedure: Procedure, example: Pairs
-) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """A few rows with their T, unless the statistic is random."""
-    space, count = procedure.space, 8 if math.prod(np.asarray(example.x).shape[1:]) < 10_000 else 2
-    x, theta = np.asarray(example.x)[:count], example.theta[:count, space.columns(space.interest)]
-    values = procedure.statistic(x, theta)
-    kept = np.isfinite(values)
-    repeats = np.allclose(values, procedure.statistic(x, theta), equal_nan=True)
-    return (x[kept], theta[kept], values[kept]) if repeats and kept.any() else None

@@ -15,4 +15,8 @@ def migrate(tree: Any) -> Any:
     for old, new in _RENAMED_ARGUMENTS.get(tree.get("class", ""), {}).items():
         if old in tree["arguments"]:
             tree["arguments"][new] = tree["arguments"].pop(old)
+    if tree.get("class") == "Procedure" and (rows := tree["arguments"].get("reference_values")):
+        arguments = dict(zip(("x", "theta", "values"), rows["tuple"], strict=True))
+        one = {"class": "ReferenceValues", "number": -1, "arguments": arguments}
+        tree["arguments"]["reference_values"] = {"list": [one]}
     return tree

@@ -28,6 +28,7 @@ from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference import format_1
 from lf2i_lightning.inference.inversion.acceptance import Acceptance, scores_per_set
 from lf2i_lightning.inference.inversion.assembly import Assembly
+from lf2i_lightning.inference.reference_values import ReferenceValues, reproduces
 from lf2i_lightning.inference.sets import ConfidenceSets
 from lf2i_lightning.inference.typicality import Typicality
 from lf2i_lightning.inference.verdict import Check
@@ -62,8 +63,7 @@ class Procedure(Saveable):
     columns: Sequence[str] | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     notes: Mapping[str, Any] = field(default_factory=dict)
-    #: Rows of x and θ with their T, by which `load` knows a user's own code again.
-    reference_values: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+    reference_values: Sequence[ReferenceValues] | None = None
 
     def __repr__(self) -> str:
         return f"Procedure({self.space}, verdict={self.verdict!r})"
@@ -294,11 +294,10 @@ def load(path: str | Path, **own: Any) -> Procedure:
     """Open a saved procedure or a finished run. Your own code goes in by name: `statistic=...`."""
     roles = own | ({"test_statistic": own["statistic"]} if "statistic" in own else {})
     procedure: Procedure = storage.load(Path(path), "procedure", roles, {1: format_1.migrate})
-    if own and procedure.reference_values is not None:
-        x, theta, expected = procedure.reference_values
-        if not np.allclose(procedure.statistic(x, theta), expected, 1e-3, 1e-3 * np.ptp(expected)):
-            raise InputError(
-                f"The {' and '.join(own)} given to load does not reproduce the values saved in "
-                f"{path}: pass what it was calibrated with, or calibrate again."
-            )
+    references = procedure.reference_values
+    if own and references and not reproduces(procedure.test_statistic, references):
+        raise InputError(
+            f"The {' and '.join(own)} given to load does not reproduce the values saved in "
+            f"{path}: pass what it was calibrated with, or calibrate again."
+        )
     return procedure
