@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+#: At one value of a parameter, a critical value rests on about this share of the calibration pairs.
+NEARBY = 0.2
+
 
 def margin(rate, *counts, among=1):
     """Three binomial errors of `rate`, widened so that the worst of `among` is as seldom beyond.

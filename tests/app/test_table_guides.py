@@ -15,6 +15,7 @@ from lf2i_lightning.app import evaluate, train
 from lf2i_lightning.app.evaluate import labelled
 from lf2i_lightning.report import run
 from tests.app.runs import ROOT
+from tests.binomial import binomial
 
 QUICK = ["optimizer.steps=60", "logger=none"]
 UNCALIBRATED = ["calibrator=chi_squared", "levels=[0.9]"]
@@ -54,7 +55,7 @@ def test_tables(folder, no_figures):
     follow("tables.md", "estimator=mlp", *UNCALIBRATED)
     sets = pd.read_csv("sets.csv").query("level == 0.9").merge(pd.read_parquet("test.parquet"))
     assert len(sets) == 500
-    assert 0.8 < sets.z.between(sets.lower, sets.upper).mean() < 0.98
+    assert sets.z.between(sets.lower, sets.upper).mean() == binomial(0.9, 500)
     assert set(metrics("runs/b")["groups"]) == {"near", "far"}
     assert lf.load("runs/c").columns == ["u", "u:censored", "g", "r", "i", "noise"]
 
@@ -67,14 +68,15 @@ def test_evaluating(folder, no_figures):
     assert metrics("noisier_sets_report")["verdict"] == "fail"
     sets, truth = pd.read_parquet("parts"), pd.read_csv("noisier.csv").theta
     assert sets.row.tolist() == list(range(2000))
-    assert truth.between(sets.lower, sets.upper).mean() == pytest.approx(0.9, abs=0.03)
+    assert truth.between(sets.lower, sets.upper).mean() == binomial(0.9, 2000, 2000)
 
 
 def test_categories(folder):
     table = follow("categorical.md")["table"]
     labels = pd.read_csv("sets.csv").labels.fillna("")
     for kind in "gh":
-        assert 0.87 < labels[table.kind == kind].str.contains(kind).mean() < 0.94
+        held = labels[table.kind == kind].str.contains(kind)
+        assert held.mean() == binomial(0.9, len(held), lf.load("runs/a").pairs)
     assert (labels == "g;h").mean() < 0.15  # 0.07 with the exact likelihood ratio
 
 

@@ -78,20 +78,20 @@ class OnOffMoments:
 
 def on_off_with_chi_squared():
     estimator, rng = OnOffMoments(), np.random.default_rng(0)
-    fixed = np.repeat(lattice([np.linspace(0, 1, 3)] * 2), 444, 0)
+    fixed = np.repeat(lattice([np.linspace(0, 1, 3)] * 2), 600, 0)
     theta = estimator.space.from_unit(np.concatenate([rng.random((6000, 2)), fixed]))
     pairs = Pairs(theta, rng.poisson(estimator.rates(theta)) * 1.0)
     few = pairs.take(np.arange(100))
     return chi_squared_procedure(lf.Waldo(estimator), estimator.space, few), pairs
 
 
-def noisy_datasets(name="t", noise="noise"):
+def noisy_datasets(name="t", noise="noise", count=2000):
     """Datasets of 1 or 4 rows of (value, noise), and a statistic that is right for 4 at noise 2."""
     space, rng = lf.Space({name: (-10, 10)}), np.random.default_rng(0)
-    theta, sigma = rng.uniform(-10, 10, (2000, 1)), rng.uniform(0.5, 2, 2000)
+    theta, sigma = rng.uniform(-10, 10, (count, 1)), rng.uniform(0.5, 2, count)
     x = [
         np.c_[rng.normal(mean, sd, size), np.full(size, sd)]
-        for mean, sd, size in zip(theta[:, 0], sigma, [1, 4] * 1000, strict=True)
+        for mean, sd, size in zip(theta[:, 0], sigma, [1, 4] * (count // 2), strict=True)
     ]
 
     def statistic(x, theta):

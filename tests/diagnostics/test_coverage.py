@@ -9,6 +9,7 @@ from lf2i_lightning.diagnostics.coverage_map import coverage_map
 from lf2i_lightning.diagnostics.layout import Layout, fixed_points
 from lf2i_lightning.diagnostics.tally import Tally
 from lf2i_lightning.diagnostics.variables import Variable
+from tests.binomial import binomial, margin
 
 SQUARE = Space({"a": (0, 1), "b": (0, 1)})
 CORNERS = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
@@ -23,18 +24,18 @@ def local_coverage(truth, seed=0, count=6000, repeats=1000):
 
 @pytest.mark.parametrize(("truth", "low"), [(0.9, False), (0.97, False), (0.8, True)])
 def test_exact_conservative_and_overconfident_sets_are_told_apart(truth, low):
-    local = local_coverage(lambda a, b: truth)
-    assert local.overall.coverage == pytest.approx(truth, abs=0.015)
+    local = local_coverage(lambda a, b: truth, count=8000)
+    assert local.overall.coverage == binomial(truth, 8000)
     assert local.worst.tally.coverage <= local.overall.coverage
     assert local.worst.beyond_chance is low
 
 
 def test_bands_hold_the_true_coverage_95_times_in_100():
     held = []
-    for seed in range(60):
+    for seed in range(70):
         lower, upper = local_coverage(lambda a, b: 0.9, seed, 2000, 0).curve("a").band()
         held.append((lower <= 0.9) & (upper >= 0.9))
-    assert np.mean(held) == pytest.approx(0.95, abs=0.025)
+    assert np.mean(held) == binomial(0.95, np.size(held))
 
 
 def test_the_worst_of_exact_sets_is_what_chance_is_said_to_give():
@@ -47,18 +48,19 @@ def test_the_worst_of_exact_sets_is_what_chance_is_said_to_give():
 def test_a_failure_at_one_corner_is_found_and_kept_out_of_the_average():
     local = local_coverage(lambda a, b: np.where((a == 0) & (b == 1), 0.5, 0.9))
     assert local.overall.count == 6000
-    assert local.overall.coverage == pytest.approx(0.9, abs=0.012)
+    assert local.overall.coverage == binomial(0.9, 6000)
     assert local.worst.where == "a = 0, b = 1"
-    assert local.worst.tally.coverage == pytest.approx(0.5, abs=0.05)
+    assert local.worst.tally.coverage == binomial(0.5, 1000)
 
 
 def test_a_hole_that_both_curves_average_away_is_found():
-    local = local_coverage(lambda a, b: np.where((a < 0.5) == (b < 0.5), 0.99, 0.81), repeats=0)
-    assert abs(local.curve("a").coverage - 0.9).max() < 0.04
+    local = local_coverage(lambda a, b: np.where((a < 0.5) == (b < 0.5), 0.99, 0.81), 0, 20_000, 0)
+    assert local.curve("a").coverage == binomial(0.9, 2000, among=10)
     assert local.worst.beyond_chance
-    assert local.worst.tally.coverage < 0.83
-    mapped = coverage_map(local, "a", "b").tally.coverage
-    assert mapped[[10, 10, 30], [10, 30, 10]] == pytest.approx([0.99, 0.81, 0.81], abs=0.05)
+    assert local.worst.tally.coverage < 0.81 + margin(0.81, 10_000)
+    mapped = coverage_map(local, "a", "b").tally
+    for cell, truth in {(10, 10): 0.99, (10, 30): 0.81, (30, 10): 0.81}.items():
+        assert mapped.coverage[cell] == binomial(truth, mapped.count[cell])
 
 
 def test_a_map_has_honest_errors():

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from scipy.stats import chi2, norm
+from scipy.stats import beta, chi2, norm
 
 from lf2i_lightning.core.pairs import Pairs, StoredRows
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.credible import credible_sets, samples_needed
 from lf2i_lightning.statistics.posterior import Posterior
+from tests.binomial import binomial
 from tests.diagnostics.cases import GaussianPosterior, gaussian_pairs
 
 LEVELS = [0.683, 0.9, 0.99]
@@ -16,7 +17,7 @@ def sets_of(estimator, pairs, levels=LEVELS):
     return credible_sets(Posterior(estimator), estimator.space, pairs, levels, seed=0)
 
 
-def pairs_at(theta, count=4000):
+def pairs_at(theta, count=6000):
     theta = np.tile(np.array(theta, dtype=float), (count, 1))
     return Pairs(theta, theta + np.random.default_rng(1).normal(size=theta.shape))
 
@@ -25,7 +26,11 @@ def pairs_at(theta, count=4000):
 def test_exact_wide_and_narrow_posteriors_cover_as_the_closed_form_says(width):
     found = sets_of(GaussianPosterior(Space({"t": (-20, 20)}), width=width), pairs_at([0]))
     half = width * norm.isf((1 - np.array(LEVELS)) / 2)
-    assert found.covered.mean(0) == pytest.approx(2 * norm.cdf(half) - 1, abs=0.02)
+    for level, coverage in zip(LEVELS, found.covered.mean(0), strict=True):
+        # The mass inside a cut that is set by 99 draws has a beta law.
+        mass = beta(100 * level, 100 * (1 - level))
+        exact = mass.expect(lambda u: 2 * norm.cdf(width * norm.ppf((1 + u) / 2)) - 1)
+        assert coverage == binomial(exact, 6000)
     assert found.size.mean(0)[:2] == pytest.approx(2 * half[:2], rel=0.015)
     assert found.size.mean(0)[2] == pytest.approx(2 * half[2], rel=0.05)
 
@@ -34,13 +39,13 @@ def test_exact_wide_and_narrow_posteriors_cover_as_the_closed_form_says(width):
 def test_coverage_falls_away_from_the_prior(theta):
     found = sets_of(GaussianPosterior(Space({"t": (-20, 20)}), 2), pairs_at([theta]), [0.9])
     limits = (theta + np.array([-1, 1]) * 1.645 * np.sqrt(0.8)) / 0.8
-    assert found.covered.mean() == pytest.approx(np.diff(norm.cdf(limits - theta))[0], abs=0.025)
+    assert found.covered.mean() == binomial(np.diff(norm.cdf(limits - theta))[0], 6000)
 
 
 def test_nuisances_are_marginalised_and_the_size_is_an_area():
     space = Space({"nu": (-9, 9), "a": (-9, 9), "b": (-9, 9)}, interest=["b", "a"])
-    found = sets_of(GaussianPosterior(space), pairs_at([3, 0, -2], 2000), [0.9])
-    assert found.covered.mean() == pytest.approx(0.9, abs=0.02)
+    found = sets_of(GaussianPosterior(space), pairs_at([3, 0, -2], 2500), [0.9])
+    assert found.covered.mean() == binomial(0.9, 2500)
     assert found.size.mean() == pytest.approx(np.pi * chi2.ppf(0.9, 2), rel=0.025)
 
 

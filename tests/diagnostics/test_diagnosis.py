@@ -8,6 +8,7 @@ from scipy.stats import norm
 import lf2i_lightning as lf
 from lf2i_lightning.core.pairs import Pairs, StoredRows
 from lf2i_lightning.diagnostics.diagnosis import diagnose
+from tests.binomial import NEARBY, binomial
 from tests.diagnostics import cases
 from tests.diagnostics.cases import GaussianMoments, GaussianPosterior, gaussian_pairs
 
@@ -24,7 +25,7 @@ def test_an_exact_procedure_has_its_known_coverage_and_length():
     for level in (0.683, 0.9):
         figures = metrics["levels"][str(level)]
         assert (figures["count"], figures["size_count"]) == (4000, 200)
-        assert figures["coverage"] == pytest.approx(level, abs=3 * figures["error"])
+        assert figures["coverage"] == binomial(level, 4000)
         # Sets at the fixed points, which are on the faces, would be half as long.
         assert figures["mean_size"] == pytest.approx(2 * norm.ppf((1 + level) / 2), rel=0.02)
         assert not figures["worst"]["beyond_chance"]
@@ -35,14 +36,15 @@ def test_uncalibrated_sets_fail_far_from_the_prior_and_calibrated_ones_do_not():
     pairs = gaussian_pairs(LINE, 6000, seed=1)
     procedure = cases.regressed_procedure(statistic, pairs, LINE, steps=400)
     metrics = diagnose(
-        procedure, gaussian_pairs(LINE, 3000, repeats=1000), [0.9], sets=50
+        procedure, gaussian_pairs(LINE, 20_000, repeats=3000), [0.9], sets=50
     ).metrics()
     worst = {name: one["levels"]["0.9"]["worst"] for name, one in metrics["methods"].items()}
-    assert worst.pop("LF2I")["coverage"] > 0.84
+    ours = worst.pop("LF2I")
+    assert ours["coverage"] == binomial(0.9, ours["count"], NEARBY * 6000, among=12)
     assert set(worst) == {"Prediction (χ²)", "Credible"}
     for one in worst.values():
         assert one["where"] in ("t = -10", "t = 10")
-        assert one["coverage"] == pytest.approx(norm.sf(2.5 - 1.645 / np.sqrt(0.8)), abs=0.07)
+        assert one["coverage"] == binomial(norm.sf(2.5 - 1.645 / np.sqrt(0.8)), 3000, among=2)
         assert one["beyond_chance"]
 
 
@@ -50,11 +52,11 @@ def test_chi_squared_sets_are_seen_to_fail_in_a_corner_of_on_off():
     procedure, pairs = cases.on_off_with_chi_squared()
     metrics = diagnose(procedure, pairs, [0.9], sets=30).metrics()
     figures, points = metrics["methods"]["LF2I"]["levels"]["0.9"], metrics["fixed_points"]
-    assert figures["coverage"] == pytest.approx(0.91, abs=0.015)
+    assert figures["coverage"] == binomial(0.91, 6000)
     corner = list(zip(points["mu"], points["nu"], strict=True)).index((0, 1.4))
-    assert figures["fixed_points"]["coverage"][corner] == pytest.approx(0.684, abs=0.06)
+    assert figures["fixed_points"]["coverage"][corner] == binomial(0.684, 600)
     assert figures["worst"]["beyond_chance"]
-    assert figures["worst_coverage"] == pytest.approx(0.684, abs=3 * figures["worst"]["error"])
+    assert figures["worst_coverage"] == binomial(0.684, figures["worst"]["count"])
 
 
 def test_a_posterior_statistic_is_shown_beside_prediction_sets_and_alternatives():
@@ -64,8 +66,8 @@ def test_a_posterior_statistic_is_shown_beside_prediction_sets_and_alternatives(
     pairs = gaussian_pairs(LINE, 1500, seed=1)
     methods = diagnose(procedure, pairs, [0.9], alternatives={"narrow": narrow}, sets=30).methods
     rates = {name: one.coverage[0.9].overall.coverage for name, one in methods.items()}
-    expected = {"LF2I": 0.9, "narrow": 0.589, "Prediction": 0.9, "Credible": 0.9}
-    assert rates == pytest.approx(expected, abs=0.05)
+    exact = dict.fromkeys(["Prediction", "Credible"], binomial(0.9, 1500))
+    assert rates == exact | {"LF2I": binomial(0.9, 1500, 500), "narrow": binomial(0.589, 1500)}
 
 
 def test_rows_on_disk_are_summarised_once_and_give_the_same_metrics():
@@ -90,12 +92,12 @@ def test_groups_are_counted_and_labels_outside_the_space_are_not_covered():
 
 
 def test_a_failure_at_one_dataset_size_or_condition_is_located():
-    procedure, pairs = cases.noisy_datasets()
+    procedure, pairs = cases.noisy_datasets(count=4000)
     metrics = diagnose(procedure, pairs, [0.9], sets=30).metrics()
     assert list(metrics["variables"]) == ["t", "noise", "dataset size n"]
     assert list(metrics["methods"]) == ["LF2I", "χ²"]
     curves = metrics["methods"]["LF2I"]["levels"]["0.9"]["curves"]
-    assert curves["dataset size n"]["coverage"] == pytest.approx([0.814, 0.976], abs=0.03)
+    assert curves["dataset size n"]["coverage"] == [binomial(0.814, 2000), binomial(0.976, 2000)]
     assert curves["noise"]["coverage"][-1] < curves["noise"]["coverage"][0] - 0.1
     assert metrics["levels"]["0.9"]["worst"]["where"].endswith("noise ≤ 2, dataset size n = 1")
 
@@ -124,7 +126,7 @@ def test_a_users_module_gets_tensors_and_never_sees_invalid_rows():
     assert metrics["health"]["parameters"]["t"]["pull_rms"] == pytest.approx(1, abs=0.1)
     for name in ("LF2I", "Credible"):
         figures = metrics["methods"][name]["levels"]["0.9"]
-        assert figures["coverage"] == pytest.approx(0.45, abs=0.03)
+        assert 2 * figures["coverage"] == binomial(0.9, 500)
         assert figures["mean_size"] == pytest.approx(3.1, abs=0.15)
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import chi2
 
 import lf2i_lightning as lf
+from tests.binomial import binomial
 from tests.problems import LINE, box, with_cut_off
 
 
@@ -92,7 +93,7 @@ def test_labels_over_many_decades_give_sets_that_hold_what_the_test_accepts():
     kept = 5000 + np.flatnonzero(space.holds(theta[5000:]))
     assert len(kept) >= 990
     accepted = procedure.contains(x[kept], theta[kept], 0.9)
-    assert accepted.mean() == pytest.approx(0.9, abs=0.035)
+    assert accepted.mean() == binomial(0.9, len(kept), procedure.pairs)
     rows = kept[accepted][:100]
     sets = procedure.confidence_sets(x[rows], 0.9)
     assert ((sets.lower <= theta[rows]) & (theta[rows] <= sets.upper)).all()

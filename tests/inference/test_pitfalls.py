@@ -13,6 +13,7 @@ from scipy.stats import poisson
 import lf2i_lightning as lf
 from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.statistics.function import Function
+from tests.binomial import NEARBY, binomial, margin
 from tests.problems import LINE, gaussian_pairs, shrunk, shrunk_coverage
 
 
@@ -40,7 +41,7 @@ def test_a_level_outside_zero_and_one_is_refused(line, level):
 
 def test_counts_near_one_cover_at_least_as_claimed():
     rng, space = np.random.default_rng(0), lf.Space({"rate": (0.2, 3)})
-    theta = rng.uniform(0.2, 3, (30_000, 1))
+    theta = rng.uniform(0.2, 3, (55_000, 1))
     procedure = lf.calibrate(
         lambda x, rate: ((x - rate).abs() / rate.sqrt())[:, 0].float().sqrt(),
         space,
@@ -50,7 +51,7 @@ def test_counts_near_one_cover_at_least_as_claimed():
     grid = lattice([np.linspace(0.2, 3, 701), np.arange(25)])
     inside = procedure.contains(grid[:, 1:], grid[:, :1], 0.9)
     coverage = (inside * poisson.pmf(grid[:, 1], grid[:, 0])).reshape(701, -1).sum(1)
-    assert coverage.min() > 0.89
+    assert coverage.min() > 0.9 - margin(0.9, NEARBY * procedure.pairs)
     assert coverage.mean() < 0.95
 
 
@@ -88,7 +89,7 @@ def test_failed_simulations_are_counted_and_coverage_is_given_success(caplog):
     procedure = lf.calibrate(shrunk, LINE, simulator=simulator, budget=30_000)
     assert procedure.notes["simulations"]
     assert "fail" in caplog.text
-    assert shrunk_coverage(procedure, 0.9).min() > 0.88
+    assert shrunk_coverage(procedure, 0.9) == binomial(0.9, NEARBY * procedure.pairs, among=5)
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +129,7 @@ def test_heavy_outliers_do_not_ruin_calibration():
     theta, x = gaussian_pairs(10_000)
     x[::500] *= 1e8
     procedure = lf.calibrate(shrunk, LINE, theta=theta, x=x)
-    assert abs(shrunk_coverage(procedure, 0.9) - 0.9).max() < 0.03
+    assert shrunk_coverage(procedure, 0.9) == binomial(0.9, NEARBY * procedure.pairs, among=5)
 
 
 def test_the_same_seed_and_any_batch_give_the_same_answer(small):

@@ -5,6 +5,7 @@ import lf2i_lightning as lf
 from lf2i_lightning.diagnostics.diagnosis import diagnose
 from lf2i_lightning.report.pooling import settings_of
 from lf2i_lightning.report.sweep import write_sweep_report
+from tests.binomial import binomial
 from tests.diagnostics import cases
 from tests.report.test_page import Page
 
@@ -16,7 +17,7 @@ def jobs():
         statistic = lf.Waldo(cases.GaussianMoments(space, width=width))
         procedure = cases.chi_squared_procedure(statistic, space)
         for seed in (0, 1):
-            pairs = cases.gaussian_pairs(space, 1000, seed)
+            pairs = cases.gaussian_pairs(space, 3000, seed)
             metrics = diagnose(procedure, pairs, [0.9], sets=150, seed=seed).metrics()
             found.append(({"model": name, "seed": seed}, metrics))
     return found
@@ -31,13 +32,13 @@ def test_seeds_are_pooled(jobs):
     assert pooled["error"] >= 0.99 * each[0]["error"] / np.sqrt(2)
     assert pooled["worst"]["coverage"] == min(one["worst_coverage"] for one in each)
     coverage, size = narrow.curves("0.9")["t"]
-    assert coverage.values == pytest.approx(np.full(10, 0.589), abs=0.1)
+    assert coverage.values == binomial(0.589, 600, among=10)
     assert size.values[1:-1] == pytest.approx(np.full(8, 1.645), rel=0.01)
 
 
 def test_seeds_that_disagree_widen_the_error(jobs):
     (mixed,) = settings_of([({"seed": seed}, jobs[seed][1]) for seed in (0, 2)])
-    assert mixed.figures("0.9")["error"] == pytest.approx((0.9 - 0.589) / 2, abs=0.02)
+    assert 0.9 - 2 * mixed.figures("0.9")["error"] == binomial(0.589, 3000, 3000)
 
 
 def test_the_report_compares_settings_and_lists_unfinished_jobs(tmp_path, jobs):

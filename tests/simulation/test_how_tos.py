@@ -17,6 +17,7 @@ from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.report import run
 from lf2i_lightning.tasks.galaxy import Galaxy
 from tests.app.runs import write_bare_report
+from tests.binomial import binomial
 
 DOCS = Path(__file__).parents[2] / "docs"
 SMALL = [
@@ -86,7 +87,8 @@ def test_conditional_sets_hold_at_three_times_the_noise_and_unconditional_ones_f
     def exact_coverage(procedure):
         return chi2.cdf(procedure.critical_value(x, theta, 0.9) / noise**2, 5)
 
-    assert exact_coverage(conditional) == pytest.approx(0.9, abs=0.02)
+    nearby = conditional.pairs / 3**3  # a third of each of the three axes
+    assert exact_coverage(conditional) == binomial(0.9, nearby, among=len(grid))
     assert exact_coverage(unconditional).mean() < 0.7
 
 

@@ -17,6 +17,7 @@ from lf2i_lightning.core.errors import RunError
 from lf2i_lightning.training.callbacks import Calibrate, Diagnose
 from lf2i_lightning.training.stopping import StopWhenOverfitting
 from lf2i_lightning.training.weights import BestWeights
+from tests.binomial import NEARBY, binomial
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning"
@@ -91,11 +92,10 @@ def test_pairs_give_a_procedure_that_covers_a_report_and_logs(tmp_path):
     procedure = lf.load(tmp_path, statistic=module.distance)
     for mu in (-3, 0, 3):
         x = mu + np.random.default_rng(3).normal(size=(4000, 1))
-        assert procedure.contains(x, np.full((4000, 1), mu), 0.9).mean() == pytest.approx(
-            0.9, abs=0.04
-        )
+        coverage = procedure.contains(x, np.full((4000, 1), mu), 0.9).mean()
+        assert coverage == binomial(0.9, 4000, NEARBY * 4000, among=3)
     metrics = json.loads((tmp_path / "metrics.json").read_bytes())
-    assert metrics["levels"]["0.9"]["coverage"] == pytest.approx(0.9, abs=0.03)
+    assert metrics["levels"]["0.9"]["coverage"] == binomial(0.9, 1500, 4000)
     assert (tmp_path / "report.html").exists()
     with open(f"{logger.log_dir}/metrics.csv") as log:
         assert "coverage/0.9" in log.readline()
@@ -104,7 +104,7 @@ def test_pairs_give_a_procedure_that_covers_a_report_and_logs(tmp_path):
 def test_a_simulator_serves_both_and_a_second_calibration_is_compared():
     module = Regression()
     options = {"simulator": simulate, "budget": 6000, "levels": [0.9]}
-    diagnose = Diagnose(simulator=simulate, count=3000)
+    diagnose = Diagnose(simulator=simulate, count=30_000)
     fit(
         module,
         Calibrate(module.distance, SPACE, **options),
@@ -114,7 +114,8 @@ def test_a_simulator_serves_both_and_a_second_calibration_is_compared():
     metrics = diagnose.diagnosis.metrics()
     assert {-3, 3} <= set(metrics["fixed_points"]["mu"])
     for method in ("LF2I", "plain"):
-        assert metrics["methods"][method]["levels"]["0.9"]["worst_coverage"] > 0.83
+        worst = metrics["methods"][method]["levels"]["0.9"]["worst"]
+        assert worst["coverage"] == binomial(0.9, worst["count"], NEARBY * 6000, among=24)
 
 
 def test_the_users_own_checkpoint_decides_which_weights_are_best(tmp_path):

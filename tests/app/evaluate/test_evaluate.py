@@ -15,6 +15,7 @@ from lf2i_lightning.data.tables import text
 from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.report import run as report
 from tests.app.runs import ROOT, contents, tiny, write_bare_report
+from tests.binomial import binomial
 
 COLUMNS = ["row", "level", "parameter", "lower", "upper", "estimate", "pieces", "flags"]
 QUICK = ["estimator=mlp", "calibrator=chi_squared", "optimizer.steps=150", "logger=none"]
@@ -163,7 +164,7 @@ def test_a_run_that_fails_on_new_rows_is_mended_by_recalibrating(
     assert diagnosis()["groups"]["near"]["coverage"] < 0.7
     evaluate("recalibrate=new.csv", "new_run=again")
     assert diagnosis()["verdict"] != "fail"
-    assert diagnosis()["levels"]["0.9"]["coverage"] == pytest.approx(0.9, abs=0.04)
+    assert diagnosis()["levels"]["0.9"]["coverage"] == binomial(0.9, 1000, 2000)
     old, new = lf.load(runs / "table"), lf.load("again")
     assert old.statistic([[0.5, 0.5]], [0.4]) == new.statistic([[0.5, 0.5]], [0.4])
     assert contents(runs / "table") == before

@@ -14,6 +14,7 @@ from filelock import FileLock
 import lf2i_lightning as lf
 from lf2i_lightning.app.train import main
 from tests.app.runs import ROOT, answers, contents, metrics, train
+from tests.binomial import binomial
 
 
 def write_table(path, rows=600, seed=0):
@@ -183,14 +184,16 @@ def section(procedure, diagnosis, source):
     train(
         *("--config-dir=own", "estimator=none", "statistic=distance", "run_dir=run"),
         *("optimizer.steps", "calibrator=monte_carlo", "data.calibration=20000"),
+        "data.diagnostics=4000",
         "+alternatives.cubed.statistic={_target_:own_parts.distance,_partial_:true,power:3}",
         "sections=[{_target_:own_parts.section,_partial_:true}]",
     )
     found = metrics("run")
-    assert found["mine"] == 200
+    assert found["mine"] == 4000
     assert found["verdict"] != "forged"
     for method in ("LF2I", "cubed"):
-        assert found["methods"][method]["levels"]["0.9"]["coverage"] == pytest.approx(0.9, abs=0.07)
+        figures = found["methods"][method]["levels"]["0.9"]
+        assert figures["coverage"] == binomial(0.9, figures["count"], 20_000)
     assert not (quick / "run/checkpoints").exists()
 
 
