@@ -13,6 +13,7 @@ import numpy as np
 
 from lf2i_lightning.calibrators.problem import Sample
 from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.designs import place, sobol, with_faces
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
@@ -73,6 +74,9 @@ class GivenPairs:
             space.require_inside(pairs.theta, "widen the space, or leave those pairs out")
         if not inside.all():  # a learned space leaves out the loneliest of its own labels
             pairs = pairs.take(np.flatnonzero(inside))
+        (originals,) = without_copies(pairs)
+        self._copies = len(pairs) - len(originals)
+        pairs = pairs.take(originals) if self._copies else pairs
         self.space, self.budget, self._all = space, len(pairs), pairs
         order = np.random.default_rng(stream(seed, "split")).permutation(len(pairs))
         bounds = np.cumsum(_held_back(len(pairs), own_check))
@@ -107,14 +111,17 @@ class GivenPairs:
         return self._all.take(self._reserve)
 
     def notes(self, used: int) -> dict[str, Any]:
+        notes = {"copies": self._copies} if self._copies else {}
+        if notes:
+            log.warning("%d pairs are copies of others, and count once.", self._copies)
         if not (dropped := len(self._calibration) - used):
-            return {}
+            return notes
         log.warning(
             "%d calibration pairs hold NaN or inf and were left out: coverage is that of valid "
             "observations.",
             dropped,
         )
-        return {"invalid_calibration_pairs": dropped}
+        return notes | {"invalid_calibration_pairs": dropped}
 
 
 class SimulatedPairs:
