@@ -23,7 +23,6 @@ from omegaconf import DictConfig
 
 from lf2i_lightning.app.failures import explain
 from lf2i_lightning.app.suggestions import suggestion
-from lf2i_lightning.app.usage import asks_for_plain_help, usage
 
 # A wheel holds the configs as a sub-package; a checkout has them beside the package.
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -49,9 +48,6 @@ def run_command(
     try:
         with own_environment(), _exit_on_sigterm():
             os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself
-            if asks_for_plain_help(sys.argv[1:]):
-                print(usage(CONFIGS, config_name, sys.argv[1:]), flush=True)
-                raise SystemExit(0)
             hydra.main(str(CONFIGS), config_name, version_base="1.3")(task)()
     except Terminated:
         print("error: stopped by SIGTERM before the work was finished.", file=sys.stderr)
