@@ -10,17 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import pytorch_lightning as pl
-from hydra.utils import instantiate
 from omegaconf import OmegaConf
 from scipy.special import softmax
 
 import lf2i_lightning as lf
+from lf2i_lightning.app.building import build
 from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.tasks.on_off import OnOff
 from lf2i_lightning.tasks.slcp import SLCP
 from lf2i_lightning.tasks.two_moons import TwoMoons
-from lf2i_lightning.training.datamodule import PairsDataModule
+from lf2i_lightning.training.datamodule import BATCH_SIZE, PairsDataModule
 from lf2i_lightning.training.module import EstimatorModule, epochs_for
 from lf2i_lightning.training.weights import BestWeights
 
@@ -44,10 +44,11 @@ def train(name, space, pairs, seed=0, steps=None):
     """The estimator that `estimator=name` configures, trained as a run trains it."""
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     config = OmegaConf.load(CONF / "estimator" / f"{name}.yaml")
-    optimizer = dict(config.optimizer)
+    optimizer = dict(config.get("optimizer", {}))
     with seeded(seed):
-        estimator = instantiate(config.estimator)(space, pairs.x.shape[1:])
-        configured, batch_size = optimizer.pop("steps"), optimizer.pop("batch_size")
+        estimator = build(OmegaConf.to_container(config.estimator))(space, pairs.x.shape[1:])
+        configured = optimizer.pop("steps", None)
+        batch_size = optimizer.pop("batch_size", BATCH_SIZE)
         data = PairsDataModule(pairs, batch_size, seed=seed)
         pl.Trainer(
             accelerator="cpu",

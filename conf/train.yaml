@@ -4,6 +4,8 @@ defaults:
   - task: null
   - prior: null
   - data: simulated
+  - optimizer: adamw
+  - scheduler: linear
   - estimator: flow_matching
   - embedding: null
   - statistic: auto
@@ -34,6 +36,7 @@ alternatives: {}
 sections: []
 task: null
 prior: null
+scheduler: null
 
 hydra:
   callbacks:
@@ -51,6 +54,6 @@ hydra:
       == Groups: choose with group=option ==
 
       $APP_CONFIG_GROUPS
-      == Config: change with key=value, add with +key=value ==
+      == Config: change with key=value, add with +key=value; null takes the default ==
 
       $CONFIG

@@ -6,10 +6,10 @@ _partial_: true
 # The sizes of the grid at the start of each row; the rest are features. null: x's own shape.
 grid: ${oc.select:cnn.grid,null}
 # Grids in each row, such as an image's colours.
-planes: 1
+planes: null
 # The cells that the first layer reads at once. null: as few as leave 512 positions.
 patch: ${oc.select:cnn.patch,null}
-channels: ${oc.select:cnn.channels,16}
-growth: 1.5
-blocks: ${oc.select:cnn.blocks,1}
-outputs: 32
+channels: ${oc.select:cnn.channels,null}
+growth: null
+blocks: ${oc.select:cnn.blocks,null}
+outputs: null

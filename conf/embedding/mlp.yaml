@@ -1,5 +1,5 @@
 # @package estimator.embedding
 _target_: lf2i_lightning.networks.embeddings.DenseEmbedding
 _partial_: true
-features: 32
-hidden: [256, 128]
+features: null
+hidden: null

@@ -9,9 +9,7 @@ estimator:
   means: null
   variances: null
   # Whether the variances' columns hold standard deviations.
-  sd: false
+  sd: null
 optimizer:
-  learning_rate: 0.005
   weight_decay: 0.0
-  batch_size: 512
   steps: 1

@@ -6,12 +6,10 @@ estimator:
   embedding: null
   # null: 64 for a small problem, else 128.
   width: null
-  depth: 3
-  components: 16
+  depth: null
+  components: null
   # null: 0.1 with fewer than 1,500 pairs for each column of x, else 0.
   dropout: null
 optimizer:
-  learning_rate: 0.005
   weight_decay: 0.01
   batch_size: 256
-  steps: null

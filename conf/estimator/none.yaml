@@ -2,3 +2,4 @@
 # For a statistic with nothing to train.
 estimator: null
 optimizer: null
+scheduler: null

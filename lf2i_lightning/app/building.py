@@ -1,8 +1,10 @@
 """A run's config as objects. Whatever can be refused without training is refused here."""
 
 import inspect
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -35,11 +37,26 @@ class Parts:
 def build(node: Any) -> Any:
     """What a config describes, made from plain containers. Our own errors come as they are."""
     try:
-        return instantiate(node, _convert_="all")
+        return instantiate(with_defaults(node), _convert_="all")
     except InstantiationException as error:
         if isinstance(error.__cause__, InputError):
             raise error.__cause__ from None
         raise
+
+
+def with_defaults(node: Any) -> Any:
+    """Defaults live in Python: null stands for ours, in an argument that can't be None."""
+    if not isinstance(node, dict):
+        return node
+    node = {key: with_defaults(value) for key, value in node.items()}
+    if None in node.values() and str(node.get("_target_")).startswith("lf2i_lightning."):
+        with suppress(ImportError, AttributeError):  # `build` says so
+            for name, argument in _signature(resolve_name(node["_target_"])).parameters.items():
+                required = argument.default is argument.empty
+                if node.get(name, ...) is None and not (required or "None" in str(argument)):
+                    default = argument.default
+                    node[name] = list(default) if isinstance(default, tuple) else default
+    return node
 
 
 def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:

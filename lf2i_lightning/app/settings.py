@@ -18,6 +18,10 @@ _INCIDENTAL_TO_TRAINER = (
     *("accelerator", "devices", "num_nodes", "strategy"),
     *("enable_progress_bar", "enable_model_summary", "log_every_n_steps"),
 )
+_COUNTS = (
+    *("optimizer.steps", "optimizer.batch_size", "measured_sets"),
+    *("trainer.max_epochs", "trainer.check_val_every_n_epoch"),
+)
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:
@@ -34,12 +38,9 @@ def resolve(config: DictConfig) -> dict[str, Any]:
         settings["levels"] = sorted({as_level(level) for level in levels})
     if settings["objective"] is not None:
         settings["objective"] = as_level(settings["objective"])
-    if settings["estimator"] is not None:
-        _require(settings, "optimizer.steps", int | None, minimum=1)
-        _require(settings, "optimizer.batch_size", int, minimum=1)
-        _require(settings, "optimizer.learning_rate", int | float, minimum=0)
-        _require(settings, "optimizer.weight_decay", int | float, minimum=0)
-    for key in ("trainer.max_epochs", "trainer.check_val_every_n_epoch", "measured_sets"):
+    for key in ("optimizer.learning_rate", "optimizer.weight_decay"):
+        _require(settings, key, int | float | None, minimum=0)
+    for key in _COUNTS:
         _require(settings, key, int | None, minimum=1)
     for name, changes in (settings["alternatives"] or {}).items():
         if changes is not None and not (

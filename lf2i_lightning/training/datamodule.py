@@ -14,6 +14,7 @@ from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.estimators.batches import read_batch
 from lf2i_lightning.networks.encoders import Batch
 
+BATCH_SIZE = 512
 _FEWEST_PAIRS = 10
 
 
@@ -43,7 +44,7 @@ class PairsDataModule(pl.LightningDataModule):
     """
 
     def __init__(
-        self, pairs: Pairs, batch_size: int = 512, validation: float = 0.1, seed: int = 0
+        self, pairs: Pairs, batch_size: int = BATCH_SIZE, validation: float = 0.1, seed: int = 0
     ) -> None:
         super().__init__()
         if not isinstance(batch_size, int | np.integer) or batch_size < 2:

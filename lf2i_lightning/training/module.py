@@ -1,11 +1,15 @@
 """The Lightning module that trains any estimator."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lf2i_lightning.core.errors import InputError, RunError
 from lf2i_lightning.core.seeds import seeded, stream
@@ -13,6 +17,7 @@ from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.neural import NeuralEstimator
 from lf2i_lightning.networks.encoders import Batch
 from lf2i_lightning.training.datamodule import PairsDataModule, batch_size_for
+from lf2i_lightning.training.optimization import adamw, linear_schedule
 
 # A large table is worth a few passes; a small one is learned, or overfitted, within the most.
 _FEWEST_EPOCHS, _MOST_EPOCHS = 4, 300
@@ -25,7 +30,7 @@ def epochs_for(steps: int, rows: int, batch_size: int) -> int:
 
 
 class EstimatorModule(pl.LightningModule):
-    """AdamW on `estimator.loss`, at a rate that warms up and then falls to zero.
+    """Minimises `estimator.loss` with `optimizer(parameters)`, stepping `scheduler(optimizer)`.
 
     Logs `train_loss` and `val_loss` each epoch. Call `finish` once the best weights are in place.
     """
@@ -33,19 +38,27 @@ class EstimatorModule(pl.LightningModule):
     def __init__(
         self,
         estimator: Estimator,
-        learning_rate: float = 5e-3,
-        weight_decay: float = 0.1,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
         max_gradient: float = 5.0,
+        optimizer: Callable[..., torch.optim.Optimizer] = adamw,
+        scheduler: Callable[..., Any] | None = linear_schedule,
     ) -> None:
         super().__init__()
-        if not (learning_rate > 0 and weight_decay >= 0 and max_gradient > 0):
+        self.estimator, self.max_gradient, self.scheduler = estimator, max_gradient, scheduler
+        given = {"learning_rate": learning_rate, "weight_decay": weight_decay}
+        try:  # on a stand-in, so that bad settings are refused before any work
+            if "learning_rate" not in signature(optimizer).parameters:
+                given["lr"] = given.pop("learning_rate")
+            self.optimizer = partial(optimizer, **{k: v for k, v in given.items() if v is not None})
+            trial, _ = self._optimization([torch.zeros(1, requires_grad=True)], steps=100)
+        except (TypeError, ValueError) as error:
             raise InputError(
-                "learning_rate and max_gradient must be positive, and weight_decay not negative; "
-                f"got {learning_rate}, {max_gradient} and {weight_decay}."
-            )
-        self.estimator = estimator
-        self.learning_rate, self.weight_decay = float(learning_rate), float(weight_decay)
-        self.max_gradient = float(max_gradient)
+                f"The optimizer or the scheduler is refused: {error.__cause__ or error}"
+            ) from None
+        self.learning_rate = trial.defaults["lr"]
+        if not (self.learning_rate > 0 and max_gradient > 0):
+            raise InputError("learning_rate and max_gradient must be positive.")
         self.data: PairsDataModule | None = None
         self._losses: list[Tensor] = []
         self._first_loss: float | None = None
@@ -68,21 +81,15 @@ class EstimatorModule(pl.LightningModule):
 
     def configure_optimizers(self) -> Any:
         self._trained = [weights for weights in self.parameters() if weights.requires_grad]
-        optimizer = torch.optim.AdamW(
-            self._trained,
-            self.learning_rate,
-            betas=(0.9, 0.99),
-            weight_decay=self.weight_decay,
+        if self.trainer.precision == "16-mixed" and "fused" in signature(self.optimizer).parameters:
             # The fused kernel unscales gradients itself, too late for clipping.
-            fused=self.trainer.precision != "16-mixed",
-        )
+            self.optimizer = partial(self.optimizer, fused=False)
         steps = self.trainer.estimated_stepping_batches
-        steps = steps if steps > 0 else math.inf
-        warm = min(100, 1 + steps / 20)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: max(0.0, min((step + 1) / warm, 1 - step / steps))
-        )
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        optimizer, schedule = self._optimization(self._trained, steps if steps > 0 else math.inf)
+        when: dict[str, Any] = {"interval": "step"}
+        if isinstance(schedule, ReduceLROnPlateau):
+            when = {"monitor": "val_loss", "frequency": self.trainer.check_val_every_n_epoch}
+        return [optimizer], [{"scheduler": schedule, **when}] if schedule else []
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         torch.nn.utils.clip_grad_norm_(self._trained, self.max_gradient, foreach=True)
@@ -110,6 +117,16 @@ class EstimatorModule(pl.LightningModule):
         sums, self._validation = torch.tensor(self._validation, device=self.device), [0.0, 0.0]
         total, rows = self.trainer.strategy.reduce(sums, reduce_op="sum")
         self.log("val_loss", total / rows, prog_bar=True, sync_dist=True)
+
+    def _optimization(self, parameters: list[Any], steps: float) -> tuple[Any, Any]:
+        optimizer = self.optimizer(parameters)
+        if self.scheduler is None:
+            return optimizer, None
+        takes = signature(self.scheduler).parameters.values()
+        # torch's names for the length of training, where they have been given no value
+        unset = {p.name for p in takes if p.default is p.empty or p.default is None}
+        length = dict.fromkeys(unset & {"total_steps", "T_max"}, steps)
+        return optimizer, self.scheduler(optimizer, **length)
 
     def _prepare(self, data: PairsDataModule) -> None:
         self.data = data

@@ -1,12 +1,16 @@
 """Every option of every group composes, and makes its objects."""
 
+import inspect
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from hydra import compose, initialize_config_dir
 from hydra.utils import get_object
 
-from lf2i_lightning.app.building import build_parts
+from lf2i_lightning.app.building import build_parts, with_defaults
 from lf2i_lightning.app.settings import flatten, resolve
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.app.train.fit import Fit
@@ -58,3 +62,19 @@ def test_an_option_composes_and_instantiates(typed_in, option):
     assert callable(parts.method.statistic)
     with Fit(settings, parts, RunFolder("run", {}, False), Stages()) as fit:
         assert fit.trainer.max_epochs % fit.trainer.check_val_every_n_epoch == 0
+
+
+@pytest.mark.parametrize("group", ["estimator", "embedding", "optimizer", "scheduler"])
+def test_no_file_repeats_a_default_of_python(group):
+    for path in CONF.glob(f"{group}/*.yaml"):
+        file = yaml.safe_load(path.read_text("utf-8")) or {}
+        node = file.get("estimator") or file
+        if "_target_" not in node:
+            continue
+        target = get_object(node["_target_"])
+        arguments = inspect.signature(target.__init__ if inspect.isclass(target) else target)
+        for key, argument in arguments.parameters.items():
+            if key in node and argument.default not in (None, argument.empty):
+                default = json.loads(json.dumps(argument.default))
+                assert node[key] != default, f"{path.name}: {key}"
+                assert node[key] is not None or with_defaults(node)[key] == default

@@ -30,10 +30,14 @@ def job(config: DictConfig) -> float | None:
 
 
 def _run(config: DictConfig) -> dict[str, Any]:
-    settings = resolve(config)
-    folder = RunFolder(settings["run_dir"], identity(config), settings["overwrite"])
-    folder.require_same_config()
-    stages = Stages()
+    settings, stages = resolve(config), Stages()
     with heavy_imports():
+        from lf2i_lightning.app.train.fit import completed
         from lf2i_lightning.app.train.run import run
+    typed = [word.lstrip("+~").partition("=")[0] for word in HydraConfig.get().overrides.task]
+    settings = completed(settings)
+    folder = RunFolder(
+        settings["run_dir"], completed(identity(config)), settings["overwrite"], typed
+    )
+    folder.require_same_config()
     return run(settings, folder, stages)

@@ -13,7 +13,7 @@ from lf2i_lightning import storage
 from lf2i_lightning.app.train.provenance import code_digest, digest, versions
 from lf2i_lightning.core.errors import InputError
 
-_DECIDE_TRAINING = ("seed", "estimator", "optimizer", "trainer", "callbacks")
+_DECIDE_TRAINING = ("seed", "estimator", "optimizer", "scheduler", "trainer", "callbacks")
 
 
 def estimator_key(settings: dict[str, Any], estimator: Any, training_digest: str) -> str:

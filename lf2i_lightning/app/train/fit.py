@@ -1,6 +1,7 @@
 """The Trainer's part of a run: training, calibration and diagnostics, less what is already done."""
 
 import math
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -10,16 +11,17 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import LambdaCallback, ModelCheckpoint
 
 from lf2i_lightning import storage
-from lf2i_lightning.app.building import Parts, build, complete
+from lf2i_lightning.app.building import Parts, Recipe, build, complete, with_defaults
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.app.train.cache import SharedEstimator, estimator_key
 from lf2i_lightning.app.train.folder import RunFolder
-from lf2i_lightning.app.train.staged import StagedCalibrate
 from lf2i_lightning.app.train.tracking import WandbTracker
 from lf2i_lightning.app.train.trainer import build_trainer, contained_lightning
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.training.callbacks import Diagnose
-from lf2i_lightning.training.datamodule import PairsDataModule
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.inference.procedure import load
+from lf2i_lightning.training.callbacks import Calibrate, Diagnose
+from lf2i_lightning.training.datamodule import BATCH_SIZE, PairsDataModule
 from lf2i_lightning.training.history import LossHistory
 from lf2i_lightning.training.module import EstimatorModule, epochs_for
 from lf2i_lightning.training.resuming import KeepSigtermHandler, SeedEachEpoch
@@ -29,6 +31,14 @@ from lf2i_lightning.training.weights import BestWeights
 _VALIDATIONS = 40
 # For an estimator that names no number of steps, where the config names none either.
 _STEPS = 2000
+
+
+def completed(settings: dict[str, Any]) -> dict[str, Any]:
+    """With the values that the nulls stand for, which are what a run records."""
+    settings = with_defaults(settings)
+    if optimizer := settings.get("optimizer"):
+        optimizer["batch_size"] = optimizer.get("batch_size") or BATCH_SIZE
+    return settings
 
 
 class Fit:
@@ -94,28 +104,39 @@ class Fit:
             )
 
     def _build(self) -> None:
-        settings, parts, folder, stages = self.settings, self.parts, self.folder, self.stages
-        seed = settings["seed"]
+        settings, parts, seed = self.settings, self.parts, self.settings["seed"]
         self.module, self.data, epochs = _training(settings, parts)
         options = settings["trainer"] | _schedule(settings["trainer"], epochs)
+        chosen = {
+            name: node and build(node) for name, node in (settings.get("callbacks") or {}).items()
+        }
+        calibrate, diagnose = (
+            _step(chosen, "calibrate", Calibrate),
+            _step(chosen, "diagnose", Diagnose),
+        )
         self.calibrations = [
-            StagedCalibrate(method, name, parts, folder, stages, seed)
+            self._calibration(calibrate, method, name)
             for name, method in [(None, parts.method), *parts.alternatives.items()]
         ]
-        self.diagnose = Diagnose(
-            validation=self.data and self.data.validation, sets=settings["measured_sets"], seed=seed
+        validation, sets = self.data and self.data.validation, settings["measured_sets"]
+        self.diagnose = diagnose(validation=validation, sets=sets, seed=seed)
+        announce = LambdaCallback(
+            on_fit_end=lambda *_: self.stages.begin("diagnostics", "Diagnosing")
         )
-        chosen = [build(node) for node in (settings.get("callbacks") or {}).values() if node]
+        restores = any(isinstance(each, BestWeights) for each in chosen.values())
+        groups = {name: [each] for name, each in chosen.items() if each} | {
+            "calibrate": [
+                *([] if restores else [BestWeights(None)]),
+                LambdaCallback(on_fit_end=self._save_weights),
+                *self.calibrations,
+            ],
+            "diagnose": [announce, self.diagnose],
+        }
         callbacks = [
             KeepSigtermHandler(),
             SeedEachEpoch(seed),
             self.history,
-            *chosen,
-            *([] if any(isinstance(each, BestWeights) for each in chosen) else [BestWeights(None)]),
-            LambdaCallback(on_fit_end=self._save_weights),
-            *self.calibrations,
-            LambdaCallback(on_fit_end=lambda *_: self.stages.begin("diagnostics", "Diagnosing")),
-            self.diagnose,
+            *(callback for group in groups.values() for callback in group),
             ModelCheckpoint(
                 self.folder.checkpoints,
                 "last",
@@ -128,6 +149,34 @@ class Fit:
         self._trackers = [logger for logger in loggers if isinstance(logger, WandbTracker)]
         self.trainer = build_trainer(options, callbacks, loggers, self.folder.path)
         self.stages.quiet = not self.trainer.is_global_zero
+
+    def _calibration(self, factory: Callable[..., Any], method: Recipe, name: str | None) -> Any:
+        """A `Calibrate` that takes up the procedure of an earlier attempt, if that came so far."""
+        estimator, saved_in = self.parts.estimator, self.folder.procedure(name)
+        options = {"calibrator": method.calibrator, "levels": self.parts.levels, "name": name}
+        callback = factory(
+            method.statistic, self.parts.source, seed=self.settings["seed"], **options
+        )
+        own = {"statistic": method.statistic, "estimator": estimator}
+        if isinstance(estimator, Saveable):
+            own["embedding"] = estimator.arguments().get("embedding")
+        stage, calibrate = f"calibration of {name}" if name else "calibration", callback.on_fit_end
+
+        def resume_or_calibrate(trainer: Trainer, module: LightningModule) -> None:
+            with suppress(InputError):
+                callback.procedure = load(saved_in, **own)
+            # A slow rank mustn't find what the first has just saved, and leave it to work alone.
+            if trainer.strategy.reduce_boolean_decision(hasattr(callback, "procedure")):
+                self.stages.begin("calibration", f"Using the {stage} that was done before")
+                self.stages.reused.append(stage)
+                return
+            self.stages.begin("calibration", f"Calibrating {name or ''}".rstrip())
+            calibrate(trainer, module)
+            if trainer.is_global_zero:
+                callback.procedure.save(saved_in, overwrite=True)
+
+        callback.on_fit_end = resume_or_calibrate
+        return callback
 
     def _reuse_weights(self, resumes: bool, training_digest: str) -> None:
         estimator, trained = self.parts.estimator, None
@@ -159,16 +208,35 @@ class Fit:
                 self.shared.offer(trained)
 
 
+def _step(chosen: dict[str, Any], name: str, kind: type) -> Callable[..., Any]:
+    """Every run calibrates and diagnoses, also one whose callbacks don't mention it."""
+    factory = chosen.get(name, partial(kind))
+    if kind not in getattr(getattr(factory, "func", None), "__mro__", ()):
+        raise InputError(f"callbacks.{name} must be {kind.__name__} or a subclass, and _partial_.")
+    return partial(complete, factory, f"callbacks.{name}")
+
+
 def _training(settings: dict[str, Any], parts: Parts) -> tuple[Any, Any, int]:
     """The module, its data and the epochs that it takes, as far as the estimator has any."""
     if parts.estimator is None:
         return None, None, 1
-    optimizer = dict(settings.get("optimizer") or {})
-    steps, batch_size = optimizer.pop("steps", None), optimizer.pop("batch_size", 512)
+    optimizer = dict(settings["optimizer"] or {})
+    steps, batch_size = (
+        optimizer.pop("steps", None),
+        optimizer.pop("batch_size", None) or BATCH_SIZE,
+    )
     data = PairsDataModule(parts.source.training(), batch_size, seed=settings["seed"])
     if not parts.estimator.trainable:
         return None, data, 1
-    module = complete(partial(EstimatorModule, **optimizer), "optimizer", parts.estimator)
+    if "_target_" not in optimizer:
+        raise InputError("This estimator needs an optimizer, such as optimizer=adamw.")
+    if "lr" in optimizer and optimizer.get("learning_rate") is not None:
+        raise InputError("optimizer.learning_rate is set, so leave out optimizer.lr.")
+    shared = ("learning_rate", "weight_decay", "max_gradient")
+    options = {key: optimizer.pop(key) for key in shared if key in optimizer}
+    for key, node in {"optimizer": optimizer, "scheduler": settings["scheduler"]}.items():
+        options[key] = build(node | {"_partial_": True}) if node else None
+    module = EstimatorModule(parts.estimator, **options)
     rows = len(data.training)
     steps_for = getattr(parts.estimator, "steps_for", lambda rows: _STEPS)
     return module, data, epochs_for(steps or steps_for(rows), rows, batch_size)

@@ -2,8 +2,9 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -20,12 +21,17 @@ _CONTENTS = (
     *("metrics.json", "unfinished", "alternatives", "checkpoints"),
     *("report.html", "figures", "logs", "wandb", "config.yaml"),
 )
+_STEPS = ("callbacks.calibrate.", "callbacks.diagnose.")
 _REMEDY = "choose another run_dir, or discard that run with overwrite=true"
 
 
 class RunFolder:
-    def __init__(self, path: str | Path, identity: dict[str, Any], overwrite: bool) -> None:
-        self.path, self.overwrite = Path(path), overwrite
+    """`typed` are the keys that the command line sets."""
+
+    def __init__(
+        self, path: str | Path, identity: dict[str, Any], overwrite: bool, typed: Sequence[str] = ()
+    ) -> None:
+        self.path, self.overwrite, self.typed = Path(path), overwrite, tuple(typed)
         self.identity = json.loads(json.dumps(identity, default=str))
         self.checkpoints = self.path / "checkpoints"
         self.config = self.path / "config.yaml"
@@ -58,8 +64,15 @@ class RunFolder:
                     "choose another run_dir, or move them away."
                 )
         elif not self.overwrite:
-            was, now = flatten(self._read(self.provenance).get("config")), flatten(self.identity)
-            if changed := [key for key in now | was if str(was.get(key)) != str(now.get(key))]:
+            record = self._read(self.provenance)
+            was, now = flatten(record.get("config")), flatten(self.identity)
+            keys = list(now | was)
+            release = record.get("versions", {}).get("lf2i-lightning")
+            if next((d.version for d in distributions(name="lf2i-lightning")), None) != release:
+                # Releases add keys and drop them, so those count only if they were asked for.
+                typed = [k for k in keys if k.startswith(self.typed) and not k.startswith(_STEPS)]
+                keys = [k for k in keys if (k in was and k in now) or k in typed]
+            if changed := [key for key in keys if str(was.get(key)) != str(now.get(key))]:
                 key = changed[0]
                 raise InputError(
                     f"{self.path} holds a run with another config ({key} was {was.get(key)}, "

@@ -9,14 +9,15 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from lf2i_lightning.app.building import Parts, build_parts
-from lf2i_lightning.app.command import heavy_imports
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.app.train import ranks
 from lf2i_lightning.app.train.cache import prune
+from lf2i_lightning.app.train.fit import Fit
 from lf2i_lightning.app.train.folder import RunFolder
 from lf2i_lightning.app.train.objective import objective
 from lf2i_lightning.app.train.provenance import data_digests, digest, provenance
 from lf2i_lightning.core.seeds import seeded, stream
+from lf2i_lightning.report.summary import summary
 from lf2i_lightning.storage import write_atomically
 
 
@@ -27,9 +28,6 @@ def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str
         parts = build_parts(settings)
         digests = data_digests(parts.source, trains=parts.estimator is not None)
         stages.begin("setup")
-        with heavy_imports():
-            from lf2i_lightning.app.train.fit import Fit
-            from lf2i_lightning.report.summary import summary
         fit = stack.enter_context(Fit(settings, parts, folder, stages))
         if not fit.trainer.is_global_zero:
             if folder.overwrite or not folder.finished:
@@ -72,7 +70,7 @@ def _begin(settings: dict[str, Any], folder: RunFolder, data_digest: str) -> Non
 
 
 def _report(
-    settings: dict[str, Any], parts: Parts, fit: Any, folder: RunFolder, stages: Stages
+    settings: dict[str, Any], parts: Parts, fit: Fit, folder: RunFolder, stages: Stages
 ) -> None:
     from lf2i_lightning.report.run import write_report
 

@@ -37,6 +37,7 @@ def test_a_run_leaves_its_config_checkpoints_procedure_and_provenance(unbroken):
     config = (unbroken / "config.yaml").read_text()
     assert "${" not in config
     assert yaml.safe_load(config)["data"]["train"] == 600
+    assert yaml.safe_load(config)["estimator"]["depth"] == 3
     assert torch.load(unbroken / "checkpoints/last.ckpt", weights_only=True)["global_step"] >= 80
     assert lf.load(unbroken).verdict == metrics(unbroken)["verdict"]
     assert {"data", "training", "calibration", "diagnostics", "report", "total"} <= set(
@@ -105,6 +106,9 @@ def test_two_processes_cannot_share_a_run_dir(quick, refusal):
         ("seed=one", "seed must be"),
         ("optimizer.steps=0", "optimizer.steps"),
         ("+optimizer.momentum=1", "momentum"),
+        ("+scheduler.gamma=1", "gamma"),
+        ("optimizer=sgd +optimizer.lr=1", "optimizer.lr"),
+        ("callbacks.diagnose=null", "callbacks.diagnose"),
         ("+estimator.colour=red", "colour"),
         ("+trainer.colour=red", "colour"),
         ("trainer.accelerator=abacus", "abacus"),
@@ -204,3 +208,18 @@ def test_an_estimator_without_gradients_goes_through_the_same_stages(quick):
     assert mean[0, 0] < 0 < mean[1, 0]
     assert metrics("again")["reused"] == ["training"]
     np.testing.assert_array_equal(answers("again"), answers("run"))
+
+
+def test_a_finished_run_of_the_first_release_is_recognised_and_left_alone(quick, refusal, capsys):
+    shutil.copytree(ROOT / "tests/runs/format_1/whole_run", "run")
+    command = [
+        *("experiment=gaussian", "estimator=mlp", "estimator.width=16", "optimizer.steps=150"),
+        *("data.train=3000", "data.calibration=4000", "data.diagnostics=1000"),
+        *("measured_sets=20", "run_dir=run"),
+    ]
+    before = contents("run")
+    main([*command, "callbacks=default"])
+    assert "already holds this run" in capsys.readouterr().out
+    for change in ("estimator.depth=2", "scheduler=cosine"):
+        assert change.partition("=")[0] in refusal([*command, change], command=main)
+    assert contents("run") == before

@@ -1,0 +1,2 @@
+_target_: torch.optim.lr_scheduler.CosineAnnealingLR
+_partial_: true
