@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
+from scipy.optimize.elementwise import find_root
 from torch import Tensor
 
 from lf2i_lightning.inference.inversion.found import Field, Found, Measure, per_owner
 
-_PRECISION = 5e-4
+_TOLERANCES = {"xrtol": 0.05, "xatol": 1e-8}
 _ZOOMS, _ZOOM_POINTS = 12, 9
 #: Owners, then both ends and the margins there: `(owner, a, b, margin at a, margin at b)`.
 Brackets = tuple[Tensor, ...]
@@ -82,18 +84,21 @@ def _around_seeds(
 def _close_in(
     margin: Field, owner: Tensor, a: Tensor, b: Tensor, at_a: Tensor, at_b: Tensor
 ) -> Tensor:
-    """Bisect until small against the range and against the piece, then interpolate."""
+    """Narrow each bracket until small against its distance from the inside, then interpolate."""
     swap = at_a > 0
     inner, outer = b.where(swap, a), a.where(swap, b)
     at_inner, at_outer = at_b.where(swap, at_a), at_a.where(swap, at_b)
-    start, active = inner.clone(), torch.arange(len(owner))
-    for _ in range(26):
-        near, far = inner[active], outer[active]
-        wide = (far - near).abs() > (0.1 * (near - start[active]).abs()).clamp(max=_PRECISION)
-        if not len(active := active[wide]):
-            break
-        middle = (near[wide] + far[wide]) / 2
-        value = margin(owner[active], middle[:, None, None])[:, 0]
-        for chosen, end, at_end in ((value <= 0, inner, at_inner), (value > 0, outer, at_outer)):
-            end[active[chosen]], at_end[active[chosen]] = middle[chosen], value[chosen]
-    return inner.lerp(outer, at_inner / (at_inner - at_outer))
+
+    def along(shares: np.ndarray, brackets: np.ndarray) -> np.ndarray:
+        share, own = torch.tensor(shares), torch.tensor(brackets).long()
+        # The ends keep their values: in another batch, rounding could flip a sign.
+        value = at_outer[own].where(share > 0, at_inner[own])
+        if (new := (share > 0) & (share < 1)).any():
+            points = inner[own].lerp(outer[own], share)
+            value[new] = margin(owner[own[new]], points[new, None, None])[:, 0]
+        return value.where(value != 0, -1e-30).numpy()  # a tie is inside, and no limit
+
+    root = find_root(along, (0.0, 1.0), args=(np.arange(len(owner)),), tolerances=_TOLERANCES)
+    (left, right), (at_left, at_right) = root.bracket, root.f_bracket
+    share = left + (right - left) * at_left / (at_left - at_right)
+    return inner.lerp(outer, torch.from_numpy(share))
