@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from lf2i_lightning.cal_pit.hypotheses import PPCurves, UniformityTests
 from lf2i_lightning.cal_pit.marginals import Marginals
 from lf2i_lightning.cal_pit.recalibration import Recalibration
+from lf2i_lightning.cal_pit.uniformity import PPCurves, UniformityTests
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import as_level
 from lf2i_lightning.core.pairs import (

@@ -1,4 +1,4 @@
-"""Local coverage from θ and whether each set held it, whatever method made the sets."""
+"""Local coverage: the mean of 1{θᵢ ∈ R(xᵢ)} over each region of θ, whatever method made R."""
 
 from dataclasses import dataclass
 from functools import cached_property

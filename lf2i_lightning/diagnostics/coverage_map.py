@@ -1,4 +1,7 @@
-"""Coverage over two variables at once, by kernel regression."""
+"""Coverage over two variables: Σ wᵢ 1{θᵢ ∈ R(xᵢ)} / Σ wᵢ, for Gaussian kernel weights w.
+
+Its error is binomial, in the effective count (Σ w)² / Σ w².
+"""
 
 from dataclasses import dataclass
 

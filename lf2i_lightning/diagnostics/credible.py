@@ -1,4 +1,4 @@
-"""Credible sets of highest posterior density, from one draw of samples for each observation."""
+"""Credible sets {θ : p(θ | x) ≥ c}, with c the 1 − level quantile of p over draws given x."""
 
 import math
 from collections.abc import Sequence

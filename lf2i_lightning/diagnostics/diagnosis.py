@@ -12,12 +12,12 @@ from lf2i_lightning.core.levels import as_level
 from lf2i_lightning.core.pairs import Pairs, as_observations
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.diagnostics import methods as known
-from lf2i_lightning.diagnostics.effort import affordable_rows
+from lf2i_lightning.diagnostics.comparison import Comparison
+from lf2i_lightning.diagnostics.costs import affordable_rows
 from lf2i_lightning.diagnostics.health import Health, Losses, estimates_of
 from lf2i_lightning.diagnostics.layout import Layout
 from lf2i_lightning.diagnostics.methods import Method
 from lf2i_lightning.diagnostics.posteriors import can_sample
-from lf2i_lightning.diagnostics.scoring import Scorer
 from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.protocols import HasDensity, HasMoments
 from lf2i_lightning.statistics.posterior import Posterior
@@ -117,7 +117,7 @@ def diagnose(
     x = as_observations(pairs.x, procedure.columns)
     groups = {str(name): np.asarray(mask, bool) for name, mask in pairs.groups.items()}
     pairs = Pairs(space.as_theta(pairs.theta), x, groups)
-    scorer = Scorer(procedure, pairs, levels, seed, sets)
+    comparison = Comparison(procedure, pairs, levels, seed, sets)
 
     procedures = {known.OURS: procedure, **(alternatives or {})}
     descriptions = dict.fromkeys(procedures, "an alternative procedure")
@@ -126,22 +126,22 @@ def diagnose(
         procedures.setdefault(name, uncalibrated)
         descriptions.setdefault(name, known.DESCRIPTIONS[name])
     methods = {
-        name: scorer.of_procedure(one, descriptions[name]) for name, one in procedures.items()
+        name: comparison.of_procedure(one, descriptions[name]) for name, one in procedures.items()
     }
 
     estimator, mass_outside, estimates = procedure.estimator, None, {}
     is_marginal = set(getattr(estimator, "space", space).interest) == set(space.interest)
     if isinstance(estimator, HasDensity) and can_sample(estimator) and is_marginal:
-        methods[known.CREDIBLE], mass_outside = scorer.of_posterior(Posterior(estimator, space))
+        methods[known.CREDIBLE], mass_outside = comparison.of_posterior(Posterior(estimator, space))
     if isinstance(estimator, HasMoments):
-        held_out = pairs.take(scorer.usable) if validation is None else validation
+        held_out = pairs.take(comparison.usable) if validation is None else validation
         rows = affordable_rows(space, getattr(estimator, "summary_cost", 1.0))
         rows = min(max(rows, _MIN_HEALTH_ROWS), _MAX_HEALTH_ROWS)
         chosen = np.random.default_rng(stream(seed, "health")).permutation(len(held_out))[:rows]
         estimates = estimates_of(estimator, space, held_out.take(np.sort(chosen)))
     health = Health(estimates, validation is not None, mass_outside, losses or {})
-    by_pair = scorer.valid, *scorer.at_truth(procedure)
-    return Diagnosis(procedure, pairs, levels, scorer.layout, methods, health, *by_pair)
+    by_pair = comparison.valid, *comparison.at_truth(procedure)
+    return Diagnosis(procedure, pairs, levels, comparison.layout, methods, health, *by_pair)
 
 
 def _uncalibrated(procedure: Procedure) -> dict[str, Procedure]:

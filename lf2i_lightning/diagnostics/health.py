@@ -29,7 +29,7 @@ class Estimates:
 
     @property
     def pulls(self) -> np.ndarray:
-        """Under the training prior, exact moments give these mean 0 and mean square 1."""
+        """(m − θ) / √V: of mean 0 and mean square 1, for exact moments under the prior."""
         return (self.mean - self.truth) / self.deviation
 
     def as_dict(self) -> dict[str, float]:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from lf2i_lightning.core.pairs import Observations
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.batches import map_rows
-from lf2i_lightning.estimators.foreign import as_moments, ask
+from lf2i_lightning.estimators.batches import map_rows, split_moments
+from lf2i_lightning.estimators.user_models import as_moments, call_model
 
 _ROWS_AT_ONCE = 4096
 
@@ -23,11 +23,10 @@ def names_given(estimator: Any, space: Space) -> tuple[str, ...]:
 
 def moments_of(estimator: Any, x: Observations) -> tuple[np.ndarray, np.ndarray]:
     def of_chunk(x: Tensor) -> Tensor:
-        mean, covariance = as_moments(ask(estimator, "moments", x.double()), len(x))
+        mean, covariance = as_moments(call_model(estimator, "moments", x.double()), len(x))
         return torch.cat([mean[:, None], covariance], 1)
 
-    both = map_rows(of_chunk, x, _ROWS_AT_ONCE).numpy()
-    return both[:, 0], both[:, 1:]
+    return split_moments(map_rows(of_chunk, x, _ROWS_AT_ONCE))
 
 
 def can_sample(estimator: Any) -> bool:
@@ -40,6 +39,6 @@ def samples_of(estimator: Any, x: Observations, count: int, seed: int) -> np.nda
     """`(N, count, parameters)`, for few enough rows to take at once."""
 
     def of_chunk(x: Tensor) -> Tensor:
-        return ask(estimator, "sample", x.double(), count=count, seed=seed)
+        return call_model(estimator, "sample", x.double(), count=count, seed=seed)
 
     return map_rows(of_chunk, x, len(x)).numpy()

@@ -30,7 +30,7 @@ class Tally:
         return self.hits / np.where(self.count > 0, self.count, np.nan)
 
     def band(self, z: float = 1.96) -> tuple[np.ndarray, np.ndarray]:
-        """Wilson's interval, which keeps its width at rates of 0 and 1. The default is 95%."""
+        """Wilson's (k + z²/2 ± z √(k(1 − k/n) + z²/4)) / (n + z²), for k of n; by default 95%."""
         rate, total = self.coverage, self.count + z**2
         centre = (self.hits + z**2 / 2) / total
         half = z * np.sqrt(self.count * rate * (1 - rate) + z**2 / 4) / total

@@ -33,7 +33,12 @@ def map_rows(function: Callable[[Tensor], Tensor], x: Observations, rows: int) -
     return result if len(numbers) == 1 else result[np.concatenate(numbers).argsort()]
 
 
-def spread_rows(count: int, most: int) -> np.ndarray:
+def split_moments(both: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """`(N, 1 + p, p)`, as `map_rows` carries them, to the mean and the covariance."""
+    return both[:, 0].numpy().copy(), both[:, 1:].numpy().copy()
+
+
+def subsample(count: int, most: int) -> np.ndarray:
     """At most `most` of `count` row numbers, at random but the same at every call, in order."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 

@@ -19,7 +19,7 @@ _LINEAR_COLUMNS, _LINEAR_ROWS = 64, 50
 _JUDGING_ROWS = 20_000
 
 
-class Search:
+class CrossValidation:
     """Cross-validated regressions on one table, which is binned once for all of them."""
 
     def __init__(

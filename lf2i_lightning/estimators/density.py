@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lf2i_lightning.core.pairs import Pairs, as_observations, take
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import frozen
-from lf2i_lightning.estimators.batches import spread_rows
+from lf2i_lightning.estimators.batches import subsample
 from lf2i_lightning.estimators.neural import (
     SPEED,
     MomentEstimator,
@@ -19,11 +19,11 @@ from lf2i_lightning.estimators.neural import (
     require_positive,
 )
 from lf2i_lightning.networks import gaussian
-from lf2i_lightning.networks.backbone import adjust, silence
-from lf2i_lightning.networks.bounds import SoftClip
+from lf2i_lightning.networks.backbone import adjust, zero_outputs
 from lf2i_lightning.networks.encoders import Batch
-from lf2i_lightning.networks.factors import Choice, Factor, joined
+from lf2i_lightning.networks.factors import CategoricalFactor, Factor, joined
 from lf2i_lightning.networks.fitting import descend, perceptron
+from lf2i_lightning.networks.soft_clip import SoftClip
 from lf2i_lightning.networks.tiling import tiled
 
 _TILE = 4096
@@ -31,7 +31,7 @@ _TILE = 4096
 _ROWS, _DRAWS, _STEPS = 8_000, 16, 400
 
 
-class Density(MomentEstimator):
+class PosteriorDensity(MomentEstimator):
     """p(θ | x) on the space, as a Gaussian reshaped by a chain of factors.
 
     A soft clip maps the continuous parameters to unbounded z, and the backbone's Gaussian whitens
@@ -43,7 +43,7 @@ class Density(MomentEstimator):
         self, embedding: nn.Module | None, width: int, depth: int, factor: Callable[..., Factor]
     ) -> None:
         """Build the networks; `factor(size, context)` makes one for continuous coordinates."""
-        context = seen = max(width // 2, 2)
+        context = inputs = max(width // 2, 2)
         self.build(embedding, len(self.continuous), context, width, depth)
         self.clip = SoftClip(len(self.continuous))
         self.places: list[list[int]] = []
@@ -51,18 +51,18 @@ class Density(MomentEstimator):
         tested, size = len(self.space.interest), len(self.order)
         for part in (range(tested), range(tested, size)):
             for place in (place for place in self.labels if place in part):
-                factors.append(Choice(int(self._range[place]) + 1, seen, width))
+                factors.append(CategoricalFactor(int(self._range[place]) + 1, inputs, width))
                 self.places.append([place])
-                seen += factors[-1].width
+                inputs += factors[-1].width
             if places := [place for place in self.continuous if place in part]:
-                factors.append(factor(len(places), seen))
+                factors.append(factor(len(places), inputs))
                 self.places.append(places)
-                seen += len(places)
+                inputs += len(places)
         #: How many of the factors are those of the parameters of interest.
         self.marginal = sum(places[0] < tested for places in self.places)
         self.factors: Any = nn.ModuleList(factors)
         self.distilled = perceptron(context, width, width, gaussian.packed_width(size))
-        silence(self.distilled[-1])
+        zero_outputs(self.distilled[-1])
         self.distilled.requires_grad_(False)
 
     @property
@@ -97,7 +97,7 @@ class Density(MomentEstimator):
 
     def finish(self, training: Pairs, validation: Pairs) -> None:
         """Distil the moments from the density's own draws, so that they cost one small network."""
-        rows = spread_rows(len(training), _ROWS)
+        rows = subsample(len(training), _ROWS)
         summary = self.summarize(take(as_observations(training.x), rows)).to(self.device)
         draws = _DRAWS * min(8, _ROWS // len(rows))
         noise = _stratified(len(rows), draws, len(self.order)).to(self.device)

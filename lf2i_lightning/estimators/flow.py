@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from torch import nn
 
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.density import Density
+from lf2i_lightning.estimators.density import PosteriorDensity
 from lf2i_lightning.estimators.neural import require_positive
-from lf2i_lightning.networks.factors import Splines
+from lf2i_lightning.networks.factors import SplineFactor
 
 
-class Flow(Density):
+class Flow(PosteriorDensity):
     """zuko's spline flows, trained by maximum likelihood. Densities are exact and cheap.
 
     Each flow has `transforms` splines of `bins` bins: 3 of 8, or for a lone parameter 1 of 16.
@@ -34,9 +34,9 @@ class Flow(Density):
         require_positive(transforms=transforms, bins=bins)
         wide = self.choose_width(width)
 
-        def factor(size: int, context: int) -> Splines:
+        def factor(size: int, context: int) -> SplineFactor:
             usual = (1, 16) if size == 1 else (3, 8)
-            return Splines(size, context, wide, transforms or usual[0], bins or usual[1])
+            return SplineFactor(size, context, wide, transforms or usual[0], bins or usual[1])
 
         self.assemble(embedding, wide, depth, factor)
 

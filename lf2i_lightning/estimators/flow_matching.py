@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from torch import nn
 
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.density import Density
+from lf2i_lightning.estimators.density import PosteriorDensity
 from lf2i_lightning.estimators.neural import require_positive
-from lf2i_lightning.networks.field import VelocityField
+from lf2i_lightning.networks.velocity import FlowMatchingFactor
 
 
-class FlowMatching(Density):
+class FlowMatching(PosteriorDensity):
     """Conditional flow matching. Draws and densities take `solver_steps` midpoint steps."""
 
     def __init__(
@@ -30,8 +30,8 @@ class FlowMatching(Density):
         require_positive(solver_steps=solver_steps)
         wide = self.choose_width(width)
 
-        def factor(size: int, context: int) -> VelocityField:
-            return VelocityField(
+        def factor(size: int, context: int) -> FlowMatchingFactor:
+            return FlowMatchingFactor(
                 size, context, wide if size > 1 else -(-wide // 2), depth, solver_steps
             )
 

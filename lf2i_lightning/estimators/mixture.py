@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.special import ndtr, ndtri
 
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.density import Density
+from lf2i_lightning.estimators.density import PosteriorDensity
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.networks.factors import Factor, log_normal
 
 
-class MixtureDensity(Density):
+class MixtureDensity(PosteriorDensity):
     """A mixture density network. It suits separate or sharp modes, and is cheap to invert."""
 
     def __init__(
@@ -34,7 +34,7 @@ class MixtureDensity(Density):
         self.dropout = dropout
         require_positive(components=components)
         wide = self.choose_width(width)
-        self.assemble(embedding, wide, depth, partial(Gaussians, width=wide, count=components))
+        self.assemble(embedding, wide, depth, partial(MixtureFactor, width=wide, count=components))
         # The backbone's Gaussian stays the linear baseline. A learned one would stretch the
         # space differently at each x, and sharp modes would have to follow every wobble of it.
         corrections, context = self.backbone.split
@@ -46,7 +46,7 @@ class MixtureDensity(Density):
         return 3 * super().steps
 
 
-class Gaussians(Factor):
+class MixtureFactor(Factor):
     """`count` weights and packed Gaussians, all read from the context."""
 
     def __init__(self, size: int, context: int, width: int, count: int) -> None:

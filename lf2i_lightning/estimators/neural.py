@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Pairs, as_observations
 from lf2i_lightning.estimators.base import Estimator, frozen
-from lf2i_lightning.estimators.batches import read_batch, spread_rows
+from lf2i_lightning.estimators.batches import read_batch, split_moments, subsample
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.networks.backbone import Backbone
 from lf2i_lightning.networks.encoders import Batch, Encoder, Ragged, SetEncoder, observations
@@ -93,7 +93,7 @@ class NeuralEstimator(Estimator, ABC):
 
     def prepare(self, training: Pairs) -> None:
         values = math.prod(self.shape) * float(np.mean(self.n or 1))
-        rows = spread_rows(len(training), min(_SAMPLE_ROWS, int(_SAMPLE_VALUES / values) + 32))
+        rows = subsample(len(training), min(_SAMPLE_ROWS, int(_SAMPLE_VALUES / values) + 32))
         x = self.shaped(read_batch(as_observations(training.x), rows, self.device))
         theta = torch.as_tensor(self.space.as_theta(training.theta[rows]), device=self.device)
         if cause := self.fault_in(theta, x):
@@ -144,8 +144,7 @@ class MomentEstimator(NeuralEstimator):
             mean = self.from_unit(gaussian.unpack(packed)[0])
             return torch.cat([mean[:, None], factor @ factor.mT], 1)
 
-        both = self.evaluate(physical, x).numpy()
-        return both[:, 0].copy(), both[:, 1:].copy()
+        return split_moments(self.evaluate(physical, x))
 
 
 def held_inside(packed: Tensor) -> Tensor:

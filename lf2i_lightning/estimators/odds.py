@@ -11,12 +11,12 @@ from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import frozen
 from lf2i_lightning.estimators.neural import NeuralEstimator, paired_rows, require_positive
 from lf2i_lightning.networks import gaussian
-from lf2i_lightning.networks.backbone import silence
+from lf2i_lightning.networks.backbone import zero_outputs
 from lf2i_lightning.networks.encoders import Batch, observations, sizes_of, totals
 from lf2i_lightning.networks.fitting import perceptron
 
 #: A training step reads at most this many observations of each dataset, at random.
-_SEEN = 8
+_MOST_READ = 8
 
 
 class Odds(NeuralEstimator):
@@ -51,7 +51,7 @@ class Odds(NeuralEstimator):
         self.build(embedding, size, rank, width, depth, pooled=False)
         self.counts = [int(self._range[place]) + 1 for place in self.labels]
         self.tower = perceptron(size + sum(self.counts), *[width] * depth, rank + 1)
-        silence(self.tower[-1])
+        zero_outputs(self.tower[-1])
         self.register_buffer("centre", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("spread", torch.ones(size, dtype=torch.float64))
         self.register_buffer("reach", torch.tensor([[-2.0], [2.0]]).repeat(1, size))
@@ -75,23 +75,26 @@ class Odds(NeuralEstimator):
         x = self.shaped(x)
         sizes, candidates = sizes_of(x), self._of_theta(theta).T
         own = torch.arange(len(theta), device=theta.device)
-        turns = torch.arange(min(_SEEN, int(sizes.max())), device=theta.device)
+        turns = torch.arange(min(_MOST_READ, int(sizes.max())), device=theta.device)
         first = torch.randint_like(sizes, 2**30) if self.training else torch.zeros_like(sizes)
         rows = (sizes.cumsum(0) - sizes)[:, None] + (first[:, None] + turns) % sizes[:, None]
-        seen = turns < sizes[:, None]
-        each = candidates.new_zeros(*seen.shape, len(candidates))
-        each[seen] = self._of_x(observations(x)[rows[seen]])
+        present = turns < sizes[:, None]
+        each = candidates.new_zeros(*present.shape, len(candidates))
+        each[present] = self._of_x(observations(x)[rows[present]])
         # Sums matter too, as a dataset's log odds multiply any error in θ by n.
-        views = [each[:, 0], each.sum(1)][: len(turns)]
-        losses = [nn.functional.cross_entropy((view @ candidates).float(), own) for view in views]
+        summaries = [each[:, 0], each.sum(1)][: len(turns)]
+        losses = [
+            nn.functional.cross_entropy((summary @ candidates).float(), own)
+            for summary in summaries
+        ]
         return torch.stack(losses).mean()
 
     def summarize(self, x: Any) -> Tensor:
         """f summed over each dataset, `(N, k)`."""
         return self.evaluate(lambda chunk: totals(self._of_x(observations(chunk)), chunk), x)
 
-    def surface(self, summary: Tensor, theta: Tensor) -> Tensor:
-        """The log odds `(A, B, G)` of summaries `(A, B, k)` at θ `(A, B, G, all parameters)`."""
+    def log_likelihood(self, summary: Tensor, theta: Tensor) -> Tensor:
+        """ℓ `(A, B, G)` of summaries `(A, B, k)` at θ `(A, B, G, all parameters)`."""
         with frozen(self):
             parts = theta.flatten(0, 2).to(self.device).split(4096)
             features = torch.cat([self._of_theta(part) for part in parts])
@@ -101,7 +104,7 @@ class Odds(NeuralEstimator):
     def log_odds(self, theta: Any, x: Any) -> np.ndarray:
         """log p(x | θ) up to a term in x, `(N,)`, for all parameters in the space's order."""
         rows, summary = paired_rows(torch.tensor(self.space.as_theta(theta)), self.summarize(x))
-        return self.surface(summary, rows[:, None])[:, 0, 0].numpy()
+        return self.log_likelihood(summary, rows[:, None])[:, 0, 0].numpy()
 
     def _of_x(self, x: Tensor) -> Tensor:
         # log N(t; m, V) − log N(t; 0, P) as a polynomial in t, whose terms cancel: so, float64.

@@ -14,8 +14,8 @@ from lf2i_lightning.core.limits import refuse_above
 from lf2i_lightning.core.pairs import Pairs, as_observations
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import Estimator
-from lf2i_lightning.estimators.batches import read_batch, spread_rows
-from lf2i_lightning.estimators.boosting import Search, predict, xgboost
+from lf2i_lightning.estimators.batches import read_batch, split_moments, subsample
+from lf2i_lightning.estimators.boosting import CrossValidation, predict, xgboost
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks.encoders import observations
 from lf2i_lightning.networks.scaling import Scaler
@@ -75,7 +75,7 @@ class BoostedMoments(Estimator):
     def prepare(self, training: Pairs) -> None:
         columns = math.prod(self.shape)
         most = _SAMPLE_VALUES // (columns * max(self.n or [1])) + 32
-        rows = spread_rows(len(training), most)
+        rows = subsample(len(training), most)
         x: Any = self.shaped(read_batch(as_observations(training.x), rows, self.device))
         self.scaler.fit((x if self.n is None else observations(x)).reshape(-1, columns))
 
@@ -90,7 +90,9 @@ class BoostedMoments(Estimator):
         theta = np.concatenate([self.space.as_theta(pairs.theta) for pairs in splits])
         if not (np.isfinite(theta).all() and _is_valid(table).all()):
             raise InputError("The training pairs hold NaN or inf: drop them, or declare `missing`.")
-        search = Search(table, self.depths, self.trees, self.learning_rate, self.folds, self.seed)
+        search = CrossValidation(
+            table, self.depths, self.trees, self.learning_rate, self.folds, self.seed
+        )
         news: list[np.ndarray] = []
         boosters = {}
         unit = self.space.to_unit(theta)[:, self.order]
@@ -109,8 +111,7 @@ class BoostedMoments(Estimator):
         """Posterior mean `(N, p)` and covariance `(N, p, p)`, parameters of interest first."""
         if not self.boosters:
             raise RunError("The trees are not fitted yet: call prepare, and then finish.")
-        both = self.evaluate(self._moments, x).numpy()
-        return both[:, 0].copy(), both[:, 1:].copy()
+        return split_moments(self.evaluate(self._moments, x))
 
     def tuning(self) -> dict[str, dict[str, int]]:
         """The depth and the number of trees that cross-validation chose for each regression."""

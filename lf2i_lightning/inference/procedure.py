@@ -26,8 +26,8 @@ from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.shapes import Shape, by_shape
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference import format_1
-from lf2i_lightning.inference.inversion.acceptance import Acceptance, scores_per_set
-from lf2i_lightning.inference.inversion.assembly import Assembly
+from lf2i_lightning.inference.inversion.acceptance import AcceptanceRegion, scores_per_set
+from lf2i_lightning.inference.inversion.neyman import NeymanInversion
 from lf2i_lightning.inference.reference_values import ReferenceValues, reproduces
 from lf2i_lightning.inference.sets import ConfidenceSets
 from lf2i_lightning.inference.typicality import Typicality
@@ -165,7 +165,9 @@ class Procedure(Saveable):
         """The sets at each of `levels`, with the work on each observation done once."""
         levels = [self._supported(level) for level in levels]
         batches = list(self._batches(x))
-        assembly = Assembly(self.space.of_interest, sum(len(rows) for rows, _ in batches), levels)
+        inversion = NeymanInversion(
+            self.space.of_interest, sum(len(rows) for rows, _ in batches), levels
+        )
         for rows, read in progress(batches, "Inverting", unit=" batches"):
             for places, shape, summaries in read().parts:
                 if summaries.valid.any():
@@ -175,8 +177,8 @@ class Procedure(Saveable):
                     )
                     typical = self.typicality[shape].holds(summaries)
                     typical &= self.condition_axes.within_range(summaries.conditions)
-                    assembly.add(own, self._strata(shape, summaries), ~typical)
-        return assembly.sets(undercovers=self.verdict == "fail")
+                    inversion.add(own, self._strata(shape, summaries), ~typical)
+        return inversion.sets(undercovers=self.verdict == "fail")
 
     def region(
         self, x: Any, level: float, resolution: int | None = None
@@ -280,11 +282,11 @@ class Procedure(Saveable):
     def _observe_rows(self, x: Any, chunk: slice) -> Observed:
         return self.observe(take(x, np.arange(chunk.start, chunk.stop)))
 
-    def _strata(self, shape: Shape, summaries: Summaries) -> list[Acceptance]:
+    def _strata(self, shape: Shape, summaries: Summaries) -> list[AcceptanceRegion]:
         statistic, space = self.test_statistic.for_shape(shape), self.space.of_interest
         conditions = self.condition_axes.to_unit(summaries.conditions)
         return [
-            Acceptance(statistic, space, categories, null, summaries, conditions)
+            AcceptanceRegion(statistic, space, categories, null, summaries, conditions)
             for (own_shape, categories), null in self.nulls.items()
             if own_shape == shape
         ]

@@ -19,7 +19,7 @@ from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.core.shapes import Shape
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.batches import spread_rows
+from lf2i_lightning.estimators.batches import subsample
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.statistics.summaries import observe, rows_per_chunk, score_rows
 
@@ -48,9 +48,11 @@ class ReferenceValues(Saveable):
         statistic = statistic.for_shape(shape)
         with seeded(0):
             for rows in chunks(len(self.theta), rows_per_chunk(math.prod(shape))):
-                seen = observe(statistic, self._observations(rows))
-                values = score_rows(statistic, seen.summary, torch.from_numpy(self.theta[rows]))
-                parts.append(values.masked_fill(~seen.valid, torch.nan).numpy())
+                summaries = observe(statistic, self._observations(rows))
+                values = score_rows(
+                    statistic, summaries.summary, torch.from_numpy(self.theta[rows])
+                )
+                parts.append(values.masked_fill(~summaries.valid, torch.nan).numpy())
         return np.concatenate(parts)
 
     def agrees(self, values: np.ndarray) -> np.ndarray:
@@ -120,13 +122,13 @@ class ReferenceRows:
 
     def _spread(self, theta: np.ndarray, count: int) -> np.ndarray:
         """At most `count` rows: half evenly over the space, and the rest as the labels lie."""
-        rows = spread_rows(len(theta), _CANDIDATES)
+        rows = subsample(len(theta), _CANDIDATES)
         if len(rows) <= count:
             return rows
         tree = KDTree(self.space.to_unit(theta[rows]))
         even = np.unique(rows[tree.query(self.space.to_unit(self._design[: count // 2]))[1]])
         others = np.setdiff1d(rows, even)
-        return np.union1d(even, others[spread_rows(len(others), count - len(even))])
+        return np.union1d(even, others[subsample(len(others), count - len(even))])
 
 
 def _room(shape: Shape) -> int:

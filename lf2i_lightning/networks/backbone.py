@@ -10,13 +10,13 @@ from lf2i_lightning.networks.encoders import Batch, Encoder, SetEncoder
 from lf2i_lightning.networks.fitting import perceptron
 
 
-def silence(layer: nn.Module, outputs: int | None = None) -> None:
+def zero_outputs(layer: nn.Module, outputs: int | None = None) -> None:
     """Zero a linear layer's first `outputs`, so that training starts from the baseline."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter[:outputs])
 
 
-def amplify(layers: Iterable[nn.Module], gain: float = 1.3) -> None:
+def redraw_weights(layers: Iterable[nn.Module], gain: float = 1.3) -> None:
     """Redraw weights: torch's shrink the signal at each layer, which slows a short training."""
     for layer in layers:
         if isinstance(layer, nn.Linear):
@@ -58,8 +58,8 @@ class Backbone(nn.Module):
         self.trunk = perceptron(
             encoder.features, *[width] * depth, sum(self.split), activation=DroppedSiLU
         )
-        amplify(list(self.trunk)[:-1])
-        silence(self.trunk[-1], self.split[0])
+        redraw_weights(list(self.trunk)[:-1])
+        zero_outputs(self.trunk[-1], self.split[0])
         self.register_buffer("slopes", torch.zeros(encoder.regressors, size))
         self.register_buffer("base", torch.zeros(self.split[0]))
         self.register_buffer("spread", torch.ones(size))

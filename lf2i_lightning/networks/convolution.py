@@ -71,14 +71,14 @@ class ResidualCNN(nn.Module, Saveable):
             raise InputError(f"The CNN's patch must have a size for each axis of {self.grid}.")
 
         self.tower = _Tower(self.grid, planes, patch, channels, growth, blocks)
-        self.profile, measures = None, planes * (2 * len(self.grid) - 1)
+        self.profile, features = None, planes * (2 * len(self.grid) - 1)
         if len(self.grid) > 1:
             line = self.grid[:1]
-            self.profile = _Tower(line, measures, _patch(line), channels, growth, blocks)
+            self.profile = _Tower(line, features, _patch(line), channels, growth, blocks)
         self.head = nn.Linear(self.tower.width + getattr(self.profile, "width", 0), outputs)
         self.register_buffer("centre", torch.zeros(planes, *self.grid, dtype=torch.float64))
         self.register_buffer("gain", torch.ones(planes, *[1] * len(self.grid)))
-        self.register_buffer("profile_gain", torch.ones(measures, 1))
+        self.register_buffer("profile_gain", torch.ones(features, 1))
         if self.extras:
             self.scaler = Scaler(self.extras, range(self.extras))
             self.whitener = Whitener(self.extras, decorrelate=True)
@@ -132,19 +132,19 @@ class ResidualCNN(nn.Module, Saveable):
         return deviations.nan_to_num(0) if deviations.sum().isnan() else deviations
 
     def _slices(self, deviations: Tensor) -> Tensor:
-        """The measures of each plane's slices, `(N, measures, slices)`."""
+        """The features of each plane's slices, `(N, features, slices)`."""
         lines = [deviations] if len(self.grid) == 2 else [deviations.sum(4), deviations.sum(3)]
         lines = [line * self.gain.view(-1, 1, 1) for line in lines]
-        measures = [lines[0].sum(3)]
+        features = [lines[0].sum(3)]
         for line in lines:
             # Squares are positive, and favour a narrow core over its halo.
             power, places = line.square(), torch.arange(line.shape[3], device=line.device)
             total = power.sum(3)
-            centroid, seen = (power * places).sum(3) / total.clamp(min=1e-30), total > 0
+            centroid, hit = (power * places).sum(3) / total.clamp(min=1e-30), total > 0
             # The shape of a path is the same wherever it lies, which the other network sees.
-            middle = centroid.sum(2, keepdim=True) / seen.sum(2, keepdim=True).clamp(min=1)
-            measures += [line.amax(3), (centroid - middle) * seen]
-        return torch.cat(measures, 1)
+            middle = centroid.sum(2, keepdim=True) / hit.sum(2, keepdim=True).clamp(min=1)
+            features += [line.amax(3), (centroid - middle) * hit]
+        return torch.cat(features, 1)
 
 
 class _Tower(nn.Module):

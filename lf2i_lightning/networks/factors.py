@@ -7,7 +7,7 @@ import torch
 import zuko
 from torch import Tensor, nn
 
-from lf2i_lightning.networks.backbone import amplify, silence
+from lf2i_lightning.networks.backbone import redraw_weights, zero_outputs
 from lf2i_lightning.networks.fitting import perceptron
 
 
@@ -44,7 +44,7 @@ class Factor(nn.Module, ABC):
         return value.clamp(-5, 5)
 
 
-class Choice(Factor):
+class CategoricalFactor(Factor):
     """One categorical coordinate, whose value is its index."""
 
     def __init__(self, categories: int, context: int, width: int) -> None:
@@ -66,7 +66,7 @@ class Choice(Factor):
         return (value.round() == torch.arange(self.width, device=value.device)).float()
 
 
-class Splines(Factor):
+class SplineFactor(Factor):
     """A neural spline flow (Durkan et al., arXiv:1906.04032) that starts as the identity."""
 
     def __init__(self, size: int, context: int, width: int, transforms: int, bins: int) -> None:
@@ -80,25 +80,25 @@ class Splines(Factor):
             activation=nn.SiLU,
         )
         for transform in self.flow.transform.transforms:
-            amplify(list(transform.hyper)[:-1], 1.5)
+            redraw_weights(list(transform.hyper)[:-1], 1.5)
             if size > 1:
                 # Sharp in the coordinates from the start, which the wide context would drown.
                 nn.init.normal_(transform.hyper[0].weight[:, :size], std=2 * size**-0.5)
                 nn.init.normal_(transform.hyper[0].bias, std=1.5)
-            silence(transform.hyper[-1])
+            zero_outputs(transform.hyper[-1])
         weights = sum(parameter.numel() for parameter in self.parameters())
         self.width, self.work = size, weights * (size > 1) + 1000 * size * bins * transforms
 
     def log_prob(self, value: Tensor, context: Tensor) -> Tensor:
-        noise, log_slope = self.flow.transform(context).call_and_ladj(_spread(value, context))
+        noise, log_slope = self.flow.transform(context).call_and_ladj(_broadcast(value, context))
         return log_normal(noise) + log_slope
 
     def draw(self, noise: Tensor, context: Tensor) -> Tensor:
-        return self.flow.transform(context).inv(_spread(noise, context))
+        return self.flow.transform(context).inv(_broadcast(noise, context))
 
     def loss(self, value: Tensor, context: Tensor) -> Tensor:
         return log_normal(value) - self.log_prob(value, context)
 
 
-def _spread(value: Tensor, context: Tensor) -> Tensor:
+def _broadcast(value: Tensor, context: Tensor) -> Tensor:
     return zuko.utils.broadcast(value, context, ignore=1)[0]

@@ -6,11 +6,11 @@ from itertools import pairwise
 from torch import Tensor
 
 #: `field(time, point, wanted)` gives the velocity and, if it is `wanted`, its divergence.
-Field = Callable[[float, Tensor, bool], tuple[Tensor, Tensor | None]]
+VectorField = Callable[[float, Tensor, bool], tuple[Tensor, Tensor | None]]
 
 
 def transport(
-    field: Field, point: Tensor, times: Sequence[float], volume: bool = False
+    field: VectorField, point: Tensor, times: Sequence[float], volume: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Carry `point` through `times` by the midpoint rule; also ∫ divergence dt, if `volume`."""
     growth = point.new_zeros(())

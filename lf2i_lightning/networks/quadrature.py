@@ -11,11 +11,11 @@ from torch import Tensor
 from lf2i_lightning.core.designs import lattice, sobol
 from lf2i_lightning.core.limits import refuse_above
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.networks import peaks
+from lf2i_lightning.networks import laplace
 from lf2i_lightning.networks.tiling import tiled
 
 #: Summaries `(A, B, k)` and θ `(A, B, G, all parameters)` to `(A, B, G)`; A or B of 1 broadcasts.
-Surface = Callable[[Tensor, Tensor], Tensor]
+LogLikelihood = Callable[[Tensor, Tensor], Tensor]
 
 _LINE_NODES, _MOST_NODES, _MOST_LABELLINGS = 33, 512, 1000
 #: Nodes further from a peak than this squared distance, in sd, belong to other modes.
@@ -23,7 +23,7 @@ _FAR = 25
 
 
 class Quadrature:
-    """Removes the parameters `free` from a surface; θ holds the others, in the order `fixed`.
+    """Profiles or marginalises the parameters `free`; θ holds the others, in the order `fixed`.
 
     Categories are enumerated. Continuous parameters are scanned on nodes that all rows share; a
     row whose peak falls between them goes on by itself. A Gaussian comes out all but exact.
@@ -60,32 +60,34 @@ class Quadrature:
     def cost(self, shared: float, alone: float, integral: bool) -> float:
         """Rough microseconds for one result, from those for a height at a shared node or not."""
         own = (
-            peaks.climbing_cost(self.size) + integral * self._draws
+            laplace.climbing_cost(self.size) + integral * self._draws
             if self.size > 1
             else 2 + 4 * integral
         )
         return len(self._labellings) * (len(self._nodes) * shared + own * (alone + 0.1))
 
-    def maximum(self, surface: Surface, summary: Tensor, theta: Tensor) -> Tensor:
+    def maximum(self, log_likelihood: LogLikelihood, summary: Tensor, theta: Tensor) -> Tensor:
         """The greatest height, then the θ of all parameters that has it: `(A, B, 1 + P)`."""
 
         def best(summary: Tensor, theta: Tensor) -> Tensor:
-            tops = torch.stack([self._top(surface, summary, t) for t in self._labelled(theta)])
+            tops = torch.stack(
+                [self._top(log_likelihood, summary, t) for t in self._labelled(theta)]
+            )
             chosen = tops[..., :1].argmax(0, keepdim=True).expand(1, *tops.shape[1:])
             return tops.gather(0, chosen)[0]
 
         return self._tiled(best, summary, theta)
 
-    def log_mean(self, surface: Surface, summary: Tensor, theta: Tensor) -> Tensor:
+    def log_mean(self, log_likelihood: LogLikelihood, summary: Tensor, theta: Tensor) -> Tensor:
         """The log of the mean of exp(height) over the free parameters, `(A, B)`."""
 
         def mean(summary: Tensor, theta: Tensor) -> Tensor:
-            parts = [self._log_mean(surface, summary, t) for t in self._labelled(theta)]
+            parts = [self._log_mean(log_likelihood, summary, t) for t in self._labelled(theta)]
             return torch.stack(parts).logsumexp(0) - math.log(len(parts))
 
         return self._tiled(mean, summary, theta)
 
-    def _tiled(self, function: Surface, summary: Tensor, theta: Tensor) -> Tensor:
+    def _tiled(self, function: LogLikelihood, summary: Tensor, theta: Tensor) -> Tensor:
         pairs = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2]).numel()
         # Work on θ takes the most memory, so tiles are larger the more rows share each θ.
         sharing = pairs // max(theta.shape[:2].numel(), 1)
@@ -102,11 +104,13 @@ class Quadrature:
         free = torch.lerp(self._lower, self._upper, points).expand(*grid, -1)
         return torch.cat([theta[:, :, None].expand(*grid, -1), free], -1)[..., self._order]
 
-    def _heights(self, surface: Surface, summary: Tensor, theta: Tensor, points: Tensor) -> Tensor:
-        return surface(summary, self._complete(theta, points)).clamp(min=-1e30)
+    def _heights(
+        self, log_likelihood: LogLikelihood, summary: Tensor, theta: Tensor, points: Tensor
+    ) -> Tensor:
+        return log_likelihood(summary, self._complete(theta, points)).clamp(min=-1e30)
 
-    def _top(self, surface: Surface, summary: Tensor, theta: Tensor) -> Tensor:
-        heights = self._heights(surface, summary, theta, self._nodes)
+    def _top(self, log_likelihood: LogLikelihood, summary: Tensor, theta: Tensor) -> Tensor:
+        heights = self._heights(log_likelihood, summary, theta, self._nodes)
         height, best = heights.max(-1)
         point, sharp = self._nodes[best], torch.full_like(best, self.size > 1, dtype=torch.bool)
         if self.size == 1:
@@ -117,17 +121,17 @@ class Quadrature:
             bend = 2 * centre - left - right
             shift = ((right - left) / 2 / bend.clamp(min=1e-12)).clamp(-1, 1).nan_to_num(0)
             vertex = ((middle + shift) / (_LINE_NODES - 1))[..., None]
-            there = self._heights(surface, summary, theta, vertex[..., None])[..., 0]
+            there = self._heights(log_likelihood, summary, theta, vertex[..., None])[..., 0]
             point, height = vertex.where((there > height)[..., None], point), there.maximum(height)
             sharp = bend > 4
         if sharp.any():
-            own = self._of_rows(surface, summary, theta, sharp)
-            peak = peaks.climb(own, point[sharp], height[sharp], self._spacing)
+            own = self._of_rows(log_likelihood, summary, theta, sharp)
+            peak = laplace.climb(own, point[sharp], height[sharp], self._spacing)
             point[sharp], height[sharp] = peak.point, peak.height
         return torch.cat([height[..., None], self._complete(theta, point[:, :, None])[:, :, 0]], -1)
 
-    def _log_mean(self, surface: Surface, summary: Tensor, theta: Tensor) -> Tensor:
-        heights = self._heights(surface, summary, theta, self._nodes)
+    def _log_mean(self, log_likelihood: LogLikelihood, summary: Tensor, theta: Tensor) -> Tensor:
+        heights = self._heights(log_likelihood, summary, theta, self._nodes)
         height, best = heights.max(-1)
         terms = (heights - height[..., None]).clamp(min=-60).exp() * self._weights
         total = terms.sum(-1)
@@ -135,19 +139,19 @@ class Quadrature:
         effective_nodes = total.square() / terms.square().sum(-1)
         sharp = effective_nodes < (0, 2.5, 60)[min(self.size, 2)]
         if sharp.any():
-            own = self._of_rows(surface, summary, theta, sharp)
-            peak = peaks.climb(own, self._nodes[best[sharp]], height[sharp], self._spacing)
+            own = self._of_rows(log_likelihood, summary, theta, sharp)
+            peak = laplace.climb(own, self._nodes[best[sharp]], height[sharp], self._spacing)
             offsets = self._nodes - peak.point[:, None]
             far = ((offsets @ peak.precision) * offsets).sum(-1) > _FAR
             elsewhere = height[sharp] + (terms[sharp] * far).sum(-1).log()
-            result[sharp] = peaks.log_mass(own, peak, self._draws).logaddexp(elsewhere)
+            result[sharp] = laplace.log_mass(own, peak, self._draws).logaddexp(elsewhere)
         return result
 
     def _of_rows(
-        self, surface: Surface, summary: Tensor, theta: Tensor, rows: Tensor
-    ) -> peaks.Heights:
+        self, log_likelihood: LogLikelihood, summary: Tensor, theta: Tensor, rows: Tensor
+    ) -> laplace.Heights:
         summary, theta = (part.expand(*rows.shape, -1)[rows][:, None] for part in (summary, theta))
-        heights = partial(self._heights, surface)
+        heights = partial(self._heights, log_likelihood)
 
         def at(points: Tensor) -> Tensor:
             size = 2**15 // points.shape[1]
@@ -157,6 +161,6 @@ class Quadrature:
         return at
 
 
-def everywhere() -> Tensor:
+def nothing_fixed() -> Tensor:
     """The θ that goes with a quadrature over all parameters."""
     return torch.zeros(1, 1, 0, dtype=torch.float64)

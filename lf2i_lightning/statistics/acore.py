@@ -2,12 +2,15 @@
 
 from torch import Tensor
 
-from lf2i_lightning.networks.quadrature import everywhere
-from lf2i_lightning.statistics.likelihood import LikelihoodRatio
+from lf2i_lightning.networks.quadrature import nothing_fixed
+from lf2i_lightning.statistics.likelihood_ratio import LikelihoodRatio
 
 
 class ACORE(LikelihoodRatio):
-    """T = max ℓ − ℓ(θ), the log likelihood ratio. Nuisances are profiled (h-ACORE)."""
+    """T = max ℓ − max_ν ℓ(θ, ν): the log likelihood ratio, with nuisances ν profiled (h-ACORE).
+
+    A summary is max ℓ, the best fit of all parameters, and what ℓ reads of x.
+    """
 
     chi_squared_factor = 2.0
     integrates = False
@@ -16,11 +19,11 @@ class ACORE(LikelihoodRatio):
     def kept(self) -> int:
         return 1 + len(self.space.names)
 
-    def reduce_whole(self, data: Tensor) -> Tensor:
-        return self.whole.maximum(self.surface, data, everywhere())
+    def reduce_all(self, data: Tensor) -> Tensor:
+        return self.all_parameters.maximum(self.log_likelihood, data, nothing_fixed())
 
     def reduce_nuisances(self, data: Tensor, theta: Tensor) -> Tensor:
-        return self.nuisances.maximum(self.surface, data, theta)[..., 0]
+        return self.nuisances.maximum(self.log_likelihood, data, theta)[..., 0]
 
     def score(self, summary: Tensor, theta: Tensor) -> Tensor:
         return super().score(summary, theta).clamp(min=0)

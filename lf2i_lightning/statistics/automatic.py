@@ -5,8 +5,8 @@ from typing import Any
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.statistics.acore import ACORE
-from lf2i_lightning.statistics.pairing import space_of
 from lf2i_lightning.statistics.posterior import Posterior
+from lf2i_lightning.statistics.requirements import space_of
 from lf2i_lightning.statistics.waldo import Waldo
 
 

@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.networks.quadrature import everywhere
+from lf2i_lightning.networks.quadrature import nothing_fixed
 from lf2i_lightning.priors import Uniform, as_prior
-from lf2i_lightning.statistics.likelihood import LikelihoodRatio
+from lf2i_lightning.statistics.likelihood_ratio import LikelihoodRatio
 
 #: The log prior where there is none: at such a θ, the nuisances are averaged uniformly.
 _NO_MASS = -1e7
 
 
 class BFF(LikelihoodRatio):
-    """T = log ∫ exp ℓ dπ − ℓ(θ), for a `prior` π that is by default uniform on the space.
+    """T = log ∫ exp ℓ dπ − log ∫ exp ℓ(θ, ν) dπ(ν | θ), with nuisances ν averaged (h-BFF).
 
-    Nuisances are averaged over their prior given θ (h-BFF).
+    The `prior` π is by default uniform. A summary is the first term, and what ℓ reads of x.
     """
 
     integrates = True
@@ -29,20 +29,22 @@ class BFF(LikelihoodRatio):
         flat = isinstance(truncated.prior, Uniform) and not truncated.prior.bounds
         self.prior = None if prior is None or (flat and self.space.support is None) else truncated
 
-    def reduce_whole(self, data: Tensor) -> Tensor:
+    def reduce_all(self, data: Tensor) -> Tensor:
         if self.prior is None:
-            return self.whole.log_mean(self.surface, data, everywhere())[..., None]
-        mean = self.whole.log_mean(self._weighted, data, everywhere())
-        return mean[..., None] + self.whole.log_volume
+            return self.all_parameters.log_mean(self.log_likelihood, data, nothing_fixed())[
+                ..., None
+            ]
+        mean = self.all_parameters.log_mean(self._weighted, data, nothing_fixed())
+        return mean[..., None] + self.all_parameters.log_volume
 
     def reduce_nuisances(self, data: Tensor, theta: Tensor) -> Tensor:
         if self.prior is None:
-            return self.nuisances.log_mean(self.surface, data, theta)
-        marginal = self.nuisances.log_mean(self._log_prior, everywhere(), theta)
+            return self.nuisances.log_mean(self.log_likelihood, data, theta)
+        marginal = self.nuisances.log_mean(self._log_prior, nothing_fixed(), theta)
         return self.nuisances.log_mean(self._weighted, data, theta) - marginal
 
     def _weighted(self, data: Tensor, theta: Tensor) -> Tensor:
-        return self.surface(data, theta) + self._log_prior(data, theta)
+        return self.log_likelihood(data, theta) + self._log_prior(data, theta)
 
     def _log_prior(self, _: Tensor, theta: Tensor) -> Tensor:
         assert self.prior is not None

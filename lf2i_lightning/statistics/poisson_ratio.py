@@ -11,6 +11,7 @@ from lf2i_lightning.protocols import Statistic
 class PoissonRatio(Statistic):
     """max ℓ − ℓ(μ) for counts ~ Poisson(μ + background), the maximum being over μ ≥ 0.
 
+    For n counts of mean k, T = n [k log(λ̂ / λ) − λ̂ + λ], with λ = μ + b and λ̂ = max(k, b).
     This is the ordering of Feldman and Cousins, and what ACORE estimates.
     """
 

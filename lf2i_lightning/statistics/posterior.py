@@ -1,4 +1,4 @@
-"""The posterior-density statistic."""
+"""The posterior-density statistic, as in frequentist-Bayes (FreB) sets."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from torch import Tensor
 from lf2i_lightning.core.designs import sobol
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.density import Density
-from lf2i_lightning.estimators.foreign import ask_pairs, raw_summary
+from lf2i_lightning.estimators.density import PosteriorDensity
+from lf2i_lightning.estimators.user_models import call_on_pairs, raw_summary
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.statistics.pairing import require, space_of
+from lf2i_lightning.statistics.requirements import require, space_of
 
 #: T where the density is zero.
 _IMPOSSIBLE = 1e30
@@ -20,7 +20,8 @@ _IMPOSSIBLE = 1e30
 class Posterior(Statistic):
     """T = −log p(θ | x), from `estimator.log_prob`, with nuisances marginalised.
 
-    Its sets may be disjoint, and are the smallest on average under the training prior.
+    Its sets may be disjoint, and are the smallest on average under the training prior. A summary
+    is our estimator's own, or else x itself.
     """
 
     def __init__(self, estimator: Any, space: Space | None = None) -> None:
@@ -34,21 +35,23 @@ class Posterior(Statistic):
             )
         self._columns = [self.space.interest.index(name) for name in modelled]
         self.score_cost = getattr(estimator, "score_cost", 1.0)
-        self.summary_cost = estimator.summary_cost if isinstance(estimator, Density) else 0.02
+        self.summary_cost = (
+            estimator.summary_cost if isinstance(estimator, PosteriorDensity) else 0.02
+        )
 
     def summarize(self, x: Tensor) -> Tensor:
-        if isinstance(self.estimator, Density):
+        if isinstance(self.estimator, PosteriorDensity):
             return self.estimator.summarize(x)
         return raw_summary(x)
 
     def score(self, summary: Tensor, theta: Tensor) -> Tensor:
         theta = theta[..., self._columns]
-        if isinstance(self.estimator, Density):
+        if isinstance(self.estimator, PosteriorDensity):
             return -self.estimator.log_density(summary, theta)
-        return (-ask_pairs(self.estimator, "log_prob", summary, theta)).clamp(max=_IMPOSSIBLE)
+        return (-call_on_pairs(self.estimator, "log_prob", summary, theta)).clamp(max=_IMPOSSIBLE)
 
     def likely(self, summary: Tensor, count: int) -> Tensor | None:
-        if not isinstance(self.estimator, Density):
+        if not isinstance(self.estimator, PosteriorDensity):
             return None
         noise = torch.special.ndtri(torch.from_numpy(sobol(count, len(self.estimator.order), 0)))
         draws = self.estimator.transport(summary.float(), noise[None].float())

@@ -7,17 +7,17 @@ from torch import Tensor
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.foreign import as_moments, ask
 from lf2i_lightning.estimators.neural import MomentEstimator
+from lf2i_lightning.estimators.user_models import as_moments, call_model
 from lf2i_lightning.networks import gaussian
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.statistics.pairing import require, space_of
+from lf2i_lightning.statistics.requirements import require, space_of
 
 
 class Waldo(Statistic):
     """T = (m − θ)ᵀ V⁻¹ (m − θ), with m = E[θ | x] and V = Cov[θ | x] from `estimator.moments`.
 
-    The summary is m and V in the unit cube, as a packed Gaussian.
+    A summary is m and V in the unit cube, as a packed Gaussian `(N, p(p + 3)/2)`.
     """
 
     chi_squared_factor = 1.0
@@ -57,7 +57,7 @@ class Waldo(Statistic):
         return self._lower + gaussian.unpack(summary)[0].clamp(0, 1) * self._range
 
     def _moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        mean, covariance = as_moments(ask(self.estimator, "moments", x), len(x))
+        mean, covariance = as_moments(call_model(self.estimator, "moments", x), len(x))
         if mean.shape[1] <= max(self._columns):
             raise InputError(
                 f"The mean must cover {list(self.space.interest)}; it is {mean.shape[1]} wide."

@@ -109,7 +109,7 @@ def test_stars(folder, monkeypatch):
     monkeypatch.setattr(run, "write_report", lambda *_, **given: sections.extend(given["sections"]))
     # The figures of one star cost more than the rest of such a small run.
     monkeypatch.setattr("lf2i_lightning.report.stellar.observation_figures", lambda *_: {})
-    monkeypatch.setattr("lf2i_lightning.diagnostics.effort._SECONDS", (0.01,) * 3)
+    monkeypatch.setattr("lf2i_lightning.diagnostics.costs._SECONDS", (0.01,) * 3)
     follow("stars.md", "estimator=mlp", *UNCALIBRATED)
     runs = [metrics(path.parent) for path in sorted(folder.glob("runs/stars/*/metrics.json"))]
     assert len({each["notes"]["train_rows"] for each in runs}) == 3

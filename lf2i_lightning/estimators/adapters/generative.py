@@ -14,15 +14,16 @@ from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.base import Adapter
 from lf2i_lightning.estimators.base import frozen
-from lf2i_lightning.estimators.foreign import ask_grid, raw_summary
+from lf2i_lightning.estimators.batches import split_moments
 from lf2i_lightning.estimators.neural import paired_rows, require_positive
-from lf2i_lightning.networks.ode import Field
+from lf2i_lightning.estimators.user_models import call_on_grid, raw_summary
+from lf2i_lightning.networks.ode import VectorField
 from lf2i_lightning.networks.quadrature import Quadrature
 
 _ROWS = 8192
 
 
-class Generative(Adapter, ABC):
+class GenerativeAdapter(Adapter, ABC):
     """Moments come from `draws` fixed points of noise, the same for every x, so they never vary.
 
     The density is the model's own, with nuisances integrated out. `network` holds the weights,
@@ -70,8 +71,7 @@ class Generative(Adapter, ABC):
             floor = torch.diag((1e-6 * (self._upper - self._lower)).square())
             return torch.cat([mean, (theta - mean).mT @ (weights * (theta - mean)) + floor], 1)
 
-        both = self.evaluate(of_chunk, x, _ROWS // len(self._noise)).numpy()
-        return both[:, 0].copy(), both[:, 1:].copy()
+        return split_moments(self.evaluate(of_chunk, x, _ROWS // len(self._noise)))
 
     def sample(self, x: Any, count: int, seed: int = 0) -> np.ndarray:
         """`(N, count, p)`, interest first. They are the model's own, inside the bounds or not."""
@@ -88,10 +88,12 @@ class Generative(Adapter, ABC):
         tested = torch.tensor(self.space.of_interest.as_theta(theta))
         tested, summary = paired_rows(tested, self.evaluate(raw_summary, x))
 
-        def surface(summary: Tensor, theta: Tensor) -> Tensor:
-            return ask_grid(self, "_joint", summary, theta, None)
+        def log_joint(summary: Tensor, theta: Tensor) -> Tensor:
+            return call_on_grid(self, "_joint", summary, theta, None)
 
-        return (self._free.log_mean(surface, summary, tested)[:, 0] + self._free.log_volume).numpy()
+        return (
+            self._free.log_mean(log_joint, summary, tested)[:, 0] + self._free.log_volume
+        ).numpy()
 
     def _joint(self, theta: Tensor, x: Tensor) -> Tensor:
         parts = zip(self._cast(theta).split(_ROWS), self._cast(x).split(_ROWS), strict=True)
@@ -119,7 +121,7 @@ def seeded_rows(sample: Callable[[Tensor], Tensor], noise: Tensor, x: Tensor) ->
     return torch.stack(draws)
 
 
-def with_divergence(velocity: Callable[[Tensor, Tensor], Tensor]) -> Field:
+def with_divergence(velocity: Callable[[Tensor, Tensor], Tensor]) -> VectorField:
     """`velocity(time, point)` as a field, its exact divergence by automatic differentiation."""
 
     def field(time: float, point: Tensor, wanted: bool) -> tuple[Tensor, Tensor | None]:

@@ -11,7 +11,8 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import as_array
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.base import Adapter
-from lf2i_lightning.estimators.foreign import as_moments, ask
+from lf2i_lightning.estimators.batches import split_moments
+from lf2i_lightning.estimators.user_models import as_moments, call_model
 
 
 class Regressor(Adapter):
@@ -37,8 +38,7 @@ class Regressor(Adapter):
 
     def moments(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean `(N, p)` and covariance `(N, p, p)`, parameters of interest first."""
-        both = self.evaluate(self._moments, x).numpy()
-        return both[:, 0].copy(), both[:, 1:].copy()
+        return split_moments(self.evaluate(self._moments, x))
 
     def _moments(self, x: Tensor) -> Tensor:
         if not len(x):
@@ -68,7 +68,7 @@ def _is_model(value: Any) -> bool:
 
 def _predict(model: Any, x: Tensor, with_variance: bool) -> Any:
     if isinstance(model, torch.nn.Module) or not hasattr(model, "predict"):
-        return ask(model, "__call__", x)
+        return call_model(model, "__call__", x)
     table: Any = x.reshape(len(x), -1).numpy()
     names = getattr(model, "feature_names_in_", getattr(model, "feature_names", None))
     if names is not None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.generative import (
-    Generative,
+    GenerativeAdapter,
     even_times,
     seeded_rows,
     with_divergence,
@@ -16,10 +16,10 @@ from lf2i_lightning.estimators.adapters.generative import (
 from lf2i_lightning.estimators.adapters.zuko import invert
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks.factors import log_normal
-from lf2i_lightning.networks.ode import Field, transport
+from lf2i_lightning.networks.ode import VectorField, transport
 
 
-class SbiPosterior(Generative):
+class SbiPosterior(GenerativeAdapter):
     """What `build_posterior()` or `train()` gives for NPE, FMPE or NPSE.
 
     Flow matching and diffusion follow their ODE in `solver_steps` fixed steps (12 and 40), with
@@ -74,7 +74,7 @@ class SbiPosterior(Generative):
     def _standardised(self) -> bool:
         return getattr(self.net, "compose_enabled", False)
 
-    def _field(self, x: Tensor) -> Field:
+    def _field(self, x: Tensor) -> VectorField:
         return with_divergence(lambda time, point: self.net.ode_fn(point, x, time))
 
     def _conditions(self, x: Tensor) -> Tensor:

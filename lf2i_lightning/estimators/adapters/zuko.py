@@ -9,7 +9,7 @@ from torch import Tensor
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.generative import (
-    Generative,
+    GenerativeAdapter,
     even_times,
     seeded_rows,
     with_divergence,
@@ -18,7 +18,7 @@ from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks.ode import transport
 
 
-class ZukoFlow(Generative):
+class ZukoFlow(GenerativeAdapter):
     """A conditional flow or mixture for which `model(x)` is the law of θ, in physical units.
 
     A continuous flow is solved in `solver_steps` fixed steps. `interest_only` says that the model

@@ -1,4 +1,4 @@
-"""The tests of some observations within one stratum, at any point of its cube."""
+"""The margin T(x; θ) − C(θ) of some observations, at any θ of one stratum."""
 
 from functools import cached_property
 
@@ -10,14 +10,14 @@ from lf2i_lightning.calibrators.base import Null
 from lf2i_lightning.calibrators.problem import continuous
 from lf2i_lightning.core.batching import chunks
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.inference.inversion.found import Found, single_point
 from lf2i_lightning.inference.inversion.intervals import intervals
 from lf2i_lightning.inference.inversion.nested_sampling import Guide, nested_sampling
 from lf2i_lightning.inference.inversion.regions import regions
+from lf2i_lightning.inference.inversion.search import Pieces, single_point
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.statistics.summaries import Summaries, rows_per_chunk
 
-_HUGE = 1e30
+HUGE = 1e30
 _GUIDES = 1024
 _NODES, _RAGGED_NODES = 97, 2049
 
@@ -27,8 +27,8 @@ def scores_per_set(dimensions: int) -> int:
     return {0: 1, 1: 130, 2: 4000, 3: 40_000}.get(dimensions, 7000 * dimensions)
 
 
-class Acceptance:
-    """`space` holds the parameters of interest, whose categorical ones are set to `categories`."""
+class AcceptanceRegion:
+    """Where T ≤ C. `space` is that of interest, with its categorical axes set to `categories`."""
 
     def __init__(
         self,
@@ -57,12 +57,12 @@ class Acceptance:
         theta[..., self._categories[0]] = self._categories[1]
         return torch.from_numpy(theta)
 
-    def measure(self, lower: Tensor, upper: Tensor) -> Tensor:
+    def volume(self, lower: Tensor, upper: Tensor) -> Tensor:
         """The physical size of boxes of the cube."""
         return (self.theta(upper) - self.theta(lower))[..., self.columns].prod(-1)
 
     def value(self, rows: Tensor, points: Tensor) -> Tensor:
-        """T, as a `Field`. It is taken just inside the faces, on which it may be undefined."""
+        """T, as an `Objective`. It is taken just inside the faces, on which it may be undefined."""
         theta = self.theta(points.clamp(1e-9, 1 - 1e-9))
         step = 4 * rows_per_chunk(self.summary.shape[1]) // points.shape[1]
         values = [
@@ -71,13 +71,13 @@ class Acceptance:
             )
             for part in chunks(len(rows), step)
         ]
-        return torch.cat(values).double().nan_to_num(_HUGE, _HUGE, -_HUGE)
+        return torch.cat(values).double().nan_to_num(HUGE, HUGE, -HUGE)
 
     def margin(self, z: Tensor, rows: Tensor, points: Tensor) -> Tensor:
         """T less its critical value, made positive outside the space."""
         at = [*points.unbind(2), *self.conditions[rows, None].unbind(2)]
         critical = self.null.critical_value(z, at, self.context[rows, None])
-        margin = self.value(rows, points) - critical.clamp(-_HUGE, 2 * _HUGE)
+        margin = self.value(rows, points) - critical.clamp(-HUGE, 2 * HUGE)
         if self.space.support is None:
             return margin
         if len(points) == 1:
@@ -88,7 +88,9 @@ class Acceptance:
         self.spills[rows[outside.any(1)]] = True
         return (1e-9 - margin).where(outside, margin)
 
-    def search(self, z: Tensor, seeds: Tensor) -> Found:
+    def search(self, z: Tensor, seeds: Tensor) -> Pieces:
+        """The sets at the level Φ(`z`), given a point `(N, d)` likely to be in each."""
+
         def margin(rows: Tensor, points: Tensor) -> Tensor:
             return self.margin(z, rows, points)
 
@@ -98,12 +100,12 @@ class Acceptance:
                 return single_point(margin, len(seeds))
             case 1:
                 return intervals(
-                    margin, self.measure, seeds, _RAGGED_NODES if self.null.ragged else _NODES
+                    margin, self.volume, seeds, _RAGGED_NODES if self.null.ragged else _NODES
                 )
             case 2 | 3:
                 smooth = self.space.support is None and not self.null.ragged
-                return regions(margin, self.measure, seeds, smooth)
-        return nested_sampling(margin, self.measure, seeds, self._guide)
+                return regions(margin, self.volume, seeds, smooth)
+        return nested_sampling(margin, self.volume, seeds, self._guide)
 
     @cached_property
     def _guide(self) -> Guide | None:

@@ -1,4 +1,4 @@
-"""Sets of one parameter: bracket every change of sign, then close in on it."""
+"""Sets of one parameter, whose limits are the roots of T − C: bracket each, then solve for it."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ import torch
 from scipy.optimize.elementwise import find_root
 from torch import Tensor
 
-from lf2i_lightning.inference.inversion.found import Field, Found, Measure, per_owner
+from lf2i_lightning.inference.inversion.search import Objective, Pieces, Volume, per_owner
 
 _TOLERANCES = {"xrtol": 0.05, "xatol": 1e-8}
 _ZOOMS, _ZOOM_POINTS = 12, 9
@@ -15,7 +15,7 @@ _ZOOMS, _ZOOM_POINTS = 12, 9
 Brackets = tuple[Tensor, ...]
 
 
-def intervals(margin: Field, measure: Measure, seeds: Tensor, nodes: int) -> Found:
+def intervals(margin: Objective, volume: Volume, seeds: Tensor, nodes: int) -> Pieces:
     """`seeds` `(N, 1)` are points likely to be inside, in case a set falls between the nodes."""
     count = len(seeds)
     grid = torch.linspace(0, 1, nodes, dtype=torch.float64)
@@ -24,17 +24,17 @@ def intervals(margin: Field, measure: Measure, seeds: Tensor, nodes: int) -> Fou
     brackets = list(_brackets(margin, grid.expand(count, -1), values))
     brackets += _around_seeds(margin, grid, values, seeds[:, 0], brackets)
     owner, *ends = (torch.cat(parts) for parts in zip(*brackets, strict=True))
-    crossing = _close_in(margin, owner, *ends)
+    crossing = _limits(margin, owner, *ends)
 
     faces = inside[:, [0, -1]].nonzero()
     owner, place = torch.cat([owner, faces[:, 0]]), torch.cat([crossing, faces[:, 1].double()])
     order = place.argsort(stable=True)
     order = order[owner[order].argsort(stable=True)]
     owner, (lower, upper) = owner[order][::2], place[order].reshape(-1, 2).split(1, 1)
-    return Found(per_owner(measure(lower, upper), owner, count, "sum", 0), owner, lower, upper)
+    return Pieces(per_owner(volume(lower, upper), owner, count, "sum", 0), owner, lower, upper)
 
 
-def _brackets(margin: Field, points: Tensor, values: Tensor) -> Iterator[Brackets]:
+def _brackets(margin: Objective, points: Tensor, values: Tensor) -> Iterator[Brackets]:
     """Changes of sign on each row's grid, then on finer grids around dips that may hide one."""
     owner, last = torch.arange(len(values)), values.shape[1] - 1
     # With nothing inside yet, the deepest dip is followed however shallow it looks.
@@ -67,22 +67,22 @@ def _brackets(margin: Field, points: Tensor, values: Tensor) -> Iterator[Bracket
 
 
 def _around_seeds(
-    margin: Field, grid: Tensor, values: Tensor, seeds: Tensor, found: list[Brackets]
+    margin: Objective, grid: Tensor, values: Tensor, seeds: Tensor, found: list[Brackets]
 ) -> list[Brackets]:
     """For a set with no dip leading to it, as that of a statistic that is flat far away."""
     cells = torch.bucketize(seeds, grid[1:-1])[:, None] + torch.tensor([0, 1])
-    unseen = (values.gather(1, cells) > 0).all(1)
+    missed = (values.gather(1, cells) > 0).all(1)
     for owner, a, b, *_ in found:
-        unseen[owner[torch.bucketize((a + b) / 2, grid[1:-1]) == cells[owner, 0]]] = False
-    if not len(owner := unseen.nonzero()[:, 0]):
+        missed[owner[torch.bucketize((a + b) / 2, grid[1:-1]) == cells[owner, 0]]] = False
+    if not len(owner := missed.nonzero()[:, 0]):
         return []
     value = margin(owner, seeds[owner, None, None])[:, 0]
     owner, value = owner[value <= 0], value[value <= 0]
     return [(owner, grid[end], seeds[owner], values[owner, end], value) for end in cells[owner].T]
 
 
-def _close_in(
-    margin: Field, owner: Tensor, a: Tensor, b: Tensor, at_a: Tensor, at_b: Tensor
+def _limits(
+    margin: Objective, owner: Tensor, a: Tensor, b: Tensor, at_a: Tensor, at_b: Tensor
 ) -> Tensor:
     """Narrow each bracket until small against its distance from the inside, then interpolate."""
     swap = at_a > 0

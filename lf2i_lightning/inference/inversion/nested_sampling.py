@@ -1,8 +1,8 @@
 """Sets of four or more parameters, by nested sampling (Skilling 2006) and no grid.
 
-Live points are squeezed into ever lower margins until inside, and the shares kept on the way
-multiply to the set's measure. Then a team for each limit is squeezed outwards. All observations
-use the same random numbers, so that none depends on another.
+Each stage keeps the share fᵢ of live points with the lowest margins, until all are inside: the
+set's size is Π fᵢ. Then a team of points for each limit is pushed outwards. All observations use
+the same random numbers, so that none depends on another.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from lf2i_lightning.core.designs import sobol
-from lf2i_lightning.inference.inversion.found import Field, Found, Measure, per_owner
+from lf2i_lightning.inference.inversion.search import Objective, Pieces, Volume, per_owner
 
 _START, _LIVE_POINTS, _MOVES, _STAGES = 4096, 512, 4, 40
 _TEAM, _PUSHES = 16, 90
@@ -24,11 +24,11 @@ Guide = tuple[Tensor, Tensor]
 
 
 def nested_sampling(
-    margin: Field, measure: Measure, seeds: Tensor, guide: Guide | None = None
-) -> Found:
+    margin: Objective, volume: Volume, seeds: Tensor, guide: Guide | None = None
+) -> Pieces:
     """`seeds` `(N, d)` are points likely to be inside, for a set that no live point finds."""
     count, dimensions = seeds.shape
-    points, size = _squeeze(margin, count, dimensions)
+    points, size = _shrink(margin, count, dimensions)
     lost = size == 0
     points[lost] = seeds[lost, None]
     rescued = lost & (margin(torch.arange(count), seeds[:, None])[:, 0] <= 0)
@@ -43,13 +43,13 @@ def nested_sampling(
         points[guided & lost, 1::2] = points[guided & lost, ::2]
     rows = (~lost | rescued | guided).nonzero()[:, 0]
     if not len(rows):
-        return Found(size, rows, seeds[:0], seeds[:0])
+        return Pieces(size, rows, seeds[:0], seeds[:0])
     points = points[rows]
     lower, upper = _push_out(margin, rows, points)
     size[rows] = (
-        (upper - lower).prod(1).where(lost[rows], _volume(margin, rows, points, size[rows]))
+        (upper - lower).prod(1).where(lost[rows], _sampled_size(margin, rows, points, size[rows]))
     )
-    stretch = measure(points - 1e-6 * points, points + 1e-6 * (1 - points)) * 1e6**dimensions
+    stretch = volume(points - 1e-6 * points, points + 1e-6 * (1 - points)) * 1e6**dimensions
     size[rows] *= stretch.mean(1)
     if guide is not None:
         volumes = guide[1].where(inside, 0)
@@ -66,11 +66,11 @@ def nested_sampling(
     halfway = (most[:, None] + least) / 2
     least = halfway.masked_fill(~ahead, -torch.inf).amax(0).maximum(lower[owner])
     most = halfway.masked_fill(~ahead, torch.inf).amin(1).minimum(upper[owner])
-    return Found(size, rows[owner], least, most)
+    return Pieces(size, rows[owner], least, most)
 
 
-def _squeeze(margin: Field, count: int, dimensions: int) -> tuple[Tensor, Tensor]:
-    """Points `(count, live, d)` spread over each set, and its measure: zero if none was found."""
+def _shrink(margin: Objective, count: int, dimensions: int) -> tuple[Tensor, Tensor]:
+    """Points `(count, live, d)` spread over each set, and its volume: zero if none was found."""
     random = torch.Generator().manual_seed(0)
     active, size = torch.arange(count), torch.ones(count, dtype=torch.float64)
     result = torch.zeros(count, _LIVE_POINTS, dimensions, dtype=torch.float64)
@@ -105,7 +105,7 @@ def _squeeze(margin: Field, count: int, dimensions: int) -> tuple[Tensor, Tensor
     return result, size
 
 
-def _volume(margin: Field, rows: Tensor, points: Tensor, rough: Tensor) -> Tensor:
+def _sampled_size(margin: Objective, rows: Tensor, points: Tensor, rough: Tensor) -> Tensor:
     """By importance sampling around `points`, unless too few draws land inside to beat `rough`."""
     dimensions, centre = points.shape[2], points.mean(1, keepdim=True)
     covariance = 1.5 * (points - centre).mT @ (points - centre) / _LIVE_POINTS
@@ -131,7 +131,7 @@ def _propose(points: Tensor, random: torch.Generator) -> Tensor:
     return points + length * (points[..., first, :] - points[..., second, :])
 
 
-def _push_out(margin: Field, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+def _push_out(margin: Objective, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     random, dimensions = torch.Generator().manual_seed(1), points.shape[2]
     ways = torch.cat([-torch.eye(dimensions), torch.eye(dimensions)]).double()
     leaders = (points @ ways.T).mT.topk(_TEAM).indices
@@ -152,7 +152,7 @@ def _push_out(margin: Field, rows: Tensor, points: Tensor) -> tuple[Tensor, Tens
     return -limits[:, :dimensions] + 0, limits[:, dimensions:]
 
 
-def _link(margin: Field, rows: Tensor, points: Tensor) -> tuple[Tensor, int]:
+def _link(margin: Objective, rows: Tensor, points: Tensor) -> tuple[Tensor, int]:
     """Each point's piece, flattened, where two points are linked if their midpoint is inside."""
     first, second = torch.triu_indices(_LINKED, _LINKED, 1)
     owner, pair = (margin(rows, (points[:, first] + points[:, second]) / 2) <= 0).nonzero().T

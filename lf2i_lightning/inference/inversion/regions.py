@@ -8,7 +8,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from lf2i_lightning.core.designs import lattice
-from lf2i_lightning.inference.inversion.found import Field, Found, Measure, per_owner
+from lf2i_lightning.inference.inversion.search import Objective, Pieces, Volume, per_owner
 
 # By dimension: cells along each axis at first; the border cells that resolve a set, after which
 # only those that may hold a limit are halved; voxels along a set's hull, to tell pieces apart.
@@ -18,7 +18,7 @@ _REACH = 0.65
 _DIPS = 6
 
 
-def regions(margin: Field, measure: Measure, seeds: Tensor, smooth: bool) -> Found:
+def regions(margin: Objective, volume: Volume, seeds: Tensor, smooth: bool) -> Pieces:
     """`seeds` `(N, d)` are points likely to be inside, in case a set falls between the centres.
 
     A margin that is not `smooth` may hide a sliver in any cell near the border.
@@ -27,7 +27,7 @@ def regions(margin: Field, measure: Measure, seeds: Tensor, smooth: bool) -> Fou
     side, enough, voxels = _SETTINGS[dimensions]
     centres = torch.from_numpy(lattice([(np.arange(side) + 0.5) / side] * dimensions))
     coarse = margin(torch.arange(count), centres[None])
-    change, dips = _survey(coarse.reshape(count, *[side] * dimensions))
+    change, dips = _changes_and_dips(coarse.reshape(count, *[side] * dimensions))
     owner = torch.arange(count).repeat_interleave(len(centres))
     centre, value, width = centres.repeat(count, 1), coarse.flatten(), 1 / side
     seed_inside = margin(torch.arange(count), seeds[:, None])[:, 0] <= 0
@@ -36,7 +36,7 @@ def regions(margin: Field, measure: Measure, seeds: Tensor, smooth: bool) -> Fou
     resolved = torch.zeros(count, dtype=torch.bool)
     reached = torch.full((count, 2 * dimensions), torch.inf, dtype=torch.float64)
     size, leaves = torch.zeros(count, dtype=torch.float64), []
-    settled = torch.zeros_like(size)  # the same measure, in the cube
+    settled = torch.zeros_like(size)  # the same volume, in the cube
     while True:
         inside = value <= 0
         holds_seed = seed_inside[owner] & ((seeds[owner] - centre).abs().amax(1) <= width / 2)
@@ -68,7 +68,7 @@ def regions(margin: Field, measure: Measure, seeds: Tensor, smooth: bool) -> Fou
         split &= width > _FINEST
         leaf = inside & ~split
         box = centre[leaf] - width / 2, centre[leaf] + width / 2
-        size.index_add_(0, owner[leaf], measure(*box))
+        size.index_add_(0, owner[leaf], volume(*box))
         settled += torch.bincount(owner[leaf], minlength=count) * width**dimensions
         leaves.append((owner[leaf], *box))
         if not split.any():
@@ -95,10 +95,10 @@ def regions(margin: Field, measure: Measure, seeds: Tensor, smooth: bool) -> Fou
     near = (0.6 * _PRECISION * torch.ones_like(lower)).minimum((upper - lower) / 50)
     lower, upper = lower.masked_fill(lower < near, 0), upper.masked_fill(1 - upper < near, 1)
     owner, low, high = (torch.cat(parts) for parts in zip(*leaves, strict=True))
-    return Found(size, *_pieces(owner, low, high, lower, upper, voxels))
+    return Pieces(size, *_pieces(owner, low, high, lower, upper, voxels))
 
 
-def _survey(values: Tensor) -> tuple[Tensor, Tensor]:
+def _changes_and_dips(values: Tensor) -> tuple[Tensor, Tensor]:
     """For each coarse cell, flattened: how much the margin may change in it, and if it is a dip."""
     change, lowest = torch.zeros_like(values), torch.ones_like(values, dtype=torch.bool)
     for axis in range(1, values.ndim):

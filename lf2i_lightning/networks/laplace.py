@@ -1,4 +1,4 @@
-"""Climbing to, and integrating round, a peak of each of many functions on the unit cube."""
+"""Newton's method, and importance sampling from Laplace's Gaussian, for many peaks at once."""
 
 import math
 from collections.abc import Callable

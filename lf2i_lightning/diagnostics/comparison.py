@@ -1,4 +1,4 @@
-"""Running each method on the diagnostic pairs."""
+"""Every method's coverage and set sizes, on the same diagnostic pairs."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,8 @@ import numpy as np
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Datasets, Pairs
 from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.diagnostics.costs import affordable_rows
 from lf2i_lightning.diagnostics.credible import credible_sets, samples_needed
-from lf2i_lightning.diagnostics.effort import affordable_rows
 from lf2i_lightning.diagnostics.layout import Layout
 from lf2i_lightning.diagnostics.methods import CREDIBLE, DESCRIPTIONS, Method
 from lf2i_lightning.diagnostics.sizes import Sizes
@@ -26,7 +26,7 @@ _OVERHEAD = 0.2
 _LIMIT_SLACK = 0.05
 
 
-class Scorer:
+class Comparison:
     """Costly work takes the first rows of one shuffle, so that methods meet the same pairs.
 
     `sets` is how many sets to measure; by default, as many as are quick.

@@ -1,4 +1,4 @@
-"""How a statistic checks that its estimator and space suit it."""
+"""What a statistic requires of its estimator and space."""
 
 from typing import Any
 

@@ -8,14 +8,14 @@ from torch import Tensor
 
 #: For observations `rows` `(A,)` and points `(A or 1, B, d)`: `(A, B)` finite values.
 #: A margin is T less its critical value, so a set is where it is not positive.
-Field = Callable[[Tensor, Tensor], Tensor]
+Objective = Callable[[Tensor, Tensor], Tensor]
 #: The physical size of each box, from its `lower` and `upper` corners.
-Measure = Callable[[Tensor, Tensor], Tensor]
+Volume = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Found:
-    """Each observation's measure `size`, and a box `lower`, `upper` for each piece of `owner`."""
+class Pieces:
+    """`size` `(N,)` of each set, and for each of P pieces its `owner` and box `(P, d)`."""
 
     size: Tensor
     owner: Tensor
@@ -30,9 +30,9 @@ def per_owner(values: Tensor, owner: Tensor, count: int, how: str, empty: float)
     return start.scatter_reduce_(0, index, values, how, include_self=False)
 
 
-def single_point(margin: Field, count: int) -> Found:
+def single_point(margin: Objective, count: int) -> Pieces:
     """With no continuous parameter, a set holds the category or it doesn't."""
     inside = margin(torch.arange(count), torch.zeros(1, 1, 0, dtype=torch.float64))[:, 0] <= 0
     owner = inside.nonzero()[:, 0]
     nothing = torch.zeros(len(owner), 0, dtype=torch.float64)
-    return Found(inside.double(), owner, nothing, nothing)
+    return Pieces(inside.double(), owner, nothing, nothing)

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.networks import gaussian
-from lf2i_lightning.networks.bounds import SoftClip
 from lf2i_lightning.networks.factors import log_normal
-from lf2i_lightning.networks.field import VelocityField
 from lf2i_lightning.networks.scaling import Scaler
+from lf2i_lightning.networks.soft_clip import SoftClip
 from lf2i_lightning.networks.tiling import tiled
+from lf2i_lightning.networks.velocity import FlowMatchingFactor
 
 
 @given(st.integers(1, 6), st.integers(0, 100))
@@ -51,7 +51,7 @@ def test_the_soft_clip_resolves_labels_that_crowd_a_face():
 @pytest.mark.parametrize("depth", [1, 3])
 def test_the_fields_density_is_the_change_of_variables_of_its_draws(depth):
     with seeded(0):
-        field = VelocityField(2, 3, 16, depth, steps=40).double()
+        field = FlowMatchingFactor(2, 3, 16, depth, steps=40).double()
         torch.nn.init.normal_(field.output.weight, std=0.15)
         noise, context = torch.randn(2).double(), torch.randn(3).double()
     jacobian = torch.autograd.functional.jacobian(lambda e: field.draw(e, context), noise)

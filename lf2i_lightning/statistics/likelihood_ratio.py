@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.foreign import ask_grid, raw_summary
 from lf2i_lightning.estimators.neural import cost_of
 from lf2i_lightning.estimators.odds import Odds
+from lf2i_lightning.estimators.user_models import call_on_grid, raw_summary
 from lf2i_lightning.networks.quadrature import Quadrature
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.statistics.pairing import require, space_of
+from lf2i_lightning.statistics.requirements import require, space_of
 
 
 class LikelihoodRatio(Statistic):
@@ -28,20 +28,20 @@ class LikelihoodRatio(Statistic):
     def __init__(self, estimator: Any, space: Space | None = None) -> None:
         require(estimator, "log_odds", type(self).__name__.lower())
         self.estimator, self.space = estimator, space_of(estimator, space)
-        self.whole = Quadrature(self.space, self.space.names)
+        self.all_parameters = Quadrature(self.space, self.space.names)
         self.nuisances = Quadrature(self.space, self.space.nuisances, self.space.interest)
         self._ours = isinstance(estimator, Odds)
         if self._ours:
             shared, alone, once = 0.01, 2 * cost_of(estimator.tower) + 0.2, estimator.summary_cost
         else:
             shared = alone = once = getattr(estimator, "score_cost", 0.2)
-        self.summary_cost = once + self.whole.cost(shared, alone, self.integrates)
+        self.summary_cost = once + self.all_parameters.cost(shared, alone, self.integrates)
         self.score_cost = shared + 0.05
         if self.space.nuisances:
             self.score_cost = self.nuisances.cost(shared, alone, self.integrates)
 
     @abstractmethod
-    def reduce_whole(self, data: Tensor) -> Tensor:
+    def reduce_all(self, data: Tensor) -> Tensor:
         """`(N, 1, k)` to `(N, 1, j)`: the first term of T, then anything else worth keeping."""
 
     @abstractmethod
@@ -50,14 +50,14 @@ class LikelihoodRatio(Statistic):
 
     @property
     def kept(self) -> int:
-        """The j of `reduce_whole`."""
+        """The j of `reduce_all`."""
         return 1
 
     def summarize(self, x: Tensor) -> Tensor:
         data = self.estimator.summarize(x) if self._ours else raw_summary(x)
         if not len(data):
             return torch.nn.functional.pad(data, (self.kept, 0))
-        return torch.cat([self.reduce_whole(data[:, None])[:, 0], data], 1)
+        return torch.cat([self.reduce_all(data[:, None])[:, 0], data], 1)
 
     def score(self, summary: Tensor, theta: Tensor) -> Tensor:
         data = summary[..., self.kept :]
@@ -66,10 +66,12 @@ class LikelihoodRatio(Statistic):
         if self.space.nuisances:
             return summary[..., 0] - self.reduce_nuisances(data, theta)
         ordered = theta[..., [self.space.interest.index(name) for name in self.space.names]]
-        return summary[..., 0] - self.surface(data, ordered[:, :, None])[..., 0].clamp(min=-1e30)
+        return summary[..., 0] - self.log_likelihood(data, ordered[:, :, None])[..., 0].clamp(
+            min=-1e30
+        )
 
-    def surface(self, data: Tensor, theta: Tensor) -> Tensor:
+    def log_likelihood(self, data: Tensor, theta: Tensor) -> Tensor:
         if self._ours:
-            return self.estimator.surface(data, theta)
+            return self.estimator.log_likelihood(data, theta)
         axes = len(getattr(self.estimator, "shape", (1,)))
-        return ask_grid(self.estimator, "log_odds", data, theta, axes)
+        return call_on_grid(self.estimator, "log_odds", data, theta, axes)

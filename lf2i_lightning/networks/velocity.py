@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
-from lf2i_lightning.networks.backbone import amplify, silence
+from lf2i_lightning.networks.backbone import redraw_weights, zero_outputs
 from lf2i_lightning.networks.factors import Factor, log_normal
 from lf2i_lightning.networks.ode import transport
 
@@ -20,7 +20,7 @@ def _angle(time: Tensor) -> Tensor:
     return math.pi / 2 * (1 - time).square()
 
 
-class VelocityField(Factor):
+class FlowMatchingFactor(Factor):
     """Moves noise ε at time 0 to a value r at time 1, along y = r cos φ + ε sin φ.
 
     On this path a standard normal stands still, so the field models only the departure from one.
@@ -39,11 +39,11 @@ class VelocityField(Factor):
         self.hidden = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(depth - 1))
         self.output = nn.Linear(width, size)
         self.split = width
-        amplify(self.hidden)
+        redraw_weights(self.hidden)
         # Features start sharp and all over the data's range.
         nn.init.normal_(self.point.weight, std=2 * size**-0.5)
         nn.init.normal_(self.context.bias[:width], std=2)
-        silence(self.output)
+        zero_outputs(self.output)
 
     def loss(self, value: Tensor, context: Tensor) -> Tensor:
         # Validation reuses its noise, so that epochs differ only by their weights.

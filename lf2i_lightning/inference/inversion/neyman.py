@@ -8,12 +8,12 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.inference.inversion.acceptance import Acceptance
-from lf2i_lightning.inference.inversion.minimum import minimise
+from lf2i_lightning.inference.inversion.acceptance import HUGE, AcceptanceRegion
+from lf2i_lightning.inference.inversion.best_fit import minimise
 from lf2i_lightning.inference.sets import BITS, ConfidenceSets
 
 
-class Assembly:
+class NeymanInversion:
     """Collects the sets of `count` observations at `levels`, a batch at a time."""
 
     def __init__(self, space: Space, count: int, levels: Sequence[float]) -> None:
@@ -24,7 +24,9 @@ class Assembly:
         nothing = (np.zeros(0, np.int64), np.zeros((0, 2, len(space.names))))
         self.pieces = [[nothing] for _ in levels]
 
-    def add(self, rows: np.ndarray, strata: Sequence[Acceptance], atypical: np.ndarray) -> None:
+    def add(
+        self, rows: np.ndarray, strata: Sequence[AcceptanceRegion], atypical: np.ndarray
+    ) -> None:
         """Search for the observations `rows`, in one stratum for each combination of categories."""
         seeds, estimate, usable = self._estimates(strata, len(rows))
         self.estimate[rows[usable]] = estimate[usable]
@@ -62,7 +64,7 @@ class Assembly:
         return results
 
     def _estimates(
-        self, strata: Sequence[Acceptance], count: int
+        self, strata: Sequence[AcceptanceRegion], count: int
     ) -> tuple[list[Tensor], np.ndarray, np.ndarray]:
         """Each stratum's seeds, the point estimates, and which rows have a finite statistic."""
         first = strata[0]
@@ -71,9 +73,9 @@ class Assembly:
             estimate = own.double().numpy().clip(self.space.lower, self.space.upper)
             seed = torch.from_numpy(self.space.to_cube(estimate)).nan_to_num(0.5)
             value = first.value(torch.arange(count), seed[:, None])[:, 0]
-            return [seed], estimate, (value < 1e30).numpy()
+            return [seed], estimate, (value < HUGE).numpy()
         minima = [minimise(each.value, count, len(each.columns)) for each in strata]
         value, best = torch.stack([value for _, value in minima]).min(0)
         thetas = torch.stack([each.theta(at) for each, (at, _) in zip(strata, minima, strict=True)])
         estimate = thetas[best, torch.arange(count)].numpy()
-        return [at for at, _ in minima], estimate, (value < 1e30).numpy()
+        return [at for at, _ in minima], estimate, (value < HUGE).numpy()

@@ -14,7 +14,7 @@ from lf2i_lightning.networks.tiling import tiled
 _AXES = 5
 
 
-def ask(model: Any, method: str, *inputs: Tensor, **options: Any) -> Any:
+def call_model(model: Any, method: str, *inputs: Tensor, **options: Any) -> Any:
     """Call the user's `method` on tensors, and return its array or arrays as float64 tensors.
 
     A torch module gets the dtype and device of its weights; anything else gets float64.
@@ -51,7 +51,7 @@ def raw_summary(x: Tensor) -> Tensor:
     return torch.cat([shape.expand(len(x), -1), x[..., None].flatten(1)], 1)
 
 
-def ask_pairs(
+def call_on_pairs(
     model: Any, method: str, summary: Tensor, theta: Tensor, axes: int | None = None
 ) -> Tensor:
     """`method(theta, x)` for raw summaries and θ that broadcast, `(A, B)`.
@@ -65,7 +65,7 @@ def ask_pairs(
         count = shape.pop(0) if axes is not None and len(shape) > axes else 1
         x = summary[..., _AXES:].expand(*grid, -1).reshape(-1, *shape)
         theta = theta.expand(*grid, -1).flatten(0, 1).repeat_interleave(count, 0)
-        values = ask(model, method, theta, x)
+        values = call_model(model, method, theta, x)
         if not isinstance(values, Tensor) or values.numel() != len(x):
             raise InputError(f"{method}(theta, x) must return one number for each row, (N,).")
         return values.reshape(*grid, count).sum(-1)
@@ -73,10 +73,14 @@ def ask_pairs(
     return tiled(terms, summary, theta, min(32_768, 2**21 // summary.shape[-1] + 1))
 
 
-def ask_grid(model: Any, method: str, summary: Tensor, theta: Tensor, axes: int | None) -> Tensor:
-    """`ask_pairs` for G values of θ at each pair: `(A, B, k)` and `(A, B, G, p)` to `(A, B, G)`."""
+def call_on_grid(
+    model: Any, method: str, summary: Tensor, theta: Tensor, axes: int | None
+) -> Tensor:
+    """The same for G values of θ at each pair: `(A, B, k)` and `(A, B, G, p)` to `(A, B, G)`."""
     grid = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2])
     if theta.shape[2] == 1:
-        return ask_pairs(model, method, summary, theta[:, :, 0], axes)[..., None]
+        return call_on_pairs(model, method, summary, theta[:, :, 0], axes)[..., None]
     summary, theta = summary.expand(*grid, -1).flatten(0, 1), theta.expand(*grid, -1, -1)
-    return ask_pairs(model, method, summary[:, None], theta.flatten(0, 1), axes).unflatten(0, grid)
+    return call_on_pairs(model, method, summary[:, None], theta.flatten(0, 1), axes).unflatten(
+        0, grid
+    )
