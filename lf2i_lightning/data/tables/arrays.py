@@ -1,6 +1,5 @@
 """Tables kept as arrays: NumPy's files and HDF5."""
 
-import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -99,10 +98,8 @@ class Npz(ArrayTable):
                     "CSV, or unpack the archive."
                 )
             for number, member in enumerate(members):
-                with archive.open(member) as packed, (folder / str(number)).open("wb") as copy:
-                    shutil.copyfileobj(packed, copy)
                 try:
-                    array = np.load(folder / str(number), mmap_mode="r", allow_pickle=False)
+                    array = np.load(archive.extract(member, folder / str(number)), mmap_mode="r")
                 except ValueError:  # pickled objects are no columns
                     continue
                 if array.ndim:

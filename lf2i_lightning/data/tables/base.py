@@ -1,13 +1,15 @@
 """What every format's reader offers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+from xopen import xopen
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.extras import library
@@ -103,6 +105,14 @@ class SlicedTable(Table):
             rows = slice(start, min(start + step, count))
             cells = {name: self.read(column, rows) for name, column in columns.items()}
             yield Chunk(cells, np.arange(rows.start, rows.stop), "row", self.path, self.layout)
+
+
+@contextmanager
+def unpacked(path: Path, mode: Any, **options: Any) -> Iterator[IO[Any]]:
+    # xopen would believe a name, and browsers unpack a .gz without renaming it.
+    nameless = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    with open(nameless, "rb") as file, xopen(file, mode, threads=0, **options) as content:
+        yield content
 
 
 def numbered(count: int) -> list[str]:

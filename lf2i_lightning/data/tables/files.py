@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from io import BufferedReader
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,15 +13,14 @@ import pyarrow.compute as pc
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.arrays import Hdf5, Npy, Npz
-from lf2i_lightning.data.tables.base import Table
+from lf2i_lightning.data.tables.base import Table, unpacked
 from lf2i_lightning.data.tables.cells import Chunk, as_arrow
-from lf2i_lightning.data.tables.compression import opener
 from lf2i_lightning.data.tables.fits import Fits
 from lf2i_lightning.data.tables.names import listing, plain
 from lf2i_lightning.data.tables.options import FileOptions
 from lf2i_lightning.data.tables.parquet import Parquet
 from lf2i_lightning.data.tables.root import Root
-from lf2i_lightning.data.tables.text import Ecsv, Text
+from lf2i_lightning.data.tables.text import Text
 
 #: Each format's reader, and the bytes that its files start with.
 FORMATS: dict[str, tuple[type[Table], bytes]] = {
@@ -30,8 +30,8 @@ FORMATS: dict[str, tuple[type[Table], bytes]] = {
     "root": (Root, b"root\0"),
     "npy": (Npy, b"\x93NUMPY"),
     "npz": (Npz, b"PK\x03\x04"),
-    "ecsv": (Ecsv, b"# %ECSV"),
     "text": (Text, b""),
+    "ecsv": (Text, b""),
 }
 
 
@@ -158,17 +158,19 @@ class Files:
 
 
 def _open(path: Path, layout: FileOptions, expected: Collection[str], stack: ExitStack) -> Table:
-    opens = opener(path)
-    with opens(path, "rb") as file:
-        start = file.read(16).removeprefix(b"\xef\xbb\xbf")
-    name = layout.format or next(key for key in FORMATS if start.startswith(FORMATS[key][1]))
-    if name not in FORMATS:
-        raise InputError(f"{layout.prefix}format must be one of {list(FORMATS)}; got {name!r}.")
-    reader, source = FORMATS[name][0], path
-    if opens is not open and not issubclass(reader, Text):
-        source = Path(stack.enter_context(TemporaryDirectory(dir=layout.scratch_folder()))) / "copy"
-        with opens(path, "rb") as packed, source.open("wb") as unpacked:
-            shutil.copyfileobj(packed, unpacked)
+    with unpacked(path, "rb") as file:
+        start = file.read(16)
+        name = layout.format or next(key for key in FORMATS if start.startswith(FORMATS[key][1]))
+        if name not in FORMATS:
+            raise InputError(f"{layout.prefix}format must be one of {list(FORMATS)}; got {name!r}.")
+        reader, source = FORMATS[name][0], path
+        if reader is not Text and not isinstance(file, BufferedReader):
+            source = (
+                Path(stack.enter_context(TemporaryDirectory(dir=layout.scratch_folder()))) / "0"
+            )
+            with source.open("wb") as copy:
+                copy.write(start)
+                shutil.copyfileobj(file, copy)
     return reader(path, source, layout, list(expected), stack)
 
 

@@ -1,6 +1,5 @@
 """Finding the delimiter, the header and the first row of delimited text."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,8 +9,8 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.cells import NO_NUMBER, NUMBER
 from lf2i_lightning.data.tables.names import plain
 from lf2i_lightning.data.tables.options import FileOptions
+from lf2i_lightning.data.tables.records import SPACES, split
 
-SPACES = " "
 _DELIMITERS = ("\t", ";", "|", ",")
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 _NUMBER = re.compile(rf"{NUMBER}|[<>+−-]?[\d.,]*\d([ed][+-]?\d+)?|[(\[].*\d.*[)\]]", re.IGNORECASE)
@@ -38,21 +37,12 @@ def is_comment(line: str, layout: FileOptions) -> bool:
     return bool(mark) and line.lstrip().startswith(mark) and not _FAULTY_CELL.match(line)
 
 
-def tidy(line: str, delimiter: str) -> str:
-    return line.replace("\t", " ").strip() + "\n" if delimiter == SPACES else line
-
-
-def split(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([tidy(line, delimiter)], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
-
-
 def find_header(
     lines: Lines, layout: FileOptions, expected: Collection[str], path: object
 ) -> Header:
     """The layout of a file, from its first `lines` that are not blank, by line number."""
     body = {number: line for number, line in lines.items() if not is_comment(line, layout)}
-    delimiter = _SPELLED.get(layout.delimiter or "", layout.delimiter) or _delimiter(body)
+    delimiter = _SPELLED.get(layout.delimiter or "", layout.delimiter) or _delimiter(lines, body)
     if len(delimiter) != 1:
         raise InputError(f"{layout.prefix}delimiter must be one character, tab or space.")
     rows = {number: split(line, delimiter) for number, line in body.items()}
@@ -93,9 +83,7 @@ def find_header(
         headers, key=lambda at: (hits(headers[at]), sum(map(bool, headers[at]))), default=None
     )
     names = max(commented, key=hits, default=None)
-    if (best is not None and (names is None or hits(headers[best]) >= max(1, hits(names)))) or (
-        best is not None and names is not None and not hits(names)
-    ):
+    if best is not None and hits(headers[best]) >= hits(names or ()):
         names, start = headers[best], best + 1
     else:
         # Rows with a fault are still rows, and are reported when read.
@@ -152,8 +140,12 @@ def _typical(rows: Rows) -> tuple[int, list[list[str]]]:
     return width, [row for row in chosen if len(row) == width]
 
 
-def _delimiter(body: Lines) -> str:
+def _delimiter(lines: Lines, body: Lines) -> str:
     """The mark that cuts most lines into as many cells, and most of those into numbers."""
+    if lines.get(1, "").startswith("# %ECSV") and body:
+        stated = "," if re.search(r"(?m)^# delimiter: .?,", "".join(lines.values())) else SPACES
+        if len(split(body[min(body)], stated)) > 1:  # unless a spreadsheet saved it since
+            return stated
     counts, scores = {}, {}
     for delimiter in (*_DELIMITERS, SPACES):
         if delimiter != SPACES and not any(delimiter in line for line in body.values()):
@@ -162,9 +154,8 @@ def _delimiter(body: Lines) -> str:
         width, typical = _typical(rows) if rows else (0, [])
         if width > 1 or delimiter == SPACES:
             counts[delimiter] = sum(any(map(_is_number, row)) for row in typical)
-            scores[delimiter] = sum(not _is_word(cell) for row in typical for cell in row) / (
-                width or 1
-            )
+            cells = sum(not _is_word(cell) for row in typical for cell in row)
+            scores[delimiter] = cells / (width or 1)
     marks = [mark for mark in counts if mark != SPACES and counts[mark] * 2 > counts[SPACES] - 1]
     return max(marks, key=scores.__getitem__, default=SPACES)
 

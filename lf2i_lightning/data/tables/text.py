@@ -1,68 +1,70 @@
 """Delimited text: CSV, TSV, columns apart by spaces, and ECSV."""
 
-import csv
-import sys
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
-import yaml
+import pyarrow.compute as pc
 
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.data.tables.base import CHUNK_ROWS, Table, numbered
+from lf2i_lightning.data.tables.base import CHUNK_BYTES, CHUNK_ROWS, Table, numbered, unpacked
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.compression import opener
-from lf2i_lightning.data.tables.header import Header, find_header, is_comment, split, tidy
+from lf2i_lightning.data.tables.header import find_header, is_comment
 from lf2i_lightning.data.tables.options import as_list
+from lf2i_lightning.data.tables.records import as_column, read_column, split
 
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _SAMPLE_ROWS = 100
-_CHUNK_CHARACTERS = 4 * 2**20
+#: Starts the cell that goes before each line, and holds its number.
+_LINE = "\x1e"
+_WELL_QUOTED = re.compile(r'(?:[^"]++|(?<=\n)"(?:[^"]++|"")*+" *\n|(?<!\n)")*+')
 
 
 class Text(Table):
     def open(self, source: Path, stack: ExitStack) -> None:
-        csv.field_size_limit(min(sys.maxsize, 2**31 - 1))  # a cell may hold a whole spectrum
         lines: dict[int, str] = {}
         rows = characters = 0
-        with closing(self._lines()) as numbered_lines:
-            for number, line in numbered_lines:
-                lines[number] = line
-                if not is_comment(line, self.layout):
-                    rows, characters = rows + 1, characters + len(line)
-                if rows >= _SAMPLE_ROWS or (rows > 4 and characters > 200_000):
-                    break
-        self.header = self._header(lines)
+        for number, line in self._lines():
+            lines[number] = line
+            if not is_comment(line, self.layout):
+                rows, characters = rows + 1, characters + len(line)
+            if rows >= _SAMPLE_ROWS or (rows > 4 and characters > 200_000):
+                break
+        self.header = find_header(lines, self.layout, self.expected, self.path)
         self.layout = replace(self.layout, decimal=self.header.decimal)
         self.named = self.header.names is not None
         self.names = self.header.names or numbered(self.header.width)
 
-    def _header(self, lines: dict[int, str]) -> Header:
-        return find_header(lines, self.layout, self.expected, self.path)
-
     def count(self, columns: Sequence[int]) -> int:
-        return sum(1 for _ in self._rows())
+        return sum(map(len, self.chunks({})))
 
     def chunks(self, columns: Mapping[str, int]) -> Iterator[Chunk]:
-        rows = self._rows()
-        while first := next(rows, None):
-            length = sum(map(len, first[1])) + 8 * len(first[1])
-            size = int(np.clip(_CHUNK_CHARACTERS // length, min(len(columns), 256), CHUNK_ROWS))
-            lines, block = zip(first, *islice(rows, size - 1), strict=True)
-            cells = {
-                name: pa.array([row[column] for row in block], pa.string())
-                for name, column in columns.items()
-            }
-            yield Chunk(cells, np.array(lines), "line", self.path, self.layout)
+        width, delimiter, last = self.header.width, self.header.delimiter, (0, "")
+        for cells in self._blocks():
+            starts = np.flatnonzero(pc.starts_with(cells, _LINE)) + 1
+            lines = pc.ascii_ltrim(cells.take(starts - 1), _LINE).cast(pa.int64()).to_numpy()
+            counts = np.diff(starts, append=len(cells) + 1) - 1
+            for row in np.flatnonzero(counts != width):
+                extra = "".join(cells[starts[row] : starts[row] + counts[row]][width:].tolist())
+                if counts[row] < width or (extra.strip() and not is_comment(extra, self.layout)):
+                    problem = f"{counts[row]} cells split at the delimiter {delimiter!r}"
+                    self._refuse(lines[row], f"{problem}, where the table has {width} columns")
+            wanted = {name: cells.take(starts + column) for name, column in columns.items()}
+            yield Chunk(wanted, lines, "line", self.path, self.layout)
+            last = (lines[-1], cells[starts[-1]].as_py())
+        if last[1].strip(" :").casefold() in _SUMMARIES:
+            self._refuse(last[0], f"it starts with {last[1]!r}, and may sum up the rows above")
 
-    def _lines(self) -> Generator[tuple[int, str], None, None]:
+    def _lines(self) -> Iterator[tuple[int, str]]:
         skip, encoding = set(as_list(self.layout.skip)), self.layout.encoding
         try:
-            with opener(self.path)(self.path, "rt", encoding=encoding) as file:
+            with unpacked(self.path, "rt", encoding=encoding) as file:
                 for number, line in enumerate(file, 1):
                     if not line.isspace() and number not in skip:
                         yield number, line
@@ -72,62 +74,53 @@ class Text(Table):
                 f"as UTF-8, or set {self.layout.prefix}encoding, such as cp1252 or utf-16."
             ) from None
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line number and cells."""
-        header, prefix, line_number = self.header, self.layout.prefix, 0
-        mark = (self.layout.comment or "#")[0]
-
-        def body() -> Iterator[str]:
-            nonlocal line_number
-            for line_number, line in self._lines():
-                if line_number < header.first_line:
-                    continue
-                if mark in line and is_comment(line, self.layout):
-                    self._check_comment(line_number, line)
-                else:
-                    yield tidy(line, header.delimiter)
-
+    def _rows(self) -> Iterator[str]:
+        """The lines that hold rows, each after a cell with its number."""
+        header, mark = self.header, (self.layout.comment or "#")[0]
+        names = [re.escape(name).replace('"', '"+') for name in header.names or () if name]
+        gap = rf'[\s"{re.escape(header.delimiter)}]'
+        # Files joined end to end repeat their header.
+        is_header = re.compile(f"{gap}*{f'{gap}+'.join(names)}{gap}*").fullmatch
+        is_empty = re.compile(rf'(?: *(?:"")?(?:{re.escape(header.delimiter)}|\n?\Z))++').fullmatch
         empty: list[int] = []
-        last = (0, "")
         self.empty_rows = 0
-        title = header.names[0] if header.names else None
-        reader = csv.reader(body(), delimiter=header.delimiter, skipinitialspace=True, strict=True)
-        try:
-            for row in reader:
-                if not any(row) and header.width > 1:
-                    empty.append(line_number)
-                    continue
-                if len(row) != header.width:
-                    self._check_width(line_number, row)
-                if row[0] == title and [cell.strip() for cell in row] == header.names:
-                    continue  # files joined end to end repeat their header
+        for number, line in self._lines():
+            if number < header.first_line or (names and is_header(line)):
+                continue
+            if mark in line and is_comment(line, self.layout):
+                self._check_comment(number, line)
+            elif header.width > 1 and is_empty(line):
+                empty.append(number)
+            else:
                 if empty:
-                    self.empty_rows += len(empty)
-                    if self.keep_empty:
-                        yield from ((number, [""] * header.width) for number in empty)
+                    blank, self.empty_rows = '\n""' * header.width, self.empty_rows + len(empty)
+                    yield from (f"\n{_LINE}{at}{blank}" for at in empty if self.keep_empty)
                     empty.clear()
-                yield line_number, row
-                last = (line_number, row[0])
-        except csv.Error as error:
-            raise InputError(
-                f"{self.path}: a quotation mark at or before line {line_number} is out of place "
-                f"({error}): correct it, or leave its line out with {prefix}skip=[LINE]."
-            ) from None
-        if last[1].strip(" :").casefold() in _SUMMARIES:
-            raise InputError(
-                f"{self.path}, line {last[0]} starts with {last[1]!r}, and may sum up the rows "
-                f"above: leave it out with {prefix}skip=[{last[0]}], or rename it."
-            )
+                yield f"\n{_LINE}{number}\n" + line.rstrip("\n")
 
-    def _check_width(self, number: int, row: list[str]) -> None:
-        width, prefix = self.header.width, self.layout.prefix
-        extra = "".join(row[width:]).strip()
-        if len(row) < width or (extra and not is_comment(extra, self.layout)):
-            raise InputError(
-                f"{self.path}, line {number}: {len(row)} cells split at "
-                f"{self.header.delimiter!r}, where the table has {width} columns: correct it, "
-                f"leave it out with {prefix}skip=[{number}], or set {prefix}delimiter."
-            )
+    def _blocks(self) -> Iterator[pa.Array]:
+        """The cells of whole rows. A row may go on over several lines within quotation marks."""
+        rows, rest, delimiter = self._rows(), "", self.header.delimiter
+        while len(rest) < CHUNK_BYTES and (first := next(rows, None)):
+            size = np.clip(CHUNK_BYTES // 8 // len(first), min(len(self.names), 256), CHUNK_ROWS)
+            text = as_column("".join([rest, first, *islice(rows, size - 1), "\n"]), delimiter)
+            end = _WELL_QUOTED.match(text).end()  # type: ignore[union-attr]
+            end = end - 1 if end == len(text) else text.rfind(f"\n{_LINE}", 0, end)
+            if end:
+                cells = pc.ascii_ltrim(read_column(text[1 : end + 1], delimiter), " ")
+                spanning = '"' in text and pc.match_substring(cells, delimiter + _LINE).true_count
+                yield (
+                    pc.replace_substring_regex(cells, rf".{_LINE}\d+.", "\n") if spanning else cells
+                )
+            rest = text[end:-1]
+        if rest:
+            self._refuse(int(rest.split("\n")[1][1:]), "a quotation mark is out of place")
+
+    def _refuse(self, line: int, problem: str) -> NoReturn:
+        raise InputError(
+            f"{self.path}, line {line}: {problem}: correct it, or leave it out with "
+            f"{self.layout.prefix}skip=[{line}]."
+        )
 
     def _check_comment(self, number: int, line: str) -> None:
         """An id such as #12 looks like a row that was commented out."""
@@ -140,29 +133,3 @@ class Text(Table):
                     f"{self.path}, line {number} starts with # and may be a row or a comment: set "
                     f"\"{prefix}comment=''\" to read such lines, or \"{prefix}comment='#'\" not to."
                 )
-
-
-class Ecsv(Text):
-    """CSV with a YAML header. It is read here, as astropy's reader loads the whole file."""
-
-    def _header(self, lines: dict[int, str]) -> Header:
-        first = next((number for number, line in lines.items() if line[0] != "#"), None)
-        description = "".join(
-            line[2:]
-            for number, line in lines.items()
-            if 1 < number < (first or 0) and line[1] != "#"
-        )
-        try:
-            described = yaml.load(description, yaml.BaseLoader)  # builds nothing but text
-            names = [column["name"] for column in described["datatype"]]
-        except (yaml.YAMLError, KeyError, TypeError):
-            names = []
-        if first is None or not names:
-            raise InputError(
-                f"The ECSV header of {self.path} is damaged: restore it, or read the file as plain "
-                f"text with {self.layout.prefix}format=text."
-            )
-        delimiter = described.get("delimiter", " ")
-        if split(lines[first], delimiter) != [name.strip() for name in names]:
-            return super()._header(lines)  # edited since astropy wrote it
-        return Header(delimiter, ".", len(names), names, first + 1, ())

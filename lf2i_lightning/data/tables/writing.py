@@ -1,6 +1,5 @@
 """Writing a table in chunks, as CSV or Parquet, whole or not at all."""
 
-import gzip
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+from xopen import xopen
 
-from lf2i_lightning.data.tables.compression import opener
 from lf2i_lightning.data.tables.paths import suffix_of
 
 _TEXT = (pa.string(), pa.large_string())
@@ -25,7 +24,7 @@ def was_written_here(path: Path) -> bool:
         if suffix_of(path) == ".parquet":
             names = pq.read_schema(path).names
         else:
-            with opener(path)(path, "rb") as file:
+            with xopen(path, "rb", threads=0) as file:
                 names = file.readline(100).decode(errors="replace").strip().split(",")
     return [name.strip('"') for name in names[:2]] == ["row", "level"]
 
@@ -42,9 +41,9 @@ def as_spreadsheet_text(cells: pa.Array) -> pa.Array:
 
 class TableWriter:
     def __init__(self, file: IO[bytes], suffix: str, stack: ExitStack) -> None:
-        self.is_text, self.stack = suffix != ".parquet", stack
-        packed = suffix == ".csv.gz"
-        self.file = stack.enter_context(gzip.GzipFile("", "wb", 3, file, 0)) if packed else file
+        self.is_text, self.stack, self.file = suffix != ".parquet", stack, file
+        if suffix == ".csv.gz":
+            self.file = stack.enter_context(xopen(file, "wb", 3, threads=0, format="gz"))
         self.writer: Any = None
 
     def write(self, table: pa.Table) -> None:
