@@ -43,7 +43,7 @@ def carry_out(request: Request) -> None:
 def _opened(paths: Sequence[Path], procedure: Procedure, request: Request) -> ObservationTable:
     expected = Expectation(procedure.space, procedure.columns, procedure.shapes, procedure.metadata)
     return ObservationTable(
-        paths, expected, request.layout, request.features, request.id, request.filter
+        paths, expected, request.options, request.features, request.id, request.filter
     )
 
 

@@ -27,7 +27,7 @@ class Request:
     report: Path
     recalibrate: list[Path]
     new_run: Path | None
-    layout: FileOptions
+    options: FileOptions
     features: Any
     id: str | None
     filter: Any
@@ -66,7 +66,7 @@ class Request:
             plot=stem.with_name(f"{stem.name}_plot.png"),
             report=_path(given["report"] or stem.with_name(f"{stem.name}_report")),
             new_run=given["new_run"] and _path(given["new_run"]),
-            layout=FileOptions(
+            options=FileOptions(
                 **{f.name: given[f.name] for f in fields(FileOptions) if f.name in given}
             ),
             id=None if given["id"] is None else str(given["id"]),

@@ -38,7 +38,7 @@ SPLITS = ("train", "calibration", "diagnostics", "reserve")
 class Catalogue(Source):
     """A table's rows, shuffled and split. conf/data/table.yaml explains each argument.
 
-    `layout` holds the fields of `FileOptions`, for files that don't describe themselves.
+    `options` holds the fields of `FileOptions`, for files that don't describe themselves.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class Catalogue(Source):
         reserve_path: Any = None,
         seed: int = 0,
         memory_mb: float = DEFAULT_MEMORY_MB,
-        **layout: Any,
+        **options: Any,
     ) -> None:
         sizes = dict(zip(SPLITS, (train, calibration, diagnostics, reserve), strict=True))
         for split, size in sizes.items():
@@ -83,16 +83,16 @@ class Catalogue(Source):
             )
         bounds, groups = _mapping("bounds", bounds), _mapping("groups", groups)
         rule, share = selection_rule(selection, _mapping("selections", selections))
-        self.layout = FileOptions(**layout, prefix="data.")
+        self.options = FileOptions(**options, prefix="data.")
         self.id = None if id is None else str(id)
         group = self.id if group is None else str(group)
         keys = [key for key in (self.id, group) if key is not None]
         expected = mentioned(parameters, features, conditions, keys)
         rows_kept = Filter(filter)
 
-        with Files(paths["train"], self.layout, expected) as files:
+        with Files(paths["train"], self.options, expected) as files:
             files.require(keys)
-            self.names = files.names if self.layout.names or not files.first.named else []
+            self.names = files.names if self.options.names or not files.first.named else []
             columns = ColumnRoles(files, rows_kept)
             self.labels = columns.labels(parameters, categorical, bounds)
             self.features, given = columns.features(
@@ -114,20 +114,20 @@ class Catalogue(Source):
                 group,
                 memory_mb,
             )
-            pools = {paths["train"]: self.reader.read(files)}
+            tables = {paths["train"]: self.reader.read(files)}
         for others in paths.values():
-            if others not in pools:
-                with Files(others, self.layout, expected, [self.names]) as files:
-                    pools[others] = self.reader.read(files)
-        self.labels.sort_categories([pool.pairs.theta for pool in pools.values()])
-        self.counts = sum((pool.counts for pool in pools.values()), Counter())
+            if others not in tables:
+                with Files(others, self.options, expected, [self.names]) as files:
+                    tables[others] = self.reader.read(files)
+        self.labels.sort_categories([table.pairs.theta for table in tables.values()])
+        self.counts = sum((table.counts for table in tables.values()), Counter())
 
-        self._pools = {split: pools[paths[split]] for split in paths}
+        self._tables = {split: tables[paths[split]] for split in paths}
         self._rows = self._deal(paths, sizes, seed)
         self._require_enough()
         self.space = self._learn_space(declared, interest)
         if rule is not None:
-            selected = self._pools["train"].selected[self._rows["train"]]
+            selected = self._tables["train"].selected[self._rows["train"]]
             self._rows["train"] = self._rows["train"][
                 select(selected, share, stream(seed, "select"))
             ]
@@ -157,7 +157,7 @@ class Catalogue(Source):
             "id": self.id,
             "group": self.reader.group,
             "names": self.names,
-            "null_values": self.layout.null_values,
+            "null_values": self.options.null_values,
         }
 
     def notes(self) -> dict[str, Any]:
@@ -170,10 +170,10 @@ class Catalogue(Source):
         }
 
     def _pairs(self, split: str) -> Pairs:
-        return self._pools[split].pairs.take(self._rows[split])
+        return self._tables[split].pairs.take(self._rows[split])
 
     def _theta(self, split: str) -> np.ndarray:
-        return self._pools[split].pairs.theta[self._rows[split]]
+        return self._tables[split].pairs.theta[self._rows[split]]
 
     def _declared(self, bounds: Mapping[str, Any], interest: Any) -> dict[str, Any]:
         """The continuous parameters' declared bounds, checked before the table is read."""
@@ -187,12 +187,12 @@ class Catalogue(Source):
     def _deal(
         self, paths: Mapping[str, Paths], sizes: Mapping[str, Any], seed: int
     ) -> dict[str, np.ndarray]:
-        """Each split's rows in its pool. An object in two files stays in the one held out most."""
+        """Each split's rows in its table. An object in two files stays in the one held out most."""
         rows: dict[str, np.ndarray] = {}
         taken = np.empty(0, np.uint64)
         for files in dict.fromkeys(paths[split] for split in FEWEST):
             asked = {split: sizes[split] for split in paths if paths[split] == files}
-            objects = self._pools[next(iter(asked))].objects
+            objects = self._tables[next(iter(asked))].objects
             free = np.flatnonzero((objects == NO_OBJECT) | ~np.isin(objects, taken))
             self.counts["shared_with_held_out"] += len(objects) - len(free)
             dealt = deal(objects[free], split_sizes(len(free), asked), stream(seed, "splits"))

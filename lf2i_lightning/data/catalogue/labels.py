@@ -11,7 +11,7 @@ import pyarrow as pa
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_CATEGORIES, MAX_PARAMETERS, refuse_above
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.names import plain
+from lf2i_lightning.data.tables.names import canonical
 from lf2i_lightning.data.tables.terms import Term, columns_of
 
 #: The index of a label that is not among the declared categories: outside every space.
@@ -87,4 +87,4 @@ class Labels:
 
 
 def _loosely(label: str) -> str:
-    return plain(label).rstrip(".")
+    return canonical(label).rstrip(".")

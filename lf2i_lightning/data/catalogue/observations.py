@@ -61,15 +61,15 @@ class ObservationTable:
         self,
         paths: Sequence[Path],
         expected: Expectation,
-        layout: FileOptions | None = None,
+        options: FileOptions | None = None,
         features: Any = None,
         id: str | None = None,
         filter: Any = None,
     ) -> None:
         self.expected, self.filter, reading = expected, Filter(filter), expected.reading
-        layout = layout or FileOptions()
-        if not layout.null_values:
-            layout = replace(layout, null_values=reading.get("null_values"))
+        options = options or FileOptions()
+        if not options.null_values:
+            options = replace(options, null_values=reading.get("null_values"))
         space = expected.space
         saved = Features.from_json(reading["features"]) if "features" in reading else None
         terms = reading.get("labels") or [{"name": name} for name in space.names]
@@ -81,7 +81,7 @@ class ObservationTable:
         # Columns that had no names in training need none here.
         numbered = [f"x{at}" for at, _ in enumerate(expected.columns or ())]
         plain = numbered if numbered == list(expected.columns or ()) and not features else []
-        self.files = Files(paths, layout, wanted, [names, unlabelled, plain])
+        self.files = Files(paths, options, wanted, [names, unlabelled, plain])
         try:
             self.id = id if id is not None else self._present([reading.get("id")])
             self.features = saved if saved and features is None else self._features(features)
@@ -142,14 +142,14 @@ class ObservationTable:
                 "data.n listing every size."
             )
         order = np.argsort(numbers, kind="stable")
-        ordered = Spill(self.width, self.files.layout)
+        ordered = Spill(self.width, self.files.options)
         for rows in chunks(len(order), CHUNK_BYTES // (8 * self.width)):
             ordered.add(x[order[rows]])
         return Datasets(ordered.array().reshape(len(x), *self.shape), sizes), numbers
 
     def _datasets(self, shard: int, shards: int) -> Iterator[Batch]:
         assert self.id is not None
-        spill, parts = Spill(self.width, self.files.layout), []
+        spill, parts = Spill(self.width, self.files.options), []
         for chunk, _ in self.filter.chunks(self.files, self._columns()):
             parts.append(ids := chunk.texts(self.id))
             if ids.null_count:

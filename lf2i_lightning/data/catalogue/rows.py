@@ -59,7 +59,7 @@ class RowReader:
         rules = [*self.groups.values(), self.selection or Expression("1")]
         columns = [*self.labels.columns, *self.features.columns, *columns_of(rules)]
         columns += [self.group] if self.group else []
-        spill = Spill(len(self.features.names), files.layout, self.memory_mb)
+        spill = Spill(len(self.features.names), files.options, self.memory_mb)
         counts: Counter[str] = Counter()
         thetas, objects, masks = [], [], []
         for chunk, passed in progress(

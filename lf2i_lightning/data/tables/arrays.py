@@ -4,7 +4,6 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,12 @@ from lf2i_lightning.data.tables.base import SlicedTable, numbered
 from lf2i_lightning.data.tables.cells import as_arrow
 
 #: A column's array, and its field or index in the array, or None for the whole of each row.
-Place = tuple[Any, str | int | None]
+ArrayColumn = tuple[Any, str | int | None]
 
 
 class ArrayTable(SlicedTable):
-    def use(self, places: Mapping[str, Place]) -> None:
-        self.names, self.places = list(places), list(places.values())
+    def use(self, columns: Mapping[str, ArrayColumn]) -> None:
+        self.names, self.columns = list(columns), list(columns.values())
         self.block: tuple[Any, slice, np.ndarray] | None = None
 
     def use_array(self, array: Any) -> None:
@@ -34,12 +33,14 @@ class ArrayTable(SlicedTable):
             {name: (array, at) for name, at in zip(numbered(len(indices)), indices, strict=True)}
         )
 
-    def use_one_of(self, arrays: Mapping[str, Any], groups: Mapping[str, dict[str, Place]]) -> None:
+    def use_one_of(
+        self, arrays: Mapping[str, Any], groups: Mapping[str, dict[str, ArrayColumn]]
+    ) -> None:
         """Choose among the record arrays, the groups of plain arrays and, by key, the matrices."""
-        key = str(self.layout.key).strip("/")
+        key = str(self.options.key).strip("/")
         tables = {name: array.dtype.names for name, array in arrays.items() if array.dtype.names}
         lone = len(arrays) == 1 and not self.expected & {name.casefold() for name in arrays}
-        if key in arrays or (lone and self.layout.key is None and self._is_matrix(arrays)):
+        if key in arrays or (lone and self.options.key is None and self._is_matrix(arrays)):
             self.use_array(arrays.get(key, next(iter(arrays.values()))))
             return
         key = self.choose(tables | {name: list(group) for name, group in groups.items()}, "table")
@@ -53,7 +54,7 @@ class ArrayTable(SlicedTable):
         return array.ndim == 2 and name.rpartition("/")[2].casefold() not in self.expected
 
     def count(self, columns: Sequence[int]) -> int:
-        lengths = {len(self.places[column][0]): self.names[column] for column in columns}
+        lengths = {len(self.columns[column][0]): self.names[column] for column in columns}
         if len(lengths) > 1:
             found = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
             raise InputError(
@@ -63,7 +64,7 @@ class ArrayTable(SlicedTable):
         return next(iter(lengths), 0)
 
     def read(self, column: int, rows: slice) -> pa.Array:
-        array, part = self.places[column]
+        array, part = self.columns[column]
         if part is None:
             return as_arrow(array[rows])
         if isinstance(part, str) and isinstance(array, np.ndarray):
@@ -74,7 +75,7 @@ class ArrayTable(SlicedTable):
         return as_arrow(self.block[2][part] if isinstance(part, str) else self.block[2][:, part])
 
     def row_bytes(self, columns: Sequence[int]) -> float:
-        arrays = {id(self.places[column][0]): self.places[column][0] for column in columns}
+        arrays = {id(self.columns[column][0]): self.columns[column][0] for column in columns}
         stored = sum(array.dtype.itemsize * array.size / len(array) for array in arrays.values())
         return max(stored, super().row_bytes(columns))
 
@@ -88,7 +89,7 @@ class Npz(ArrayTable):
     """The members are unpacked to disk, as NumPy would load each whole."""
 
     def open(self, source: Path, stack: ExitStack) -> None:
-        folder = Path(stack.enter_context(TemporaryDirectory(dir=self.layout.scratch_folder())))
+        folder = self.options.temporary_folder(stack)
         arrays = {}
         with zipfile.ZipFile(source) as archive:
             members = [name for name in archive.namelist() if name.endswith(".npy")]
@@ -104,7 +105,7 @@ class Npz(ArrayTable):
                     continue
                 if array.ndim:
                     arrays[member.removesuffix(".npy")] = array
-        plain: dict[str, Place] = {
+        plain: dict[str, ArrayColumn] = {
             name: (array, None) for name, array in arrays.items() if not array.dtype.names
         }
         self.use_one_of(arrays, {"/": plain} if plain else {})
@@ -117,7 +118,7 @@ class Hdf5(ArrayTable):
         h5py = self.library("h5py", "hdf5")
         file = stack.enter_context(h5py.File(source, "r"))
         arrays: dict[str, Any] = {}
-        groups: dict[str, dict[str, Place]] = {}
+        groups: dict[str, dict[str, ArrayColumn]] = {}
 
         def visit(name: str, item: Any) -> None:
             if not isinstance(item, h5py.Dataset) or not item.shape or name.endswith("_meta__"):

@@ -14,7 +14,7 @@ from xopen import xopen
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.extras import library
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.names import listing, plain
+from lf2i_lightning.data.tables.names import canonical, listing
 from lf2i_lightning.data.tables.options import FileOptions
 
 CHUNK_ROWS = 65_536
@@ -39,12 +39,12 @@ class Table(ABC):
         self,
         path: Path,
         source: Path,
-        layout: FileOptions,
+        options: FileOptions,
         expected: Sequence[str],
         stack: ExitStack,
     ) -> None:
-        self.path, self.layout = path, layout
-        self.expected = {plain(name) for name in expected}
+        self.path, self.options = path, options
+        self.expected = {canonical(name) for name in expected}
         self.open(source, stack)
 
     @abstractmethod
@@ -64,11 +64,11 @@ class Table(ABC):
 
     def choose(self, candidates: Mapping[str, Sequence[str]], what: str) -> str:
         """Which of the file's tables, given with their column names, is meant."""
-        option = f"{self.layout.prefix}key"
+        option = f"{self.options.prefix}key"
         if not candidates:
             raise InputError(f"{self.path} holds no {what}: give a file that has a table.")
-        if self.layout.key is not None:
-            key = str(self.layout.key).strip("/") or "/"
+        if self.options.key is not None:
+            key = str(self.options.key).strip("/") or "/"
             if key not in candidates:
                 raise InputError(
                     f"{self.path} has no {what} {key!r}: set {option} to one of "
@@ -76,7 +76,7 @@ class Table(ABC):
                 )
             return key
         fitting = [
-            key for key, names in candidates.items() if self.expected & set(map(plain, names))
+            key for key, names in candidates.items() if self.expected & set(map(canonical, names))
         ]
         if len(keys := fitting or list(candidates)) > 1:
             raise InputError(
@@ -104,7 +104,7 @@ class SlicedTable(Table):
         for start in range(0, count, step):
             rows = slice(start, min(start + step, count))
             cells = {name: self.read(column, rows) for name, column in columns.items()}
-            yield Chunk(cells, np.arange(rows.start, rows.stop), "row", self.path, self.layout)
+            yield Chunk(cells, np.arange(rows.start, rows.stop), "row", self.path, self.options)
 
 
 @contextmanager

@@ -41,23 +41,23 @@ def as_arrow(values: Any) -> pa.Array:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows of a file. `places` holds the `unit` (line or row) that each came from."""
+    """Consecutive rows of a file. `origins` holds the `unit` (line or row) that each came from."""
 
     columns: Mapping[str, pa.Array]
-    places: np.ndarray
+    origins: np.ndarray
     unit: str
     path: Path
-    layout: FileOptions
+    options: FileOptions
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.origins)
 
     def take(self, rows: np.ndarray) -> "Chunk":
         columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return replace(self, columns=columns, places=self.places[rows])
+        return replace(self, columns=columns, origins=self.origins[rows])
 
     def refuse(self, row: int, name: str, problem: str) -> NoReturn:
-        where = f"{self.path}, {self.unit} {self.places[row]}, column {name!r}"
+        where = f"{self.path}, {self.unit} {self.origins[row]}, column {name!r}"
         raise InputError(f"{where}: {problem}.")
 
     def texts(self, name: str) -> pa.Array:
@@ -71,7 +71,9 @@ class Chunk:
     def words(self, name: str, keep: Collection[str] = ()) -> pa.Array:
         """`texts` for comparing: 7.0 is 7, and a missing value not in `keep` is null."""
         text = pc.replace_substring_regex(self.texts(name), r"^(-?\d+)\.0*$", r"\1")
-        nulls = pa.array({*NO_TEXT, *map(str, self.layout.nulls_of(name))} - set(keep), pa.string())
+        nulls = pa.array(
+            {*NO_TEXT, *map(str, self.options.nulls_of(name))} - set(keep), pa.string()
+        )
         return pc.if_else(pc.is_in(text, nulls), None, text)
 
     def holds_text(self, name: str) -> bool:
@@ -138,7 +140,7 @@ class Chunk:
         return pc.split_pattern_regex(bare, r"\s*[,;]\s*|\s+")
 
     def _floats(self, name: str, column: pa.Array, rows: np.ndarray) -> np.ndarray:
-        nulls = self.layout.nulls_of(name)
+        nulls = self.options.nulls_of(name)
         if _is_text(column) or pa.types.is_dictionary(column.type):
             column = self._parse(name, column.cast(pa.string()), rows, nulls)
         try:
@@ -151,7 +153,7 @@ class Chunk:
         return values
 
     def _parse(self, name: str, column: pa.Array, rows: np.ndarray, nulls: list[Any]) -> pa.Array:
-        decimal, thousands = self.layout.decimal or ".", self.layout.thousands
+        decimal, thousands = self.options.decimal or ".", self.options.thousands
         if decimal == "." and not thousands:
             try:
                 return column.cast(pa.float64())
@@ -177,7 +179,7 @@ class Chunk:
         return text.cast(pa.float64())
 
     def _remedy(self, cell: str, row: int) -> str:
-        prefix = self.layout.prefix
+        prefix = self.options.prefix
         if cell.startswith(("<", ">")):
             return "declare a feature with such limits in data.censored when training"
         if re.fullmatch(r"[+-]?\d[\d.,'\s]+", cell, re.ASCII) or "\xa0" in cell:
@@ -185,7 +187,7 @@ class Chunk:
                 f"say what its marks mean, as in \"{prefix}decimal=','\" or "
                 f"\"{prefix}thousands=','\""
             )
-        line = self.places[row]
+        line = self.origins[row]
         skip = f", leave the line out with {prefix}skip=[{line}]" if self.unit == "line" else ""
         return f"correct it{skip}, or add it to {prefix}null_values if it means missing"
 

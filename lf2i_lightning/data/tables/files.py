@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from io import BufferedReader
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow.compute as pc
@@ -16,11 +15,11 @@ from lf2i_lightning.data.tables.arrays import Hdf5, Npy, Npz
 from lf2i_lightning.data.tables.base import Table, unpacked
 from lf2i_lightning.data.tables.cells import Chunk, as_arrow
 from lf2i_lightning.data.tables.fits import Fits
-from lf2i_lightning.data.tables.names import listing, plain
+from lf2i_lightning.data.tables.names import canonical, listing
 from lf2i_lightning.data.tables.options import FileOptions
 from lf2i_lightning.data.tables.parquet import Parquet
 from lf2i_lightning.data.tables.root import Root
-from lf2i_lightning.data.tables.text import Text
+from lf2i_lightning.data.tables.text import DelimitedText
 
 #: Each format's reader, and the bytes that its files start with.
 FORMATS: dict[str, tuple[type[Table], bytes]] = {
@@ -30,8 +29,8 @@ FORMATS: dict[str, tuple[type[Table], bytes]] = {
     "root": (Root, b"root\0"),
     "npy": (Npy, b"\x93NUMPY"),
     "npz": (Npz, b"PK\x03\x04"),
-    "text": (Text, b""),
-    "ecsv": (Text, b""),
+    "text": (DelimitedText, b""),
+    "ecsv": (DelimitedText, b""),
 }
 
 
@@ -46,11 +45,11 @@ class Files:
     def __init__(
         self,
         paths: Sequence[Path],
-        layout: FileOptions | None = None,
+        options: FileOptions | None = None,
         expected: Collection[str] = (),
         default_names: Sequence[Sequence[str]] = (),
     ) -> None:
-        self.paths, self.layout = list(paths), layout or FileOptions()
+        self.paths, self.options = list(paths), options or FileOptions()
         self.expected, self.default_names = set(expected), list(filter(None, default_names))
         self.keep_empty, self.empty_rows = False, 0
         # The first file stays open, as unpacking it again may take long.
@@ -109,21 +108,21 @@ class Files:
     def _opened(self, path: Path) -> Iterator[Table]:
         with ExitStack() as stack:
             with _faults_of(path):
-                table = _open(path, self.layout, self.expected, stack)
-            if self.layout.names:
-                if len(self.layout.names) != len(table.names):
+                table = _open(path, self.options, self.expected, stack)
+            if self.options.names:
+                if len(self.options.names) != len(table.names):
                     raise InputError(
-                        f"{path} has {len(table.names)} columns, and {self.layout.prefix}names has "
-                        f"{len(self.layout.names)}: give one name for each."
+                        f"{path} has {len(table.names)} columns, and {self.options.prefix}names "
+                        f"has {len(self.options.names)}: give one name for each."
                     )
-                table.names, table.named = [str(name) for name in self.layout.names], True
+                table.names, table.named = [str(name) for name in self.options.names], True
             elif not table.named and self.default_names:
                 fitting = [names for names in self.default_names if len(names) == len(table.names)]
                 if not fitting:
                     raise InputError(
                         f"{path} has no header and {len(table.names)} columns, where "
                         f"{listing(self.default_names[0])} are expected: give it a header, or name "
-                        f"its columns with {self.layout.prefix}names=[a,b,...]."
+                        f"its columns with {self.options.prefix}names=[a,b,...]."
                     )
                 table.names, table.named = list(fitting[0]), True
             yield table
@@ -134,19 +133,19 @@ class Files:
         found = [at for at, column in enumerate(table.names) if column == name] or [
             at
             for at, column in enumerate(table.names)
-            if plain(column) == plain(name) and column not in self.expected
+            if canonical(column) == canonical(name) and column not in self.expected
         ]
         if len(found) > 1:
             raise InputError(
                 f"{table.path} has {len(found)} columns that could be {name!r}, numbers "
-                f"{[at + 1 for at in found]}: rename them, or set {self.layout.prefix}names."
+                f"{[at + 1 for at in found]}: rename them, or set {self.options.prefix}names."
             )
         return found[0] if found else None
 
     def _positions(self, table: Table, names: Collection[str]) -> dict[str, int]:
         found = {name: self._position(table, name) for name in names}
         if lacking := [name for name, position in found.items() if position is None]:
-            option = f"{self.layout.prefix}names"
+            option = f"{self.options.prefix}names"
             remedy = (
                 f"it has {listing(table.names)}. Correct the name, or rename them with {option}"
                 if table.named
@@ -157,21 +156,19 @@ class Files:
         return {name: position for name, position in found.items() if position is not None}
 
 
-def _open(path: Path, layout: FileOptions, expected: Collection[str], stack: ExitStack) -> Table:
+def _open(path: Path, options: FileOptions, expected: Collection[str], stack: ExitStack) -> Table:
     with unpacked(path, "rb") as file:
         start = file.read(16)
-        name = layout.format or next(key for key in FORMATS if start.startswith(FORMATS[key][1]))
+        name = options.format or next(key for key in FORMATS if start.startswith(FORMATS[key][1]))
         if name not in FORMATS:
-            raise InputError(f"{layout.prefix}format must be one of {list(FORMATS)}; got {name!r}.")
+            raise InputError(f"{options.prefix}format={name} is not one of {list(FORMATS)}.")
         reader, source = FORMATS[name][0], path
-        if reader is not Text and not isinstance(file, BufferedReader):
-            source = (
-                Path(stack.enter_context(TemporaryDirectory(dir=layout.scratch_folder()))) / "0"
-            )
+        if reader is not DelimitedText and not isinstance(file, BufferedReader):
+            source = options.temporary_folder(stack) / "copy"
             with source.open("wb") as copy:
                 copy.write(start)
                 shutil.copyfileobj(file, copy)
-    return reader(path, source, layout, list(expected), stack)
+    return reader(path, source, options, list(expected), stack)
 
 
 @contextmanager

@@ -23,7 +23,7 @@ class Fits(SlicedTable):
             for number, unit in enumerate(units)
             if isinstance(unit, fits.BinTableHDU | fits.TableHDU)
         }
-        by_name = [unit for unit in tables.values() if unit.name == str(self.layout.key).upper()]
+        by_name = [unit for unit in tables.values() if unit.name == str(self.options.key).upper()]
         candidates = {number: unit.columns.names for number, unit in tables.items()}
         self.unit = by_name[0] if by_name else tables[self.choose(candidates, "table extension")]
         if self.unit.fileinfo()["datLoc"] + self.unit.size > source.stat().st_size:

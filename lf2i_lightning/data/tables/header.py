@@ -1,15 +1,15 @@
 """Finding the delimiter, the header and the first row of delimited text."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from statistics import mode
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.cells import NO_NUMBER, NUMBER
-from lf2i_lightning.data.tables.names import plain
+from lf2i_lightning.data.tables.names import canonical
 from lf2i_lightning.data.tables.options import FileOptions
-from lf2i_lightning.data.tables.records import SPACES, split
+from lf2i_lightning.data.tables.splitting import SPACES, split
 
 _DELIMITERS = ("\t", ";", "|", ",")
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
@@ -32,25 +32,25 @@ class Header:
     numeric: Collection[int]
 
 
-def is_comment(line: str, layout: FileOptions) -> bool:
-    mark = "#" if layout.comment is None else layout.comment
+def is_comment(line: str, options: FileOptions) -> bool:
+    mark = "#" if options.comment is None else options.comment
     return bool(mark) and line.lstrip().startswith(mark) and not _FAULTY_CELL.match(line)
 
 
 def find_header(
-    lines: Lines, layout: FileOptions, expected: Collection[str], path: object
+    lines: Lines, options: FileOptions, expected: Collection[str], path: object
 ) -> Header:
     """The layout of a file, from its first `lines` that are not blank, by line number."""
-    body = {number: line for number, line in lines.items() if not is_comment(line, layout)}
-    delimiter = _SPELLED.get(layout.delimiter or "", layout.delimiter) or _delimiter(lines, body)
+    body = {number: line for number, line in lines.items() if not is_comment(line, options)}
+    delimiter = _SPELLED.get(options.delimiter or "", options.delimiter) or _delimiter(lines, body)
     if len(delimiter) != 1:
-        raise InputError(f"{layout.prefix}delimiter must be one character, tab or space.")
+        raise InputError(f"{options.prefix}delimiter must be one character, tab or space.")
     rows = {number: split(line, delimiter) for number, line in body.items()}
     rows = {number: row for number, row in rows.items() if any(row)}
     if not rows:
         raise InputError(f"{path} has no rows: give a file with a header and one row a line.")
     width, typical = _typical(rows)
-    filled = _commonest([_filled(row) for row in typical])
+    filled = mode(map(_filled, reversed(typical)))
     numeric = {
         column
         for column, cells in enumerate(zip(*typical, strict=True))
@@ -58,7 +58,7 @@ def find_header(
     }
 
     def hits(row: Sequence[str]) -> int:
-        return len(set(map(plain, row)) & set(expected))
+        return len(set(map(canonical, row)) & set(expected))
 
     def is_data(row: Sequence[str]) -> bool:
         cells = [row[column] for column in numeric if column < len(row)]
@@ -88,25 +88,27 @@ def find_header(
     else:
         # Rows with a fault are still rows, and are reported when read.
         start = next((at for at, row in above.items() if _mostly_numbers(row)), start)
-    if not layout.names and not hits(names or ()):
+    if not options.names and not hits(names or ()):
         for number, row in above.items():
             if hits(row):
                 raise InputError(
                     f"{path}: line {number} names {_filled(row)} columns, but the rows below have "
                     f"{width} cells split at {delimiter!r}: correct it, or set "
-                    f"{layout.prefix}delimiter or {layout.prefix}names."
+                    f"{options.prefix}delimiter or {options.prefix}names."
                 )
     if names is not None:
         names = names[: max(_filled(names), filled)]
     cells = [row[column] for row in typical for column in numeric]
-    decimal = layout.decimal or {",": ".", ".": ","}.get(layout.thousands or "") or _decimal(cells)
+    decimal = (
+        options.decimal or {",": ".", ".": ","}.get(options.thousands or "") or _decimal(cells)
+    )
     dotted = [cell for cell in cells if "." in cell]
     # Where semicolons part the cells, points that only ever come before three digits are suspect.
-    unsaid = delimiter == ";" and decimal == "." and not (layout.decimal or layout.thousands)
+    unsaid = delimiter == ";" and decimal == "." and not (options.decimal or options.thousands)
     if unsaid and dotted and all(map(_GROUPED.fullmatch, dotted)) and len(dotted) < len(cells):
         raise InputError(
             f"{path}: the point in {dotted[0]} may be decimal or mark thousands: set "
-            f"\"{layout.prefix}decimal='.'\" or \"{layout.prefix}thousands='.'\"."
+            f"\"{options.prefix}decimal='.'\" or \"{options.prefix}thousands='.'\"."
         )
     return Header(delimiter, decimal, len(names or range(width)), names, start, numeric)
 
@@ -128,15 +130,10 @@ def _filled(row: Sequence[str]) -> int:
     return max((number for number, cell in enumerate(row, 1) if cell), default=0)
 
 
-def _commonest(values: Sequence[int]) -> int:
-    """Later values win a tie, as titles come first."""
-    return Counter(reversed(values)).most_common(1)[0][0]
-
-
 def _typical(rows: Rows) -> tuple[int, list[list[str]]]:
     """The usual width of the rows that hold a number, and the rows of that width."""
     chosen = [row for row in rows.values() if any(map(_is_number, row))] or list(rows.values())
-    width = _commonest([len(row) for row in chosen])
+    width = mode(map(len, reversed(chosen)))  # later rows win a tie, as titles come first
     return width, [row for row in chosen if len(row) == width]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 
-def plain(name: str) -> str:
+def canonical(name: str) -> str:
     """A name without what people change in retyping it: case, padding, and spaces for `_`."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
@@ -18,7 +18,7 @@ def matching(pattern: str, names: Sequence[str], avoid: Collection[str] = ()) ->
     names = [name for name in names if name not in avoid]
     pattern = pattern.replace("[", "[[]")
     exact = [name for name in names if fnmatchcase(name, pattern)]
-    return exact or [name for name in names if fnmatchcase(plain(name), plain(pattern))]
+    return exact or [name for name in names if fnmatchcase(canonical(name), canonical(pattern))]
 
 
 def listing(names: Sequence[str], most: int = 30) -> str:

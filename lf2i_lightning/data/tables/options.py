@@ -1,9 +1,11 @@
 """What the user may say about a file that it doesn't say itself."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from lf2i_lightning.core.errors import InputError
@@ -45,6 +47,9 @@ class FileOptions:
         folder = Path(self.scratch).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+    def temporary_folder(self, stack: ExitStack) -> Path:
+        return Path(stack.enter_context(TemporaryDirectory(dir=self.scratch_folder())))
 
     def nulls_of(self, name: str) -> list[Any]:
         if not isinstance(self.null_values, Mapping):

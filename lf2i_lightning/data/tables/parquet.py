@@ -33,7 +33,7 @@ class Parquet(Table):
         for batch in self.file.iter_batches(step, columns=fields, use_threads=False):
             table = _flat(pa.Table.from_batches([batch]))
             cells = {name: table[self.fields[at]].combine_chunks() for name, at in columns.items()}
-            yield Chunk(cells, np.arange(start, start + len(batch)), "row", self.path, self.layout)
+            yield Chunk(cells, np.arange(start, start + len(batch)), "row", self.path, self.options)
             start += len(batch)
 
 

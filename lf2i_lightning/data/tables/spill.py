@@ -12,9 +12,9 @@ DEFAULT_MEMORY_MB = 500
 
 class Spill:
     def __init__(
-        self, width: int, layout: FileOptions, memory_mb: float = DEFAULT_MEMORY_MB
+        self, width: int, options: FileOptions, memory_mb: float = DEFAULT_MEMORY_MB
     ) -> None:
-        self.width, self.layout, self.limit = width, layout, memory_mb * 2**20
+        self.width, self.options, self.limit = width, options, memory_mb * 2**20
         self.blocks: list[np.ndarray] = [np.empty((0, width))]
         self.rows = 0
         self.file: IO[bytes] | None = None
@@ -24,7 +24,7 @@ class Spill:
         self.rows += len(block)
         if self.rows * self.width * 8 > self.limit:
             # The file has no name, so it goes when the process does, however that ends.
-            self.file = self.file or TemporaryFile(dir=self.layout.scratch_folder())  # noqa: SIM115
+            self.file = self.file or TemporaryFile(dir=self.options.scratch_folder())  # noqa: SIM115
             self.file.writelines(block.tobytes() for block in self.blocks)
             self.blocks.clear()
 

@@ -17,7 +17,7 @@ from lf2i_lightning.data.tables.base import CHUNK_BYTES, CHUNK_ROWS, Table, numb
 from lf2i_lightning.data.tables.cells import Chunk
 from lf2i_lightning.data.tables.header import find_header, is_comment
 from lf2i_lightning.data.tables.options import as_list
-from lf2i_lightning.data.tables.records import as_column, read_column, split
+from lf2i_lightning.data.tables.splitting import as_column, read_column, split
 
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _SAMPLE_ROWS = 100
@@ -26,18 +26,18 @@ _LINE = "\x1e"
 _WELL_QUOTED = re.compile(r'(?:[^"]++|(?<=\n)"(?:[^"]++|"")*+" *\n|(?<!\n)")*+')
 
 
-class Text(Table):
+class DelimitedText(Table):
     def open(self, source: Path, stack: ExitStack) -> None:
         lines: dict[int, str] = {}
         rows = characters = 0
         for number, line in self._lines():
             lines[number] = line
-            if not is_comment(line, self.layout):
+            if not is_comment(line, self.options):
                 rows, characters = rows + 1, characters + len(line)
             if rows >= _SAMPLE_ROWS or (rows > 4 and characters > 200_000):
                 break
-        self.header = find_header(lines, self.layout, self.expected, self.path)
-        self.layout = replace(self.layout, decimal=self.header.decimal)
+        self.header = find_header(lines, self.options, self.expected, self.path)
+        self.options = replace(self.options, decimal=self.header.decimal)
         self.named = self.header.names is not None
         self.names = self.header.names or numbered(self.header.width)
 
@@ -52,17 +52,17 @@ class Text(Table):
             counts = np.diff(starts, append=len(cells) + 1) - 1
             for row in np.flatnonzero(counts != width):
                 extra = "".join(cells[starts[row] : starts[row] + counts[row]][width:].tolist())
-                if counts[row] < width or (extra.strip() and not is_comment(extra, self.layout)):
+                if counts[row] < width or (extra.strip() and not is_comment(extra, self.options)):
                     problem = f"{counts[row]} cells split at the delimiter {delimiter!r}"
                     self._refuse(lines[row], f"{problem}, where the table has {width} columns")
             wanted = {name: cells.take(starts + column) for name, column in columns.items()}
-            yield Chunk(wanted, lines, "line", self.path, self.layout)
+            yield Chunk(wanted, lines, "line", self.path, self.options)
             last = (lines[-1], cells[starts[-1]].as_py())
         if last[1].strip(" :").casefold() in _SUMMARIES:
             self._refuse(last[0], f"it starts with {last[1]!r}, and may sum up the rows above")
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        skip, encoding = set(as_list(self.layout.skip)), self.layout.encoding
+        skip, encoding = set(as_list(self.options.skip)), self.options.encoding
         try:
             with unpacked(self.path, "rt", encoding=encoding) as file:
                 for number, line in enumerate(file, 1):
@@ -71,12 +71,12 @@ class Text(Table):
         except (UnicodeError, LookupError) as error:
             raise InputError(
                 f"{self.path} can't be read as text in the encoding {encoding} ({error}): save it "
-                f"as UTF-8, or set {self.layout.prefix}encoding, such as cp1252 or utf-16."
+                f"as UTF-8, or set {self.options.prefix}encoding, such as cp1252 or utf-16."
             ) from None
 
     def _rows(self) -> Iterator[str]:
         """The lines that hold rows, each after a cell with its number."""
-        header, mark = self.header, (self.layout.comment or "#")[0]
+        header, mark = self.header, (self.options.comment or "#")[0]
         names = [re.escape(name).replace('"', '"+') for name in header.names or () if name]
         gap = rf'[\s"{re.escape(header.delimiter)}]'
         # Files joined end to end repeat their header.
@@ -87,7 +87,7 @@ class Text(Table):
         for number, line in self._lines():
             if number < header.first_line or (names and is_header(line)):
                 continue
-            if mark in line and is_comment(line, self.layout):
+            if mark in line and is_comment(line, self.options):
                 self._check_comment(number, line)
             elif header.width > 1 and is_empty(line):
                 empty.append(number)
@@ -119,16 +119,16 @@ class Text(Table):
     def _refuse(self, line: int, problem: str) -> NoReturn:
         raise InputError(
             f"{self.path}, line {line}: {problem}: correct it, or leave it out with "
-            f"{self.layout.prefix}skip=[{line}]."
+            f"{self.options.prefix}skip=[{line}]."
         )
 
     def _check_comment(self, number: int, line: str) -> None:
         """An id such as #12 looks like a row that was commented out."""
-        if self.layout.comment is None and 0 not in self.header.numeric:
+        if self.options.comment is None and 0 not in self.header.numeric:
             cells = split(line, self.header.delimiter)
             is_row = len(cells) == self.header.width and any(map(str.isdigit, "".join(cells[1:])))
             if is_row and cells[1:] != (self.header.names or [])[1:]:
-                prefix = self.layout.prefix
+                prefix = self.options.prefix
                 raise InputError(
                     f"{self.path}, line {number} starts with # and may be a row or a comment: set "
                     f"\"{prefix}comment=''\" to read such lines, or \"{prefix}comment='#'\" not to."

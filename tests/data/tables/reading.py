@@ -6,9 +6,9 @@ from lf2i_lightning.data.tables.files import Files
 from lf2i_lightning.data.tables.options import FileOptions
 
 
-def read(paths, numbers, texts=(), **layout):
+def read(paths, numbers, texts=(), **options):
     paths = paths if isinstance(paths, list) else [paths]
-    with Files(paths, FileOptions(**layout), [*numbers, *texts]) as files:
+    with Files(paths, FileOptions(**options), [*numbers, *texts]) as files:
         chunks = list(files.chunks([*numbers, *texts]))
         assert files.count(numbers) == sum(map(len, chunks))
     return {name: np.concatenate([chunk.numbers(name) for chunk in chunks]) for name in numbers} | {
