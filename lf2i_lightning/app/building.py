@@ -11,6 +11,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.limits import require_calibrable
 from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.inference.calibrate import supported_levels
 from lf2i_lightning.protocols import Source
@@ -70,6 +71,7 @@ def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:
 
 def build_parts(config: dict[str, Any]) -> Parts:
     source = build(config["data"])
+    require_calibrable(len(source.space.names))
     with seeded(stream(config["seed"], "initial weights")):
         estimator = _estimator(config["estimator"], source)
     main = {key: config[key] for key in ("statistic", "calibrator")}

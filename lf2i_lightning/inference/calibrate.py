@@ -17,6 +17,7 @@ from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import checked_levels
+from lf2i_lightning.core.limits import require_calibrable
 from lf2i_lightning.core.pairs import Pairs, Rows, as_array, as_observations, by_size, has_names
 from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.core.space import Space
@@ -32,8 +33,8 @@ from lf2i_lightning.inference.splits import (
 )
 from lf2i_lightning.inference.typicality import Typicality
 from lf2i_lightning.inference.verdict import Check
-from lf2i_lightning.protocols import Budget, Source, Statistic
-from lf2i_lightning.statistics.function import Function
+from lf2i_lightning.protocols import Budget, Source
+from lf2i_lightning.statistics.function import as_statistic
 from lf2i_lightning.statistics.summaries import Summaries
 
 _ENOUGH_ROWS = 100_000
@@ -84,7 +85,7 @@ def calibrate(
     else:
         example = splits.example()
     known = _condition_columns(conditions, columns, np.asarray(example.x).shape)
-    test = _as_statistic(statistic, space, example)
+    test = as_statistic(statistic, space, example)
     calibrator.validate(test, space)
     references = ReferenceRows(test, space)
 
@@ -197,6 +198,7 @@ def supported_levels(
 def _splits(
     data: Pairs | Budget, space: Space, seed: int, own_check: bool
 ) -> GivenPairs | SimulatedPairs:
+    require_calibrable(len(space.names))
     if isinstance(data, Pairs):
         return GivenPairs(data, space, seed, own_check)
     return SimulatedPairs(data, space, seed, own_check)
@@ -237,21 +239,6 @@ def _condition_columns(
             f"columns={names}; got {list(conditions)}."
         )
     return [int(each) % width for each in found]
-
-
-def _as_statistic(statistic: Callable[..., Any], space: Space, example: Pairs) -> Statistic:
-    if isinstance(statistic, Statistic):
-        own = getattr(statistic, "space", None)
-        if own is not None and own.interest != space.interest:
-            raise InputError(
-                f"The statistic tests {list(own.interest)}, but the space's interest is "
-                f"{list(space.interest)}: build both on the same space."
-            )
-        return statistic
-    x = torch.from_numpy(as_array(example.x, "x")).nan_to_num(1, 1, 1)
-    with torch.no_grad():
-        theta = torch.from_numpy(example.theta[:, space.columns(space.interest)])
-        return Function.fitting(statistic, x, theta)
 
 
 def _training_rows(

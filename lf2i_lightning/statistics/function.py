@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.pairs import as_array
+from lf2i_lightning.core.pairs import Pairs, as_array
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
 
 
@@ -54,3 +55,19 @@ class Function(Statistic):
                 f"{tuple(values.shape)} for x {tuple(x.shape)} and theta {tuple(theta.shape)}."
             )
         return values.reshape(grid)
+
+
+def as_statistic(statistic: Callable[..., Any], space: Space, example: Pairs) -> Statistic:
+    """A `Statistic` for `space`. A plain callable is first tried on the `example` pairs."""
+    if isinstance(statistic, Statistic):
+        own = getattr(statistic, "space", None)
+        if own is not None and own.interest != space.interest:
+            raise InputError(
+                f"The statistic tests {list(own.interest)}, but the space's interest is "
+                f"{list(space.interest)}: build both on the same space."
+            )
+        return statistic
+    x = torch.from_numpy(as_array(example.x, "x")).nan_to_num(1, 1, 1)
+    with torch.no_grad():
+        theta = torch.from_numpy(example.theta[:, space.columns(space.interest)])
+        return Function.fitting(statistic, x, theta)

@@ -19,8 +19,14 @@ def test_interest_must_name_parameters(interest):
 
 
 def test_too_many_parameters_are_refused():
-    with pytest.raises(ValueError, match="limit of 20"):
-        lf.Space({str(i): (0, 1) for i in range(21)})
+    with pytest.raises(ValueError, match="limit of 2,000"):
+        lf.Space({str(i): (0, 1) for i in range(2001)})
+
+
+def test_calibration_refuses_many_parameters_before_it_simulates():
+    space = lf.Space({str(i): (0, 1) for i in range(21)})
+    with pytest.raises(ValueError, match=r"limit of 20: .* lf\.measure"):
+        lf.calibrate(pytest.fail, space, simulator=pytest.fail)
 
 
 @given(st.floats(-1e9, 1e9), st.floats(1e-2, 1e3))

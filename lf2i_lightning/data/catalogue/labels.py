@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.limits import MAX_CATEGORIES, MAX_PARAMETERS, refuse_above
+from lf2i_lightning.core.limits import MAX_CALIBRATED_PARAMETERS, MAX_CATEGORIES, refuse_above
 from lf2i_lightning.data.tables.cells import Chunk
 from lf2i_lightning.data.tables.names import canonical
 from lf2i_lightning.data.tables.terms import Term, columns_of
@@ -29,7 +29,7 @@ class Labels:
     ) -> None:
         self.terms, self.columns = list(terms), columns_of(terms)
         self.names = [name for term in terms for name in term.names]
-        refuse_above(MAX_PARAMETERS, len(self.names), "parameters", "choose fewer")
+        refuse_above(MAX_CALIBRATED_PARAMETERS, len(self.names), "parameters", "choose fewer")
         self.categories = {name: list(labels or ()) for name, labels in categories.items()}
         self.learning = [name for name, labels in categories.items() if labels is None]
 
