@@ -1,39 +1,28 @@
 """Small problems, quick fits, and the estimators and statistics that the package holds."""
 
 import inspect
-import pkgutil
-from importlib import import_module
 
 import numpy as np
 import torch
 
 import lf2i_lightning as lf
 from lf2i_lightning.core.pairs import as_observations
-from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.batches import read_batch
 from lf2i_lightning.networks.fitting import descend
 from lf2i_lightning.protocols import Statistic
+from tests.discovery import kinds
 
 # The parameter of interest comes second, so that a muddled order shows.
 SPACE = lf.Space({"b": (10, 14), "a": (-3, 3)}, interest=["a"])
 NOISE = 0.4
 
 
-def kinds(package, base):
-    path = import_module(package).__path__
-    for module in pkgutil.walk_packages(path, f"{package}."):
-        import_module(module.name)
-    found = [kind for kind in Saveable.kinds.values() if issubclass(kind, base)]
-    leaves = [k for k in found if not any(o is not k and issubclass(o, k) for o in found)]
-    return sorted(leaves, key=lambda kind: kind.__name__)
-
-
-ESTIMATORS = kinds("lf2i_lightning.estimators", Estimator)
+ESTIMATORS = kinds("estimators", Estimator)
 STATISTICS = [
     kind
-    for kind in kinds("lf2i_lightning.statistics", Statistic)
+    for kind in kinds("statistics", Statistic)
     if "estimator" in inspect.signature(kind.__init__).parameters
 ]
 

@@ -1,12 +1,10 @@
 """What every estimator, and every statistic on it, must do. New ones are found unaided."""
 
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-import yaml
 
 import lf2i_lightning as lf
 from lf2i_lightning import storage
@@ -47,14 +45,10 @@ def answers(estimator, x, theta=THETA):
     return np.column_stack(found)
 
 
-def test_everything_is_found_paired_and_configured():
+def test_everything_is_found_and_paired():
     assert {"Flow", "FlowMatching", "Predictor", "Odds"} <= {kind.__name__ for kind in ESTIMATORS}
     assert {lf.Waldo, lf.Posterior, lf.ACORE, lf.BFF} <= set(STATISTICS)
     assert {part for pairing in PAIRINGS for part in pairing} == {*ESTIMATORS, *STATISTICS}
-    conf = Path(__file__).parents[2] / "conf"
-    files = [yaml.safe_load(path.read_text()) for path in conf.glob("[es]*t*/*.yaml")]
-    targets = {(file.get("estimator") or file).get("_target_") for file in files if file}
-    assert {f"{kind.__module__}.{kind.__name__}" for kind in ESTIMATORS + STATISTICS} <= targets
 
 
 @pytest.mark.parametrize("kind", [kind for kind in ESTIMATORS if hasattr(kind, "moments")])

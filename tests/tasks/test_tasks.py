@@ -1,5 +1,3 @@
-import importlib
-import pkgutil
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +13,7 @@ from lf2i_lightning.data.simulated import Simulated, landmarks
 from lf2i_lightning.statistics.poisson_ratio import PoissonRatio
 from lf2i_lightning.tasks.base import Task
 from lf2i_lightning.tasks.function import FunctionTask
+from tests.discovery import kinds, target_of
 
 CONFIGS = {
     path.stem: OmegaConf.load(path)
@@ -22,14 +21,7 @@ CONFIGS = {
 }
 
 
-def every_task():
-    for module in pkgutil.walk_packages(tasks.__path__, f"{tasks.__name__}."):
-        importlib.import_module(module.name)
-    kinds = Task.__subclasses__()
-    return {f"{kind.__module__}.{kind.__name__}" for kind in kinds if kind is not FunctionTask}
-
-
-TARGETS = {target for target in every_task() if target.startswith(tasks.__name__)}
+TARGETS = {target_of(kind) for kind in kinds("tasks", Task) if kind is not FunctionTask}
 NAMES = [name for name, config in CONFIGS.items() if config.get("_target_") in TARGETS]
 
 
