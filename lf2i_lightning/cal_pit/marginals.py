@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from lf2i_lightning.cal_pit.uniformity import GAMMA
 from lf2i_lightning.core.batching import chunks, progress
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Observations, as_array, take
@@ -17,7 +18,7 @@ class Marginals:
     """F̂(θⱼ | x) for each parameter j, from the first of these that `model` has:
 
     - `cdf(theta, x)`, or being such a function: `(N, p)` and `(N, ...)` to `(N, p)`;
-    - `sample(x, count, seed)`: `(N, count, p)`;
+    - `sample(x, count, seed)`: `(N, count, p)`, with a normal's tails beyond the outermost draws;
     - `moments(x)`: mean `(N, p)` and covariance `(N, p, p)`, taken as a normal's.
     """
 
@@ -31,6 +32,8 @@ class Marginals:
         self.kind = offered[0] if offered else "cdf"
         self.method = getattr(model, self.kind, model)
         self.draws, self.seed = draws, seed
+        # The mass of each tail. The tests don't look so far out, so its shape leaves them exact.
+        self._tail = min(1 / (draws + 1), GAMMA[0])
 
     def cdf(
         self, theta: np.ndarray, x: Observations, rng: np.random.Generator | None = None
@@ -53,7 +56,13 @@ class Marginals:
         if self.kind == "sample":
             draws = np.sort(self._sample(x, 0, levels.shape[-1]), 1)
             ranks = (levels * (self.draws + 1) - 0.5).round().clip(0, self.draws - 1)
-            return np.take_along_axis(draws, ranks.astype(int), 1)
+            theta = np.take_along_axis(draws, ranks.astype(int), 1)
+            ends = draws[:, :1].clip(max=span[0]), draws[:, -1:].clip(min=span[1])
+            for side, mass in ((-1, levels), (1, 1 - levels)):
+                mean, sd, last = _tail(draws, side)
+                beyond = mean - side * sd * ndtri((mass / self._tail).clip(0, 1) * ndtr(-last))
+                theta = np.where(mass < self._tail, beyond.clip(*ends), theta)
+            return theta
         lower, upper = (np.broadcast_to(end, levels.shape) for end in span)
         for _ in range(_HALVINGS):
             middle = (lower + upper) / 2
@@ -69,10 +78,18 @@ class Marginals:
             mean, sd = self._normal(x, width)
             return ndtr((theta - mean) / sd)
         if self.kind == "sample":
-            draws = self._sample(x, start, width)[:, :, None]
-            below, ties = (draws < theta[:, None]).sum(1), (draws == theta[:, None]).sum(1)
+            draws = self._sample(x, start, width)
+            below = (draws[:, :, None] < theta[:, None]).sum(1)
+            ties = (draws[:, :, None] == theta[:, None]).sum(1)
             share = 0.5 if rng is None else rng.random(theta.shape)
-            return (below + share * (ties + 1)) / (self.draws + 1)
+            values = (below + share * (ties + 1)) / (self.draws + 1)
+            for side, mass in ((-1, values), (1, 1 - values)):
+                mean, sd, last = _tail(draws, side)
+                z = side * (theta - mean) / sd
+                left = self._tail * ndtr(-z) / ndtr(-last)
+                beyond = (z > last) & (mass <= self._tail)
+                values = np.where(beyond, left if side < 0 else 1 - left, values)
+            return values
         repeated = take(x, np.repeat(np.arange(count), points))
         values = self.method(theta.reshape(-1, width), repeated)
         return self._shaped(values, (count * points, width)).reshape(theta.shape)
@@ -97,3 +114,9 @@ class Marginals:
                 f"order; got {array.shape}."
             )
         return array.reshape(shape)
+
+
+def _tail(draws: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The draws' mean and sd, and how many sd out on `side` the last lies; each `(N, 1, p)`."""
+    mean, sd = draws.mean(1, keepdims=True), draws.std(1, keepdims=True) + 1e-150
+    return mean, sd, (side * (draws - mean) / sd).max(1, keepdims=True).clip(max=30)

@@ -72,6 +72,9 @@ class CalPIT:
         self._features = self._scaled(raw)
         spread = 10 * np.ptp(ordered, axis=0)
         self._span = np.stack([ordered.min(0) - spread, ordered.max(0) + spread])
+        if self._marginals.kind == "sample" and self._space and not self._space.support:
+            bounds = np.stack([self._space.lower, self._space.upper])
+            self._span = bounds[:, self._space.columns(self._all_names)]
         with seeded(seed):
             rng = np.random.default_rng(stream(seed, "ranks"))
             #: F̂(θ | x) of each pair, `(N, parameters)`.

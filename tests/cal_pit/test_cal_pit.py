@@ -5,6 +5,7 @@ from scipy.special import ndtr, ndtri
 
 from lf2i_lightning.cal_pit import CalPIT
 from lf2i_lightning.core.errors import InputError
+from tests.binomial import binomial
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 
@@ -82,6 +83,18 @@ def test_the_tests_hold_their_size_on_an_exact_model(model):
 def test_an_exact_model_is_hardly_changed(model):
     fit = CalPIT(model, *pairs(1500), draws=999)
     assert fit.quantiles([[-1.0]], LEVELS)[0, :, 0] == pytest.approx(ndtri(LEVELS) - 1, abs=0.25)
+
+
+def test_a_sampler_that_is_too_narrow_is_recalibrated_beyond_its_outermost_draws():
+    class Narrow:
+        def sample(self, x, count, seed):
+            return np.random.default_rng(seed).normal(x, true_sd(x) / 2, (len(x), count))[..., None]
+
+    fit, (theta, x) = CalPIT(Narrow(), *pairs(4000)), pairs(4000, seed=1)
+    lower, upper = fit.quantiles(x, [0.025, 0.975])[..., 0].T
+    covered = (lower <= theta.ravel()) & (theta.ravel() <= upper)
+    assert covered.mean() == binomial(0.95, 4000, 4000)
+    assert fit.cdf(upper, x).mean() == pytest.approx(0.975, abs=0.005)
 
 
 def test_each_marginal_has_its_own_test_in_any_units():
