@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.extras import library
 
 # On many rows, gains too small to matter go on for long. The target has unit spread.
@@ -32,7 +35,7 @@ class CrossValidation:
         seed: int,
     ) -> None:
         self.table, self.depths, self.trees, self.rate = table, depths, trees, rate
-        self.threads = torch.get_num_threads()
+        self.threads = threads()
         fold = np.random.default_rng(seed).permutation(len(table)) % folds
         self.held = [fold == number for number in range(folds)]
         self.whole = self._binned(table)
@@ -131,5 +134,20 @@ def _regressors(table: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.arcsinh(table), copy=False).astype(np.float64)
 
 
+def threads() -> int:
+    """On macOS, torch and XGBoost each load an OpenMP runtime, and worker threads then crash."""
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
+
+
 def xgboost() -> Any:
-    return library("xgboost", "xgboost", "estimator=xgboost")
+    if sys.platform == "darwin":  # for the work that reads no `nthread`, such as loading trees
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    try:
+        return library("xgboost", "xgboost", "estimator=xgboost")
+    except ValueError as error:
+        if "libomp" not in str(error):
+            raise
+        raise InputError(
+            "XGBoost's library won't load, most likely for want of OpenMP: on macOS, run "
+            "`brew install libomp`; on Linux, install libgomp."
+        ) from error

@@ -28,10 +28,10 @@ class Function(Statistic):
 
     @classmethod
     def fitting(cls, statistic: Callable[..., Any], x: Tensor, theta: Tensor) -> "Function":
-        """In float64, which keeps large offsets exact, unless the callable's weights refuse it."""
+        """In float64, which keeps large offsets exact, unless the weights or device refuse it."""
         try:
             cls(statistic, x.shape[1:])(x, theta)
-        except RuntimeError:
+        except (RuntimeError, TypeError):  # Apple's MPS raises the second
             return cls(statistic, x.shape[1:], single=True)
         return cls(statistic, x.shape[1:])
 

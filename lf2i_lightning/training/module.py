@@ -8,6 +8,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities import rank_zero_info
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -65,6 +66,13 @@ class EstimatorModule(pl.LightningModule):
         self._validation = [0.0, 0.0]
 
     def setup(self, stage: str) -> None:
+        strategy: Any = self.trainer.strategy
+        if strategy.root_device.type == "mps":
+            # A Trainer picks it unasked on a Mac, and Lightning has no public way to decline.
+            rank_zero_info(
+                "Apple's MPS has no float64, which estimators need: training on the CPU."
+            )
+            strategy._root_device = torch.device("cpu")
         data = getattr(self.trainer, "datamodule", None)
         if stage == "fit" and self.data is None and isinstance(data, PairsDataModule):
             self._prepare(data)

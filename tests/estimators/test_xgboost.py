@@ -1,3 +1,5 @@
+import json
+import os
 import sys
 
 import numpy as np
@@ -8,6 +10,7 @@ from lf2i_lightning import storage
 from lf2i_lightning.core.errors import InputError, RunError
 from lf2i_lightning.core.pairs import Datasets, Pairs
 from lf2i_lightning.core.space import Space
+from lf2i_lightning.estimators.boosting import xgboost
 from lf2i_lightning.estimators.xgboost import BoostedMoments
 
 LINE = Space({"a": (-10, 10)})
@@ -156,3 +159,25 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
     with pytest.raises(InputError, match=r"lf2i-lightning\[xgboost\]"):
         BoostedMoments(LINE, (2,))
+
+
+def test_on_macos_xgboost_starts_no_threads(monkeypatch, tmp_path):
+    xgboost()
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    x = np.linspace(-1, 1, 100)[:, None]
+    estimator = fitted(LINE, x, x, trees=2)
+    storage.save(estimator, tmp_path, "estimator")
+    for each in (estimator, storage.load(tmp_path, "estimator")):
+        for booster in each.boosters.values():
+            assert json.loads(booster.save_config())["learner"]["generic_param"]["nthread"] == "1"
+    assert os.environ["OMP_NUM_THREADS"] == "1"
+
+
+def test_a_missing_openmp_runtime_is_named(monkeypatch, tmp_path):
+    (tmp_path / "xgboost.py").write_text("raise ValueError('not loaded: @rpath/libomp.dylib')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "xgboost", raising=False)
+    with pytest.raises(InputError, match="brew install libomp"):
+        BoostedMoments(LINE, (1,))
