@@ -35,6 +35,7 @@ from lf2i_lightning.inference.typicality import Typicality
 from lf2i_lightning.inference.verdict import Check
 from lf2i_lightning.protocols import Budget, Source
 from lf2i_lightning.statistics.function import as_statistic
+from lf2i_lightning.statistics.requirements import require_fit_to_calibrate
 from lf2i_lightning.statistics.summaries import Summaries
 
 _ENOUGH_ROWS = 100_000
@@ -87,6 +88,7 @@ def calibrate(
     known = _condition_columns(conditions, columns, np.asarray(example.x).shape)
     test = as_statistic(statistic, space, example)
     calibrator.validate(test, space)
+    require_fit_to_calibrate(test, space, example, columns)
     references = ReferenceRows(test, space)
 
     def reduce(theta: np.ndarray, x: Rows) -> Sample:

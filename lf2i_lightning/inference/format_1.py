@@ -2,7 +2,26 @@
 
 from typing import Any
 
+from lf2i_lightning.core.space import Space
+from lf2i_lightning.estimators.adapters.regressor import Regressor, has_std
+from lf2i_lightning.estimators.adapters.sbi import SbiPosterior
+
 _RENAMED_ARGUMENTS = {"Procedure": {"witness": "reference_values"}, "Check": {"mended": "repaired"}}
+_RENAMED_CLASSES = {"Regressor": "Format1Regressor", "SbiPosterior": "Format1SbiPosterior"}
+
+
+class Format1Regressor(Regressor):
+    """It was calibrated without the variance of a model inside a pipeline."""
+
+    def _own_variance(self, table: Any) -> tuple[Any, Any] | None:
+        return super()._own_variance(table) if has_std(self.model) else None
+
+
+class Format1SbiPosterior(SbiPosterior):
+    """It was calibrated on whichever network it was given."""
+
+    def _may_be_a_likelihood(self, network: Any, space: Space) -> bool:
+        return False
 
 
 def migrate(tree: Any) -> Any:
@@ -15,6 +34,8 @@ def migrate(tree: Any) -> Any:
     for old, new in _RENAMED_ARGUMENTS.get(tree.get("class", ""), {}).items():
         if old in tree["arguments"]:
             tree["arguments"][new] = tree["arguments"].pop(old)
+    if tree.get("class") in _RENAMED_CLASSES:
+        tree["class"] = _RENAMED_CLASSES[tree["class"]]
     if tree.get("class") == "Procedure" and (rows := tree["arguments"].get("reference_values")):
         arguments = dict(zip(("x", "theta", "values"), rows["tuple"], strict=True))
         one = {"class": "ReferenceValues", "number": -1, "arguments": arguments}

@@ -2,7 +2,6 @@
 
 from typing import Any, cast
 
-import torch
 from torch import Tensor
 
 from lf2i_lightning.core.errors import InputError
@@ -20,7 +19,7 @@ from lf2i_lightning.networks.ode import VectorField, transport
 
 
 class SbiPosterior(GenerativeAdapter):
-    """What `build_posterior()` or `train()` gives for NPE, FMPE or NPSE.
+    """The posterior of NPE, FMPE or NPSE, or its network if that can be no likelihood.
 
     Flow matching and diffusion follow their ODE in `solver_steps` fixed steps (12 and 40), with
     16 `draws`; other models have 64. Mass outside the prior is not renormalised.
@@ -31,10 +30,17 @@ class SbiPosterior(GenerativeAdapter):
     ) -> None:
         network = getattr(model, "posterior_estimator", model)
         network = getattr(model, "vector_field_estimator", network)
-        if not (isinstance(network, torch.nn.Module) and hasattr(network, "condition_shape")):
+        is_density = hasattr(network, "log_prob") or hasattr(network, "ode_fn")
+        if not (is_density and hasattr(network, "condition_shape")):
             raise InputError(
                 f"A {type(model).__name__} holds no network for θ given x: "
                 "pass the posterior of sbi's NPE, FMPE or NPSE."
+            )
+        if network is model and self._may_be_a_likelihood(network, space):
+            raise InputError(
+                f"This {type(model).__name__} could be a likelihood, of x given θ: sbi's networks "
+                "don't say. If it is from NPE, pass build_posterior() or DirectPosterior(network, "
+                "prior). For a likelihood, offer its log_prob as log_odds(theta, x) to lf.ACORE."
             )
         require_positive(solver_steps=solver_steps)
         self.net = cast(Any, network)
@@ -69,6 +75,12 @@ class SbiPosterior(GenerativeAdapter):
         sd = self.net.std_base.expand_as(end)
         total = log_normal((end - self.net.mean_base) / sd) - sd.log().sum(1) + growth
         return total - self.net.log_abs_det() if self._standardised else total
+
+    def _may_be_a_likelihood(self, network: Any, space: Space) -> bool:
+        # Of sbi's vector fields, only the Simformer's masked ones model anything but θ.
+        if hasattr(network, "ode_fn") and "Masked" not in type(network).__name__:
+            return False
+        return network.condition_shape.numel() in (len(space.names), len(space.interest))
 
     @property
     def _standardised(self) -> bool:

@@ -6,8 +6,20 @@ import pytest
 import torch
 import xgboost
 import zuko
-from sbi.neural_nets import posterior_flow_nn, posterior_nn, posterior_score_nn
+from sbi.inference.posteriors import DirectPosterior, VectorFieldPosterior
+from sbi.neural_nets import (
+    classifier_nn,
+    likelihood_nn,
+    posterior_flow_nn,
+    posterior_nn,
+    posterior_score_nn,
+)
+from sbi.utils import BoxUniform
 from sklearn.linear_model import BayesianRidge, LinearRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import lf2i_lightning as lf
 from lf2i_lightning import storage
@@ -16,10 +28,12 @@ from lf2i_lightning.estimators.adapters.columns import Columns
 from lf2i_lightning.estimators.adapters.regressor import Regressor
 from lf2i_lightning.estimators.adapters.sbi import SbiPosterior
 from lf2i_lightning.estimators.adapters.zuko import ZukoFlow
+from lf2i_lightning.inference.format_1 import migrate
 from tests.estimators.fitted import SPACE, pairs
 
 THETA, X = pairs(200)
 WIDE = lf.Space({"b": (-12, 12), "a": (-12, 12)})
+PRIOR = BoxUniform(torch.tensor(WIDE.lower).float(), torch.tensor(WIDE.upper).float())
 with seeded(0):
     LABELS, CONTEXT = torch.randn(2, 200, 2)
 
@@ -39,6 +53,70 @@ def test_a_regressors_own_sd_is_used():
     model = BayesianRidge().fit(X, THETA[:, 1])
     variance = Regressor(model, SPACE).moments(X)[1][:, 0, 0]
     np.testing.assert_allclose(variance, model.predict(X, return_std=True)[1] ** 2)
+
+
+def scaled(model):
+    return make_pipeline(StandardScaler(), "passthrough", model)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        scaled,
+        lambda model: make_pipeline(scaled(model)),
+        lambda model: GridSearchCV(scaled(model), {"bayesianridge__tol": [1e-3]}, cv=2),
+        lambda model: scaled(MultiOutputRegressor(model)),
+    ],
+)
+def test_the_sd_of_a_wrapped_regressor_is_used(wrap):
+    model = wrap(BayesianRidge())
+    model.fit(X, THETA if "MultiOutput" in repr(model) else THETA[:, 1])
+    mean, sd = scaled(BayesianRidge()).fit(X, THETA[:, 1]).predict(X, return_std=True)
+    found = Regressor(model, SPACE).moments(X)
+    np.testing.assert_allclose([found[0][:, 0], found[1][:, 0, 0]], [mean, sd**2])
+
+
+def test_a_pipeline_with_no_sd_still_gives_its_mean():
+    model = scaled(LinearRegression()).fit(X, THETA[:, 1])
+    np.testing.assert_allclose(Regressor(model, SPACE).moments(X)[0][:, 0], model.predict(X))
+
+
+def as_in_format_1(kind, model, space):
+    return storage.Saveable.kinds[migrate({"class": kind, "arguments": {}})["class"]](model, space)
+
+
+def test_a_format_1_run_keeps_the_variance_that_it_was_calibrated_with():
+    bare, piped = (
+        model.fit(X, THETA[:, 1]) for model in (BayesianRidge(), scaled(BayesianRidge()))
+    )
+    assert (as_in_format_1("Regressor", piped, SPACE).moments(X)[1] == 6**2 / 12).all()
+    expected = Regressor(bare, SPACE).moments(X)[1]
+    assert (as_in_format_1("Regressor", bare, SPACE).moments(X)[1] == expected).all()
+
+
+def test_a_models_columns_in_another_order_are_refused():
+    frame = pd.DataFrame(X, columns=list("uvw"))
+    adapter = Regressor(LinearRegression().fit(frame, THETA), SPACE)
+    np.testing.assert_array_equal(adapter.moments(frame)[0], adapter.moments(X)[0])
+    with pytest.raises(lf.InputError, match="in that order"):
+        adapter.moments(frame[list("wvu")])
+    with pytest.raises(lf.InputError, match="in that order"):
+        lf.calibrate(lf.Waldo(adapter), SPACE, theta=THETA, x=frame[list("wvu")])
+
+
+@pytest.mark.parametrize("name", ["maf", "mdn", "zuko_nsf"])
+def test_an_sbi_likelihood_is_not_taken_for_a_posterior(name):
+    likelihood = likelihood_nn(name, hidden_features=8)(LABELS, CONTEXT)
+    with pytest.raises(lf.InputError, match="could be a likelihood"):
+        SbiPosterior(likelihood, WIDE)
+    assert as_in_format_1("SbiPosterior", likelihood, WIDE).size == 2
+    x = torch.cat([CONTEXT, LABELS], 1)
+    assert SbiPosterior(posterior_nn(name, hidden_features=8)(LABELS, x), WIDE).size == 2
+
+
+def test_an_sbi_ratio_is_not_taken_for_a_posterior():
+    with pytest.raises(lf.InputError, match="NPE, FMPE or NPSE"):
+        SbiPosterior(classifier_nn("mlp")(LABELS, CONTEXT), WIDE)
 
 
 def test_xgboost_gives_the_mean_and_a_second_model_the_variance():
@@ -123,18 +201,14 @@ def test_an_sbi_density_keeps_its_density_and_moments(name):
         network = posterior_nn(name, hidden_features=8, **depth)(LABELS, CONTEXT).eval()
         draws = network.sample((2000,), CONTEXT[:1])[:, 0]
         log_prob = network.log_prob(LABELS[:4, None], CONTEXT[:1])[:, 0]
-    assert_is_the_law(SbiPosterior(network, WIDE), draws, log_prob, 1e-5)
+    assert_is_the_law(SbiPosterior(DirectPosterior(network, PRIOR), WIDE), draws, log_prob, 1e-5)
 
 
 @pytest.mark.parametrize("builder", [posterior_flow_nn, posterior_score_nn])
 def test_sbis_flow_matching_and_diffusion_keep_their_density_and_moments(builder):
-    from sbi.inference.posteriors import VectorFieldPosterior
-    from sbi.utils import BoxUniform
-
     with seeded(0):
         network = builder(hidden_features=16, num_layers=1)(LABELS, CONTEXT)
-        prior = BoxUniform(torch.tensor(WIDE.lower).float(), torch.tensor(WIDE.upper).float())
-        posterior = VectorFieldPosterior(network, prior, sample_with="ode")
+        posterior = VectorFieldPosterior(network, PRIOR, sample_with="ode")
         draws = posterior.sample((500,), x=CONTEXT[:1], show_progress_bars=False)
         log_prob = posterior.log_prob(LABELS[:4], x=CONTEXT[:1], norm_posterior=False)
     assert_is_the_law(SbiPosterior(posterior, WIDE), draws, log_prob, 0.15)
