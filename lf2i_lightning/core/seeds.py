@@ -1,12 +1,16 @@
 """Independent random streams from one seed."""
 
 import random
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+
+#: Held by a thread while the global generators must be its own.
+GLOBAL_GENERATORS = threading.RLock()
 
 
 def stream(seed: int, *names: str | int) -> int:
@@ -18,13 +22,15 @@ def stream(seed: int, *names: str | int) -> int:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators of Python, NumPy and torch's CPU, and restore them afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
+    with GLOBAL_GENERATORS:
+        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
         random.seed(seed)
         np.random.seed(seed)
         torch.default_generator.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+    try:
+        yield
+    finally:
+        with GLOBAL_GENERATORS:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+            torch.set_rng_state(states[2])

@@ -17,6 +17,7 @@ from lf2i_lightning.core.space import Space
 from lf2i_lightning.priors import as_prior
 from lf2i_lightning.protocols import Budget, Source
 from lf2i_lightning.simulation.calling import CallFailed
+from lf2i_lightning.simulation.dependencies import fingerprint, source_files
 from lf2i_lightning.simulation.failures import Failures, failed_rows
 from lf2i_lightning.simulation.simulator import as_count, require_fresh_noise, simulate
 from lf2i_lightning.tasks.base import Task
@@ -35,6 +36,7 @@ class Simulated(Source):
 
     With `n`, a size or a list of sizes, a pair holds a dataset of n observations, and the sizes
     share each count equally. Pairs whose simulation failed are left out, and counted in `notes`.
+    Those that can't be made again from their seed are kept in `resume_in`.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Simulated(Source):
         n: int | Sequence[int] | None = None,
         seed: int = 0,
         cache: str | Path | None = None,
+        resume_in: Path | None = None,
     ) -> None:
         if not isinstance(task, Task):
             raise InputError("Simulated data need a task, such as task=on_off.")
@@ -67,7 +70,8 @@ class Simulated(Source):
         for name, size in self.sizes.items():
             rows = math.ceil(size * self._mean_n)
             refuse_above(MAX_SIMULATIONS, rows, "simulations", f"lower data.{name}")
-        self.simulator = task.simulator(cache)
+        resume_in = resume_in and resume_in / fingerprint(source_files(task))[:16]
+        self.simulator = task.simulator(cache).steady(resume_in)
         self.shape = self.simulator.shape = self._probe() or (1,)
         self.columns = _column_names(task.columns, self.shape)
         self.conditions = self._positions(task.conditions, "conditions")
@@ -142,7 +146,7 @@ class Simulated(Source):
             first = self.simulator(theta[:_PROBES], seed=0)
         except CallFailed:  # it may work in only a small part of the space
             return self.simulator(theta, seed=0).shape[1:]
-        require_fresh_noise(self.simulator, theta, first, seed=0)
+        require_fresh_noise(self.simulator, theta, first, seed=0, budget=sum(self.sizes.values()))
         return first.shape[1:]
 
     def _positions(self, names: Sequence[str] | None, what: str) -> list[int]:

@@ -131,7 +131,7 @@ class SimulatedPairs:
         if space.support is not None:
             space = Space(space.bounds, space.interest)
         self.space, self._seed, self._own_check = space, seed, own_check
-        self._simulator = as_simulator(budget.simulator)
+        self._simulator = as_simulator(budget.simulator).steady()
         if self._simulator.failures is None:
             self._simulator.failures = Failures(space)
         self._sizes: list[int | None] = [None] if budget.n is None else sorted(set(budget.n))  # type: ignore[assignment]
@@ -154,9 +154,10 @@ class SimulatedPairs:
         start, seed = time.perf_counter(), stream(self._seed, "noise", next(self._calls))
         x = simulate(self._simulator, theta, seed, n)
         self._width, seconds = max(1, x[0].size // (n or 1)), time.perf_counter() - start
-        if n is None:
-            self._tested = require_fresh_noise(self._simulator, spread, x, seed)
-            self._plan(self.budget)
+        first = x if n is None else simulate(self._simulator, theta, seed)
+        self._tested = require_fresh_noise(self._simulator, spread, first, seed, self.budget)
+        self._tested += 0 if n is None else len(first)
+        self._plan(self.budget)
         if fit_default_budget:
             self._plan(min(DEFAULT_BUDGET, _DEFAULT_VALUES // self._width))
             self._refuse_if_slow(seconds)

@@ -1,10 +1,9 @@
 """One block of calls to the user's function, in this process or in a worker."""
 
 import inspect
-import random
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,9 @@ import torch
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import as_array
-from lf2i_lightning.core.seeds import seeded
+from lf2i_lightning.core.seeds import GLOBAL_GENERATORS, seeded
 from lf2i_lightning.simulation.dependencies import generators
+from lf2i_lightning.simulation.generators import restorers, seed_all
 from lf2i_lightning.simulation.journal import open_journal
 from lf2i_lightning.simulation.loading import in_one_line
 
@@ -25,6 +25,8 @@ ARRAYS: dict[str, Callable[[np.ndarray], Any]] = {
     "numpy": np.array,
     "float32": lambda theta: torch.tensor(theta, dtype=torch.float32),
 }
+#: For a function that takes one row at a time.
+ROWS_PER_BLOCK = 16
 
 
 class CallFailed(InputError):
@@ -37,6 +39,7 @@ class Block:
 
     results: dict[int, np.ndarray]
     error: str | None = None
+    is_new: bool = False
 
 
 class Caller:
@@ -53,25 +56,33 @@ class Caller:
     def __reduce__(self) -> tuple[Any, ...]:
         return Caller, (self.function, self.batched, self.kinds)
 
-    def run(self, theta: np.ndarray, seed: int, path: Path | None) -> Block:
-        """Simulate those rows of `theta` that the journal at `path` lacks."""
+    def run(
+        self, theta: np.ndarray, seed: int, path: Path | None, only: Iterable[int] | None = None
+    ) -> Block:
+        """Make those calls for `theta`, or `only` some, that the journal at `path` lacks."""
         calls = theta[None] if self.batched else theta
         # A seed for each call, so that a block can be taken up where it was left.
         seeds = np.random.SeedSequence(seed).generate_state(len(calls)).tolist()
         with (
             open_journal(path) as journal,
+            GLOBAL_GENERATORS,
             seeded(seed),
-            self._restoring_generators(),
+            ExitStack() as afterwards,
             warnings.catch_warnings(),
         ):
             # NumPy code mostly works on the tensors that we hand it, but grumbles about torch.
             warnings.filterwarnings("ignore", "__array(_wrap)?__ ", DeprecationWarning)
+            for generator in self._own_generators:
+                for restore in restorers(generator):
+                    afterwards.callback(restore)
+            journal.begin(theta, seed)
             block = Block(journal.results)
-            for number, argument in enumerate(calls):
+            for number in range(len(calls)) if only is None else only:
                 if number in journal.results:
                     continue
+                block.is_new = True
                 try:
-                    x = self._call(argument, seeds[number])
+                    x = self._call(calls[number], seeds[number])
                 except CallFailed as error:
                     if self.batched:
                         raise CallFailed(
@@ -88,7 +99,7 @@ class Caller:
     def _call(self, theta: np.ndarray, seed: int) -> np.ndarray:
         errors: dict[str, Exception] = {}
         for kind in self.kinds:
-            self._reseed(seed)
+            seed_all(self._own_generators, seed)
             extra = {"rng": np.random.default_rng(seed)} if self.takes_rng else {}
             try:
                 output = self.function(ARRAYS[kind](theta), **extra)
@@ -109,9 +120,10 @@ class Caller:
         raise CallFailed(f"The simulator raised {cause}") from errors[self.kinds[0]]
 
     def _as_rows(self, output: Any, theta: np.ndarray) -> np.ndarray:
-        x = as_array(np.nan if output is None else output, "The simulator's output")
+        # A copy, as the function may reuse its array.
+        x = as_array(np.nan if output is None else output, "The simulator's output").copy()
         if not self.batched:
-            return x[None].copy()  # the function may reuse its array
+            return x[None]
         if x.shape[:1] != theta.shape[:1]:
             got = "nothing" if output is None else f"shape {x.shape}"
             raise InputError(
@@ -125,37 +137,3 @@ class Caller:
         if self._generators is None:
             self._generators = generators(self.function)
         return self._generators
-
-    def _reseed(self, seed: int) -> None:
-        random.seed(seed)
-        np.random.seed([seed, 0])  # a list, or torch's generator would give the same bits
-        torch.default_generator.manual_seed(seed)
-        # Left alone, each worker's copy of these would repeat the others' noise.
-        for number, generator in enumerate(self._own_generators, 1):
-            own = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
-            if isinstance(generator, np.random.Generator):
-                generator.bit_generator.state = type(generator.bit_generator)(own).state
-            elif isinstance(generator, torch.Generator):
-                generator.manual_seed(own)
-            else:
-                generator.seed(own)
-
-    @contextmanager
-    def _restoring_generators(self) -> Iterator[None]:
-        restorers = [_restorer(generator) for generator in self._own_generators]
-        try:
-            yield
-        finally:
-            for restore in restorers:
-                restore()
-
-
-def _restorer(generator: Any) -> Callable[[], None]:
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator.state
-        return lambda: setattr(generator.bit_generator, "state", bits)
-    if isinstance(generator, random.Random):
-        words = generator.getstate()
-        return lambda: generator.setstate(words)
-    state = generator.get_state()
-    return lambda: generator.set_state(state)

@@ -1,5 +1,6 @@
 """Everything that a function's output depends on, as far as Python can see it."""
 
+import ast
 import dis
 import hashlib
 import random
@@ -17,9 +18,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from lf2i_lightning.simulation.generators import GENERATORS
 from lf2i_lightning.simulation.loading import NamedFunction
 
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _PLAIN = (type(None), int, float, complex, str, bytes, range, PurePath, np.generic)
 # What Python itself keeps in a class or a module, and changes as it runs.
 _BOOKKEEPING = {"__builtins__", "__loader__", "__spec__", "__warningregistry__", "__slotnames__"}
@@ -34,6 +35,23 @@ def fingerprint(function: Any) -> str:
         else:
             digest.update(repr(value if isinstance(value, _PLAIN) else type(value)).encode())
     return digest.hexdigest()
+
+
+def source_files(root: Any) -> dict[str, str]:
+    """A digest of each of the user's files that `root` runs, by name. Comments don't count."""
+    files = set()
+    for value in _reachable(root):
+        if isinstance(value, type):
+            value = sys.modules.get(value.__module__)
+        if isinstance(value, FunctionType | ModuleType):
+            home = value.__globals__ if isinstance(value, FunctionType) else vars(value)
+            if (file := home.get("__file__")) and not _is_installed(home["__name__"], file):
+                files.add(Path(file))
+    digests: dict[str, str] = {}
+    for path in sorted(path for path in files if path.suffix == ".py" and path.is_file()):
+        text = digests.get(path.name, "") + ast.unparse(ast.parse(path.read_bytes()))
+        digests[path.name] = hashlib.sha256(text.encode()).hexdigest()
+    return digests
 
 
 def generators(function: Any) -> list[Any]:

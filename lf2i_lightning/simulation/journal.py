@@ -12,14 +12,17 @@ import numpy as np
 from filelock import FileLock
 
 _HEADER = struct.Struct("<QQI")  # the call's number, and its array's length and checksum
+_SEED, _THETA = 2**63, 2**63 + 1  # the numbers of the two records that say what was asked
 
 
 class Journal:
-    """`results` by the number of the call. A torn or damaged record and all after it are cut."""
+    """The `results` for `theta` and `seed`, by call. A damaged record and all after it are cut."""
 
     def __init__(self, file: BinaryIO | None = None) -> None:
         self.file = file
         self.results: dict[int, np.ndarray] = {}
+        self.theta: np.ndarray | None = None
+        self.seed = 0
         if file is None:
             return
         file.seek(0)
@@ -34,9 +37,18 @@ class Journal:
             end = start + length
         if end < len(content):
             file.truncate(end)
+        self.seed, self.theta = int(self.results.pop(_SEED, 0)), self.results.pop(_THETA, None)
+
+    def begin(self, theta: np.ndarray, seed: int) -> None:
+        if self.theta is None:
+            self._write(_SEED, np.array(seed))
+            self._write(_THETA, theta)
 
     def add(self, number: int, result: np.ndarray) -> None:
         self.results[number] = result
+        self._write(number, result)
+
+    def _write(self, number: int, result: np.ndarray) -> None:
         if self.file is not None:
             buffer = io.BytesIO()
             np.save(buffer, result, allow_pickle=False)

@@ -12,9 +12,9 @@ from lf2i_lightning.core.errors import InputError
 
 
 class NamedFunction:
-    """The function at `address`. It travels to worker processes as its address."""
+    """The function at `address`. Worker processes get its file's `source` as it was read here."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, source: bytes | None = None) -> None:
         home, _, name = str(address).rpartition(":")
         if not home or not name:
             raise InputError(
@@ -24,8 +24,9 @@ class NamedFunction:
         if path and not path.is_file():
             raise InputError(f"There is no file {path}: check the path in {address!r}.")
         self.address = f"{path or home}:{name}"
+        self.source = source or (path.read_bytes() if path else b"")
         try:
-            module = _run_file(path) if path else import_module(home)
+            module = _run_file(path, self.source) if path else import_module(home)
         except Exception as error:
             raise InputError(f"{home} can't be imported: {in_one_line(error)}.") from error
         self.__wrapped__: Callable[..., Any] = getattr(module, name, None)  # type: ignore[assignment]
@@ -37,17 +38,15 @@ class NamedFunction:
         return self.__wrapped__(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        path = Path(self.address.rpartition(":")[0])
-        return _in_worker, (self.address, path.is_file() and path.read_bytes())
+        return _in_worker, (self.address, self.source)
 
 
 @functools.cache
-def _in_worker(address: str, source: bytes | bool) -> NamedFunction:
-    """Workers outlive a run, so they load a file once for each `source` that it has had."""
-    return NamedFunction(address)
+def _in_worker(address: str, source: bytes) -> NamedFunction:
+    return NamedFunction(address, source)
 
 
-def _run_file(path: Path) -> ModuleType:
+def _run_file(path: Path, source: bytes) -> ModuleType:
     # As for a script, the file's neighbours can be imported.
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
@@ -55,7 +54,7 @@ def _run_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     # From the source, as cached bytecode misses an edit made within a second of the last.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    exec(compile(source, path, "exec"), vars(module))
     return module
 
 

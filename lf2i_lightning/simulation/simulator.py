@@ -1,8 +1,10 @@
 """A user's function as a seeded, parallel and cached source of observations."""
 
+import copy
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
@@ -15,13 +17,18 @@ from lf2i_lightning.core.batching import progress
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
 from lf2i_lightning.core.pairs import as_array
-from lf2i_lightning.core.seeds import stream
-from lf2i_lightning.simulation.calling import ARRAYS, Block, Caller, CallFailed
+from lf2i_lightning.core.processes import end_with
+from lf2i_lightning.core.seeds import GLOBAL_GENERATORS, stream
+from lf2i_lightning.simulation.cache import Cache, is_reproducible, make_folder, share_differing
+from lf2i_lightning.simulation.calling import ARRAYS, ROWS_PER_BLOCK, Block, Caller, CallFailed
 from lf2i_lightning.simulation.dependencies import fingerprint
 from lf2i_lightning.simulation.failures import Failures
+from lf2i_lightning.simulation.noise import require_independent_rows, require_other_calls
 
 # A function that raises for this many rows, and has never returned, is taken to be broken.
 _PATIENCE = 200
+
+Job = tuple[np.ndarray, int, Path | None]
 
 
 class Simulator:
@@ -30,7 +37,8 @@ class Simulator:
     - `arrays`: what it is given: `torch` (float64), `numpy`, `float32` (torch), or `auto` for the
       first of those that it accepts.
     - `workers`: processes to run it in, -1 for one per core. The output doesn't depend on them.
-    - `cache`: a folder that keeps each call's output, for the function as it is at this moment.
+    - `cache`: a folder that keeps each call's output, for as long as the function reproduces it.
+    - `trust_cache`: use kept output even if the function can't be reproduced from its seed.
     - `block`: the most rows in one call of a batched function.
 
     Every call is seeded: the global generators, those that the function keeps, and the NumPy
@@ -49,11 +57,13 @@ class Simulator:
         workers: int = 1,
         cache: str | Path | None = None,
         block: int = 16_384,
+        trust_cache: bool = False,
     ) -> None:
         if not callable(function):
             raise InputError(f"A simulator must be a function from theta to x; got {function!r}.")
-        if not isinstance(batched, bool):
-            raise InputError(f"batched must be true or false; got {batched!r}.")
+        for name, value in {"batched": batched, "trust_cache": trust_cache}.items():
+            if not isinstance(value, bool):
+                raise InputError(f"{name} must be true or false; got {value!r}.")
         if arrays not in ("auto", *ARRAYS):
             raise InputError(f"arrays must be one of {['auto', *ARRAYS]}; got {arrays!r}.")
         self.workers = -1 if workers == -1 else as_count(workers, "workers")
@@ -63,11 +73,11 @@ class Simulator:
         self.folder: Path | None = None
         if cache is not None:
             name = fingerprint((function, batched, arrays))[:24]
-            self.folder = Path(cache).expanduser().resolve() / "simulations" / name
-            try:
-                self.folder.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise InputError(f"The cache can't be made ({error}): choose another.") from None
+            self.folder = make_folder(Path(cache).expanduser().resolve() / "simulations" / name)
+        self._cache = Cache(self._caller, self.folder, trust_cache)
+        self._pool_key: str | None = None
+        #: Whether it serves one job, and whether that job has tested its noise: see `steady`.
+        self.is_steady = self.has_fresh_noise = False
         #: The shape of one observation, once one has been simulated.
         self.shape: tuple[int, ...] | None = None
         #: The first exception of a one-row function, in words.
@@ -80,11 +90,15 @@ class Simulator:
         theta = as_array(theta, "theta")
         if theta.ndim != 2 or not len(theta):
             raise InputError(f"theta must have shape (N, parameters), N > 0; got {theta.shape}.")
-        seed = int(np.random.randint(2**31)) if seed is None else seed
+        if seed is None:
+            with GLOBAL_GENERATORS:
+                seed = int(np.random.randint(2**31))
         blocks = self._blocks(len(theta))
+        jobs, new = self._jobs(theta, blocks, seed), []
         x = None if self.shape is None else np.full((len(theta), *self.shape), np.nan)
-        finished = progress(self._run(theta, blocks, seed), "Simulating", total=len(blocks))
-        for block, rows in zip(finished, blocks, strict=True):
+        finished = progress(self._run(jobs), "Simulating", total=len(blocks))
+        for block, rows, (*_, path) in zip(finished, blocks, jobs, strict=True):
+            new += [path] if block.is_new else []
             self.first_error = self.first_error or block.error
             for first, result in block.results.items():
                 if result.ndim == 1 and np.isnan(result).all() and not self.batched:
@@ -101,33 +115,87 @@ class Simulator:
                 f"{cause}, and no row succeeded. It gets theta as one array, in the order of "
                 "the bounds: fix it, or narrow them."
             )
+        self._cache.confirm(new, theta, self._in_a_worker if self._pool_key else self._caller.run)
         if self.failures is not None:
             self.failures.count(theta, x)
         return x
+
+    def steady(self, resume_in: Path | None = None) -> "Simulator":
+        """For one job, whose pairs must all be of one law: it stops if the function changes.
+
+        Output that can't be reproduced from its seed is kept in `resume_in`.
+        """
+        if self.is_steady:
+            return self
+        steady = copy.copy(self)
+        steady.is_steady = True
+        steady._cache = Cache(self._caller, self.folder, self._cache.trusted, resume_in)
+        steady._pool_key = None
+        return steady
 
     def _blocks(self, count: int) -> list[slice]:
         """Blocks fix the seeds, so they depend on the count and never on the workers."""
         # The first is short, as it runs alone to find out which arrays the function takes.
         if not self.batched:
-            return [slice(*ends) for ends in pairwise([0, *range(1, count, 16), count])]
+            return [slice(*ends) for ends in pairwise([0, *range(1, count, ROWS_PER_BLOCK), count])]
         first = min(7, self.block) if count > 8 else min(count, self.block)
         size = min(max(64, math.ceil(count / 64)), self.block)
         edges = np.linspace(first, count, math.ceil((count - first) / size) + 1).round()
         return [slice(*ends) for ends in pairwise([0, *map(int, edges)])]
 
-    def _run(self, theta: np.ndarray, blocks: list[slice], seed: int) -> Iterator[Block]:
-        jobs = (self._job(theta[rows], stream(seed, "block", rows.start)) for rows in blocks)
-        for job in jobs:
-            yield self._caller.run(*job)
-            if self.workers != 1 and len(self._caller.kinds) == 1 and self.shape is not None:
-                pool = Parallel(self.workers, return_as="generator")
-                yield from pool(delayed(self._caller.run)(*job) for job in jobs)
+    def _jobs(self, theta: np.ndarray, blocks: list[slice], seed: int) -> list[Job]:
+        def jobs() -> list[Job]:
+            return [self._job(theta[rows], stream(seed, "block", rows.start)) for rows in blocks]
 
-    def _job(self, theta: np.ndarray, seed: int) -> tuple[np.ndarray, int, Path | None]:
-        if self.folder is None:
+        if not self._cache.is_open:
+            self._cache.open(theta)
+        elif not self.is_steady:  # the function may have been changed on purpose since
+            has_kept = any(path and path.exists() for *_, path in jobs())
+            if has_kept or not self._cache.is_unchanged():
+                self._pool_key = None
+                self._cache.open(theta)
+        return jobs()
+
+    def _job(self, theta: np.ndarray, seed: int) -> Job:
+        if self._cache.folder is None:
             return theta, seed, None
         key = hashlib.sha256(repr((seed, theta.shape)).encode() + theta.tobytes())
-        return theta, seed, self.folder / f"{key.hexdigest()[:32]}.block"
+        return theta, seed, self._cache.folder / f"{key.hexdigest()[:32]}.block"
+
+    def _run(self, jobs: list[Job]) -> Iterator[Block]:
+        for done, job in enumerate(jobs, 1):
+            yield self._caller.run(*job)
+            ready = len(self._caller.kinds) == 1 and self.shape is not None
+            if self.workers != 1 and ready and done < len(jobs):
+                self._pool_key = self._pool_key or self._new_pool(jobs[done][0])
+                yield from self._in_workers(jobs[done:], self._pool_key)
+                return
+
+    def _in_a_worker(self, *job: Any) -> Block:
+        (block,) = self._in_workers([job], self._pool_key)
+        return block
+
+    def _in_workers(self, jobs: Iterable[Any], key: Any) -> Iterator[Block]:
+        """joblib keeps its workers, and what they have imported, while `key` stays the same."""
+        options = {"initializer": _start_worker, "initargs": (os.getpid(), key)}
+        pool = Parallel(self.workers, "loky", return_as="generator", **options)
+        return pool(delayed(self._caller.run)(*job) for job in jobs)
+
+    def _new_pool(self, theta: np.ndarray) -> str:
+        """Its key. A generator that we can't seed may start from one state in every worker."""
+        key = fingerprint((self.function, os.getcwd(), self._cache.folder))
+        if is_reproducible(self._caller, theta[:8]):
+            return key
+        jobs = [(theta.take(range(64), 0, mode="wrap"), seed, None) for seed in range(2)]
+        (first,), (second,) = (self._in_workers([job], (key, job[1])) for job in jobs)
+        if first.results and not share_differing(first, second):
+            here = (self._caller.run(*job) for job in jobs)
+            if share_differing(*here) > 0.25:  # or a few outcomes agreed by chance
+                raise InputError(
+                    "The simulator keeps a random state that can't be seeded, so every worker "
+                    "would repeat the same noise: draw from its rng argument, or use one worker."
+                )
+        return key
 
     def _shaped(self, result: np.ndarray) -> np.ndarray:
         if result.ndim == 1 and self.shape == (1,):
@@ -138,6 +206,10 @@ class Simulator:
                 f"{result.shape[1:]}: all must have one shape, so pad or summarise them."
             )
         return result
+
+
+def _start_worker(parent: int, key: Any) -> None:
+    end_with(parent)
 
 
 def as_simulator(simulator: Callable[..., Any]) -> Simulator:
@@ -157,28 +229,20 @@ def simulate(
 
 
 def require_fresh_noise(
-    simulator: Simulator, theta: np.ndarray, first: np.ndarray, seed: int
+    simulator: Simulator, theta: np.ndarray, first: np.ndarray, seed: int, budget: float = 0
 ) -> int:
-    """Refuse a simulator that repeats itself. Returns how many rows it took to tell.
+    """Refuse a simulator that repeats its noise. Returns how many rows it took to tell.
 
-    `first` is its output under `seed` for the leading rows of `theta`.
+    `first` is its output under `seed` for the leading rows of `theta`. With a larger `budget` of
+    rows, of which it takes a small share, the test sees more.
     """
-
-    def repeats(x: np.ndarray) -> bool:
-        return np.array_equal(x, simulator(theta[: len(x)], seed + 1), equal_nan=True)
-
-    # Few outcomes repeat by chance. So may a few rows of counts, but not of fractions.
-    if len(np.unique(np.nan_to_num(first), axis=0)) < len(first) // 2:
-        return 0
-    if not repeats(first):
+    if simulator.has_fresh_noise:
         return len(first)
-    fractions = np.unique(first[np.isfinite(first) & (first != first.round())])
-    if len(fractions) < len(first) and not repeats(simulator(theta, seed)):
-        return len(first) + 2 * len(theta)
-    raise InputError(
-        "The simulator gives the same x at every call, so its noise is not fresh: "
-        "remove any fixed seed inside it, and draw from its rng argument."
-    )
+    rows = require_other_calls(simulator, theta, first, seed)
+    if simulator.batched:
+        rows += require_independent_rows(simulator, theta, seed, budget)
+    simulator.has_fresh_noise = simulator.is_steady
+    return rows
 
 
 def as_count(value: Any, name: str, least: int = 1) -> int:

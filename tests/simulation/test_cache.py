@@ -1,19 +1,22 @@
 import functools
+import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
-from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.errors import InputError, RunError
 from lf2i_lightning.simulation.dependencies import fingerprint
 from lf2i_lightning.simulation.journal import open_journal
 from lf2i_lightning.simulation.loading import NamedFunction
 from lf2i_lightning.simulation.simulator import Simulator
 
 THETA = np.linspace(0, 1, 200)[:, None]
+MANY = np.random.default_rng(0).random((4000, 1))
 
 
 class Logged:
@@ -53,30 +56,110 @@ def write(tmp_path, monkeypatch):
 @pytest.mark.parametrize("batched", [True, False])
 def test_an_interrupted_run_loses_no_finished_simulation(tmp_path, batched):
     function = Logged(tmp_path)
-    function.stop.write_text("45")
+    function.stop.write_text("3000")
     with pytest.raises(KeyboardInterrupt):
-        Simulator(function, batched, cache=tmp_path)(THETA, 3)
-    assert 45 <= function.rows() < 200
+        Simulator(function, batched, cache=tmp_path)(MANY, 3)
+    assert 3000 <= function.rows() < 3100
     function.stop.unlink()
-    resumed = Simulator(function, batched, cache=tmp_path)(THETA, 3)
-    assert function.rows() == 200
-    assert np.array_equal(resumed, Simulator(function, batched)(THETA, 3))
+    resumed = Simulator(function, batched, cache=tmp_path)(MANY, 3)
+    assert function.rows() < 1.06 * len(MANY)
+    assert np.array_equal(resumed, Simulator(function, batched)(MANY, 3))
 
 
 def test_only_the_same_seed_and_theta_are_read_back(tmp_path):
     function = Logged(tmp_path)
-    for theta, seed, total in [(THETA, 0, 200), (THETA, 0, 200), (THETA, 1, 400), (-THETA, 1, 600)]:
+    for theta, seed, new in [(MANY, 0, 1), (MANY, 0, 0), (MANY, 1, 1), (-MANY, 1, 1)]:
+        function.log.write_text("")
         Simulator(function, cache=tmp_path)(theta, seed)
-        assert function.rows() == total
+        assert 0 < function.rows() / len(MANY) - new < 0.11
 
 
 def test_jobs_at_the_same_time_share_the_work(tmp_path):
     function = Logged(tmp_path)
     jobs = [Simulator(function, arrays="numpy", cache=tmp_path) for _ in range(2)]
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(lambda job: job(THETA, 0), jobs)
+        first, second = pool.map(lambda job: job(MANY, 0), jobs)
     assert np.array_equal(first, second)
-    assert function.rows() == 200
+    assert function.rows() < 1.06 * len(MANY)
+
+
+HIDDEN = {
+    "file": "__import__('numpy').loadtxt(__file__ + '.txt')",
+    "variable": "float(__import__('os').environ['MY_SCALE'])",
+    "import": "__import__('importlib').import_module('my_helper').SCALE",
+}
+
+
+@pytest.mark.parametrize("batched", [True, False])
+@pytest.mark.parametrize("hidden", HIDDEN)
+def test_what_no_reading_of_the_code_finds_is_caught_by_behaviour(
+    write, tmp_path, monkeypatch, hidden, batched
+):
+    source = f"def simulate(theta, rng): return rng.normal(theta, {HIDDEN[hidden]})"
+    for scale in (1, 2, 1):
+        (tmp_path / "my_sim.py.txt").write_text(str(scale))
+        monkeypatch.setenv("MY_SCALE", str(scale))
+        function = write(source, helper=f"SCALE = {scale}")
+        cached = Simulator(function, batched, cache=tmp_path)
+        assert np.array_equal(cached(THETA, 0), Simulator(function, batched)(THETA, 0))
+    assert len(list(cached.folder.glob("version-*"))) == 2
+
+
+@pytest.mark.parametrize("batched", [True, False])
+def test_a_change_in_a_small_part_of_the_space_is_caught(tmp_path, monkeypatch, batched):
+    def function(theta):
+        return theta + float(os.getenv("MY_SHIFT")) * (abs(theta - 0.33) < 0.06)
+
+    for shift in "01":
+        monkeypatch.setenv("MY_SHIFT", shift)
+        assert np.array_equal(Simulator(function, batched, cache=tmp_path)(MANY, 0), function(MANY))
+
+
+def test_a_value_that_changes_between_calls_gives_new_pairs_or_stops_a_job(tmp_path):
+    scale = [1]
+    simulator = Simulator(lambda theta: scale[0] * theta, cache=tmp_path)
+    job = simulator.steady()
+    assert np.array_equal(job(THETA, 0), THETA)
+    for value, seed in [(1, 0), (2, 1), (3, 0), (1, 1), (2, 2)]:
+        scale[0] = value
+        assert np.array_equal(simulator(THETA, seed), scale[0] * THETA)
+    with pytest.raises(RunError, match="changed while"):
+        job(THETA, 5)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize("later", ["1", "2"])
+def test_pairs_of_two_versions_are_never_served_together(tmp_path, monkeypatch, killed, later):
+    def function(theta):
+        if os.getenv("MY_EDIT") and 0.5 < theta[0] < 0.99:
+            if killed and theta[0] > 0.6:
+                raise KeyboardInterrupt
+            time.sleep(0.02)  # a tick of the file system's clock
+            monkeypatch.setenv("MY_SCALE", "2")
+        return float(os.getenv("MY_SCALE")) * theta
+
+    monkeypatch.setenv("MY_SCALE", "1")
+    simulator, next_time = (Simulator(function, cache=tmp_path) for _ in range(2))
+    monkeypatch.setenv("MY_EDIT", "yes")
+    with pytest.raises(KeyboardInterrupt if killed else RunError):
+        simulator(THETA, 0)
+    monkeypatch.delenv("MY_EDIT")
+    monkeypatch.setenv("MY_SCALE", later)
+    assert np.array_equal(next_time(THETA, 0), float(later) * THETA)
+
+
+def test_an_irreproducible_simulator_is_shared_only_when_vouched_for(tmp_path, caplog):
+    def draw(resume_in=None, **options):
+        simulator = Simulator(
+            lambda t: np.random.default_rng().normal(t), cache=tmp_path, **options
+        )
+        return simulator.steady(resume_in and tmp_path / resume_in)(THETA, 0)
+
+    assert (draw() != draw()).all()
+    assert "trust_cache" in caplog.text
+    assert (draw("a") == draw("a")).all()
+    assert (draw("a") != draw("b")).all()
+    assert (draw("a", trust_cache=True) == draw("b", trust_cache=True)).all()
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-3], lambda data: data[:-3] + b"\1\2\3"])
@@ -141,10 +224,12 @@ def test_the_fingerprint_sees_closures_options_and_weights():
     assert fingerprint(network) != before
 
 
-def test_workers_run_the_file_as_it_is_now(write):
+def test_workers_run_the_code_that_was_loaded_here(write, tmp_path):
+    source = "import my_helper\ndef simulate(theta): return theta * 3 * my_helper.SCALE"
     for scale in (1, 2):
-        function = write(f"def simulate(theta): return theta * {scale}")
-        assert np.array_equal(Simulator(function, workers=2)(THETA, 0), scale * THETA)
+        function = write(source, helper=f"SCALE = {scale}")
+        (tmp_path / "my_sim.py").write_text(source.replace("3", "4"))
+        assert np.array_equal(Simulator(function, workers=2)(THETA, 0), THETA * 3 * scale)
 
 
 def test_a_function_that_cannot_be_loaded_is_named(write):

@@ -1,5 +1,7 @@
 import os
 import random
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -19,7 +21,11 @@ def noise_sources():
     """Functions of θ alone, each with its noise from another kind of generator."""
     kept, legacy = np.random.default_rng(5), np.random.RandomState(5)
     python, tensor = random.Random(5), torch.Generator()
+    sequence, bits = np.random.SeedSequence(5), np.random.PCG64(5)
     return {
+        "sequence": lambda theta: np.random.default_rng(*sequence.spawn(1)).random(theta.shape),
+        "spawned": lambda theta: kept.spawn(1)[0].normal(size=theta.shape),
+        "bits": lambda theta: np.random.Generator(bits).normal(size=theta.shape),
         "torch": lambda theta: torch.randn_like(theta),
         "numpy": lambda theta: np.random.normal(size=theta.shape),
         "python": lambda theta: [[random.random()] for _ in theta],
@@ -57,21 +63,47 @@ def test_the_users_generators_are_left_as_they_were():
     torch.manual_seed(3)
     simulate(lambda theta: theta + torch.rand(1) + np.random.rand() + kept.random(), THETA, 0)
     assert kept.random() == np.random.default_rng(3).random()
+    assert kept.spawn(1)[0].random() == np.random.default_rng(3).spawn(1)[0].random()
     assert np.random.rand() == np.random.RandomState(3).rand()
     assert torch.rand(1) == torch.rand(1, generator=torch.Generator().manual_seed(3))
 
 
 def test_any_number_of_workers_gives_the_same_pairs(tmp_path):
-    kept = np.random.default_rng(0)
+    kept, buffer = np.random.default_rng(0), np.zeros((200, 2))
 
     def draw(theta, rng):
         (tmp_path / str(os.getpid())).touch()
-        return theta + torch.randn_like(theta) + rng.normal() + np.random.rand() + kept.normal()
+        noise = rng.normal() + np.random.rand() + kept.normal() + kept.spawn(1)[0].normal()
+        reused = buffer[: len(theta)] if theta.ndim == 2 else buffer[0]
+        reused[:] = theta + torch.randn_like(theta) + noise
+        return reused
 
     for batched in (True, False):
-        alone, shared = (Simulator(draw, batched, workers=count)(THETA, 4) for count in (1, 2))
+        alone, shared = (
+            Simulator(draw, batched, workers=n)(THETA.repeat(20, 0), 4) for n in (1, 2)
+        )
         assert np.array_equal(alone, shared)
     assert len(list(tmp_path.iterdir())) > 1
+
+
+def test_a_state_that_every_worker_would_repeat_is_refused():
+    def counted(theta, calls=[0]):  # noqa: B006
+        calls[0] += 1
+        return np.random.default_rng(calls[0]).normal(theta)
+
+    with pytest.raises(InputError, match="every worker"):
+        Simulator(counted, workers=2)(THETA, 0)
+
+
+@pytest.mark.parametrize("source", ["numpy", "torch", "kept", "sequence"])
+def test_threads_get_the_noise_of_their_own_seeds(source):
+    noise = noise_sources()[source]
+    simulator = Simulator(lambda theta: time.sleep(0.001) or noise(theta))
+    alone = [simulator(THETA, seed) for seed in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        assert np.array_equal(list(pool.map(simulator, [THETA] * 3, range(3))), alone)
+        unseeded = np.array(list(pool.map(simulator, [THETA] * 6)))
+    assert len(np.unique(unseeded)) == unseeded.size
 
 
 @pytest.mark.parametrize(

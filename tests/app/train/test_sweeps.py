@@ -94,7 +94,7 @@ def test_a_cache_serves_simulations_and_weights_until_the_simulator_changes(quic
 
     (quick / "own_simulator.py").write_text(SIMULATOR)
     assert simulated_rows("first") >= 1000
-    assert simulated_rows("second") == 0
+    assert 0 < simulated_rows("second") < 300  # those that show it unchanged
     assert metrics("second")["reused"] == ["training"]
     (quick / "own_simulator.py").write_text(SIMULATOR.replace("shift=0", "shift=0.5"))
     assert simulated_rows("third") >= 1000
