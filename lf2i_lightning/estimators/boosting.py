@@ -105,6 +105,7 @@ class CrossValidation:
         trees = 1 + round(np.mean([trial.best_iteration for trial in best]))
         booster = xgboost().train(chosen, self.whole, trees)
         booster.set_attr(shift=str(shift), scale=str(scale), depth=str(chosen["max_depth"]))
+        booster.set_attr(at_origin=str(_at_origin(booster)))
         return booster, chosen, best
 
     def _cross_validate(self, options: dict[str, Any]) -> list[Any]:
@@ -127,6 +128,19 @@ def predict(booster: Any, table: np.ndarray) -> np.ndarray:
     slopes = booster.attr("slopes")
     line = _regressors(table) @ json.loads(slopes) if slopes else 0
     return line + shift + scale * booster.inplace_predict(table).astype(np.float64)
+
+
+def read_booster(raw: bytearray) -> Any:
+    """An older XGBoost may misread a newer one's trees with no error, so a prediction is kept."""
+    booster = xgboost().Booster({"nthread": threads()}, model_file=raw)
+    saved = booster.attr("at_origin")
+    if saved and not np.isclose(_at_origin(booster), float(saved), 1e-4, 1e-5):
+        raise InputError(f"XGBoost {xgboost().__version__} misreads these trees: upgrade it.")
+    return booster
+
+
+def _at_origin(booster: Any) -> float:
+    return float(booster.inplace_predict(np.zeros((1, booster.num_features())))[0])
 
 
 def _regressors(table: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from lf2i_lightning.core.pairs import Pairs, as_observations
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.batches import read_batch, split_moments, subsample
-from lf2i_lightning.estimators.boosting import CrossValidation, predict, threads, xgboost
+from lf2i_lightning.estimators.boosting import CrossValidation, predict, read_booster, xgboost
 from lf2i_lightning.estimators.neural import require_positive
 from lf2i_lightning.networks.encoders import observations
 from lf2i_lightning.networks.scaling import Scaler
@@ -129,8 +129,7 @@ class BoostedMoments(Estimator):
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
         self.boosters = {
-            name: xgboost().Booster({"nthread": threads()}, model_file=bytearray(raw.cpu().numpy()))
-            for name, raw in state.items()
+            name: read_booster(bytearray(raw.cpu().numpy())) for name, raw in state.items()
         }
 
     def _table(self, x: Tensor) -> Tensor:

@@ -181,3 +181,12 @@ def test_a_missing_openmp_runtime_is_named(monkeypatch, tmp_path):
     monkeypatch.delitem(sys.modules, "xgboost", raising=False)
     with pytest.raises(InputError, match="brew install libomp"):
         BoostedMoments(LINE, (1,))
+
+
+def test_trees_that_this_xgboost_reads_otherwise_are_refused(plane):
+    booster = plane.boosters["mean 0"].copy()
+    booster.set_param("base_score", 0.5)  # an older release may fall back on its default
+    booster.save_config()
+    raw = torch.frombuffer(booster.save_raw("ubj"), dtype=torch.uint8)
+    with pytest.raises(InputError, match="misreads"):
+        BoostedMoments(PLANE, (2,)).set_extra_state({"mean 0": raw})
