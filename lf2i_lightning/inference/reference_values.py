@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from lf2i_lightning import storage
 from lf2i_lightning.core.batching import chunks
@@ -108,9 +109,8 @@ class ReferenceRows:
         sources, shares = np.tile(np.arange(count)[:, None] % len(pairs), 2), np.ones(count)
         theta = pairs.theta[sources[:, 0]]
         if _room(shape) < _POINTS and len(pairs) > 1:
-            tree = KDTree(self.space.to_unit(pairs.theta))
-            distances, sources = tree.query(self.space.to_unit(design), 2)
-            theta, shares = design.copy(), distances[:, 1] / (distances.sum(1) + 1e-300)
+            sources, shares = _between(*map(self.space.to_unit, (pairs.theta, design)))
+            theta = design.copy()
         # Inversion reads T far from the true θ too.
         rng = np.random.default_rng(0)
         theta[rng.permutation(count)[: count // 2]] = design[: count // 2]
@@ -125,10 +125,23 @@ class ReferenceRows:
         rows = subsample(len(theta), _CANDIDATES)
         if len(rows) <= count:
             return rows
-        tree = KDTree(self.space.to_unit(theta[rows]))
-        even = np.unique(rows[tree.query(self.space.to_unit(self._design[: count // 2]))[1]])
+        unit = self.space.to_unit(theta[rows])
+        outermost = np.column_stack([unit.argmin(0), unit.argmax(0)]).ravel()
+        nearest = KDTree(unit).query(self.space.to_unit(self._design[: count // 2]))[1]
+        even = np.unique(rows[np.r_[outermost, nearest][: count // 2]])
         others = np.setdiff1d(rows, even)
         return np.union1d(even, others[subsample(len(others), count - len(even))])
+
+
+def _between(rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each point: its nearest row, the row whose line to that passes closest, and the share."""
+    first = KDTree(rows).query(points)[1]
+    offsets, lengths = points - rows[first], cdist(rows[first], rows, "sqeuclidean")
+    along = offsets @ rows.T - (offsets * rows[first]).sum(1, keepdims=True)
+    steps = (along / (lengths + 1e-30)).clip(0, 1)
+    # Of rows in one line, the nearest is taken.
+    second = (steps * (2 * along - steps * lengths) * (1 - 1e-6 * lengths)).argmax(1)
+    return np.column_stack([first, second]), 1 - steps[np.arange(len(points)), second]
 
 
 def _room(shape: Shape) -> int:

@@ -67,6 +67,19 @@ def test_a_model_changed_in_a_hundredth_is_refused_and_wide_x_keeps_the_file_sma
         assert_refused(tmp_path, model=shifted_within(start, mean))
 
 
+def test_ten_rows_that_are_spliced_stand_for_those_between_them(tmp_path, monkeypatch):
+    def mean(x):
+        return x.mean(1, keepdim=True)
+
+    monkeypatch.setattr("lf2i_lightning.inference.reference_values._VALUES", 10 * 500)
+    theta, _ = gaussian_pairs(1000)
+    x = np.random.default_rng(0).normal(theta, 1, (1000, 500))
+    procedure = save(lf.Waldo(Regressor(mean, LINE)), LINE, tmp_path, theta=theta, x=x)
+    assert len(procedure.reference_values[0].x) == 10
+    for start in np.linspace(-10, 9.8, 12):
+        assert_refused(tmp_path, model=shifted_within(start, mean))
+
+
 def test_a_change_at_one_dataset_size_is_refused(tmp_path):
     def statistic(x, theta):
         return distance(x.mean(1), theta)
