@@ -19,6 +19,7 @@ _HOMES = {
     "Waldo": "statistics.waldo",
     "calibrate": "inference.calibrate",
     "load": "inference.procedure",
+    "measure": "inference.measurement",
 }
 __all__ = list(_HOMES)
 

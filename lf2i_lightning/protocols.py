@@ -24,6 +24,17 @@ class HasDensity(Protocol):
         """log p(θ | x), `(N,)`, for the parameters of interest with nuisances marginalised."""
 
 
+@runtime_checkable
+class FitsItself(Protocol):
+    """A `log_likelihood` with fits of its own, which a measurement prefers to general ones."""
+
+    def fit(self, x: Any, theta: Any) -> Any:
+        """The best `(N, all parameters)`, with those of interest at `theta` unless it is None."""
+
+    def deviance(self, x: Any) -> Any:
+        """`(N,)`: twice the log likelihood that the best θ lacks against the saturated model."""
+
+
 class Statistic(Saveable, ABC):
     """T(x; θ) in two steps, so that the work on an observation is done once.
 

@@ -21,13 +21,15 @@ from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import TAIL_PAIRS, as_level, pairs_needed, require_support
 from lf2i_lightning.core.limits import MAX_GRID_POINTS, refuse_above
-from lf2i_lightning.core.pairs import Pairs, as_observations, take
+from lf2i_lightning.core.pairs import Pairs, as_array, as_observations, has_names, take
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.shapes import Shape, by_shape
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference import format_1
 from lf2i_lightning.inference.inversion.acceptance import AcceptanceRegion, scores_per_set
 from lf2i_lightning.inference.inversion.neyman import NeymanInversion
+from lf2i_lightning.inference.measurement import Measurement
+from lf2i_lightning.inference.measurement.experiment import Experiment
 from lf2i_lightning.inference.reference_values import ReferenceValues, reproduces
 from lf2i_lightning.inference.sets import ConfidenceSets
 from lf2i_lightning.inference.typicality import Typicality
@@ -202,6 +204,22 @@ class Procedure(Saveable):
             held = rows.start + np.flatnonzero(inside[rows])
             inside[held] = self.contains(observed, grid[held], level)
         return axes, inside.reshape(lengths)
+
+    def measure(
+        self,
+        x: Any,
+        *,
+        simulator: Callable[..., Any],
+        log_likelihood: Callable[..., Any] | None = None,
+        budget: int | None = None,
+        seed: int = 0,
+    ) -> Measurement:
+        """`lf.measure` with this statistic and space. The calibration plays no part in it."""
+        x = as_observations(x, self.columns) if has_names(x) else x
+        ((_, _, one),) = by_shape(as_array(x, "x")[None], self.shapes)
+        options = simulator, log_likelihood, budget, seed
+        x = np.asarray(one)[0]
+        return Measurement(Experiment.of(self.test_statistic, self.space, x, *options, False))
 
     def with_chi_squared(self, statistic: Statistic | None = None) -> "Procedure":
         """The uncalibrated χ² cut-off on this statistic, or on another, for comparison."""

@@ -1,0 +1,134 @@
+"""The inputs of a measurement, checked and put into one form."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lf2i_lightning.core.designs import place, sobol
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.pairs import Pairs, as_array
+from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.core.space import Space
+from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.simulation.simulator import (
+    Simulator,
+    as_count,
+    as_simulator,
+    require_fresh_noise,
+)
+from lf2i_lightning.statistics.function import as_statistic
+from lf2i_lightning.statistics.summaries import observe, score_rows
+
+_PROBES = 8
+# The most rows that it takes to learn x's shape, and to see that the noise is fresh.
+_PROBING_ROWS = 10 * _PROBES
+_DEFAULT_MICROSECONDS = 30e6
+_FEWEST_DEFAULT_TOYS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    statistic: Statistic
+    space: Space
+    #: The observation or dataset, with a leading axis of 1, and its summary.
+    x: np.ndarray
+    summary: Tensor
+    simulator: Simulator
+    #: The simulator's rows in one toy; None for a single observation.
+    n: int | None
+    log_likelihood: Callable[[Tensor, Tensor], Any] | None
+    budget: int | None
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        statistic: Callable[..., Any],
+        space: Space,
+        x: Any,
+        simulator: Callable[..., Any],
+        log_likelihood: Callable[..., Any] | None,
+        budget: int | None,
+        seed: int,
+        reshape: bool = True,
+    ) -> "Experiment":
+        """With `reshape`, x's axes of length 1 follow the simulator's; else toys follow x's."""
+        if not isinstance(space, Space) or not callable(statistic):
+            raise InputError("measure takes a callable statistic(x, theta), an lf.Space, and x.")
+        if not (log_likelihood is None or callable(log_likelihood)):
+            raise InputError("log_likelihood must be a function of (x, theta), or None.")
+        budget = None if budget is None else as_count(budget, "budget", 2 * _PROBING_ROWS)
+        seed, simulator = as_count(seed, "seed", 0), as_simulator(simulator)
+        x = as_array(x, "x")
+        theta = place(space, 0.4 + 0.2 * sobol(3 * _PROBES, len(space.names), 0))
+        first = simulator(theta[:_PROBES], stream(seed, "probe"))
+        require_fresh_noise(simulator, theta, first, stream(seed, "probe"))
+        n = _dataset_size(x, first.shape[1:])
+        x = x.reshape(1, *([n] if n else []), *first.shape[1:]) if reshape else x[None]
+        test = as_statistic(statistic, space, Pairs(theta[:2], x.repeat(2, 0)))
+        test = test.for_shape(x.shape[1:])
+        seen = observe(test, x)
+        if not seen.valid.all():
+            raise InputError("x holds NaN or inf: give the observation's values.")
+        return cls(test, space, x, seen.summary, simulator, n, log_likelihood, budget, seed)
+
+    @property
+    def precision(self) -> float:
+        """The relative Monte Carlo error at which a limit is good enough.
+
+        Toys at fitted nuisances are an approximation already, which more of them can't mend.
+        """
+        return 0.01 if self.space.nuisances else 0.005
+
+    def toys_allowed(self, scores: int) -> int:
+        """For one question, in which the statistic is scored so often for each toy."""
+        if self.budget is not None:
+            return (self.budget - _PROBING_ROWS) // (self.n or 1)
+        cost = self.statistic.summary_cost + scores * self.statistic.score_cost
+        cost += self.x.size * (0.5 if self.simulator.batched else 30)
+        return max(_FEWEST_DEFAULT_TOYS, int(_DEFAULT_MICROSECONDS / cost))
+
+    def equals(self, x: np.ndarray) -> np.ndarray:
+        """Which toys are the data itself. They tie with it, however a batch's size rounds them."""
+        return (x == self.x).reshape(len(x), -1).all(1)
+
+    def score(self, summary: Tensor, theta: Any) -> np.ndarray:
+        """T for row i with row i of the parameters of interest; one row of either serves all."""
+        theta = torch.tensor(np.reshape(theta, (-1, len(self.space.interest))), dtype=torch.float64)
+        rows = len(theta) if len(summary) == 1 else len(summary)
+        if not rows:
+            return np.zeros(0)
+        return score_rows(self.statistic, summary.expand(rows, -1), theta.expand(rows, -1)).numpy()
+
+    @torch.no_grad()
+    def log_density(self, x: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """`log_likelihood` for row i with row i; one row of either serves all."""
+        assert self.log_likelihood is not None
+        rows = max(len(x), len(theta))
+        x, theta = (np.broadcast_to(part, (rows, *part.shape[1:])) for part in (x, theta))
+        values = self.log_likelihood(torch.tensor(x), torch.tensor(theta))
+        values = as_array(values, "log_likelihood's value")
+        if values.size != rows:
+            raise InputError(
+                f"log_likelihood must give one value per row, shape ({rows},), but gave "
+                f"{values.shape} for x {x.shape} and theta {theta.shape}."
+            )
+        return np.where(np.isnan(values), -np.inf, values).reshape(rows)
+
+
+def _dataset_size(x: np.ndarray, shape: tuple[int, ...]) -> int | None:
+    """How many of the simulator's observations x holds; None if it is a single one."""
+    given, one = x.squeeze().shape, np.empty(shape).squeeze().shape
+    if given == one:
+        return None
+    if given[1:] != one or not x.size:
+        raise InputError(
+            f"x has shape {x.shape}, and the simulator's observations have shape {shape}: give "
+            "one such observation, or a dataset with one in each row."
+        )
+    return x.size // math.prod(shape)

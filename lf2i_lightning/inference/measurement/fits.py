@@ -1,0 +1,61 @@
+"""The nuisances at which toys are thrown: their fit to the data, given the parameters of interest.
+
+This is the LHC's profile construction (ATL-PHYS-PUB-2011-011). With an efficient fit its tests
+are exact to first order for a pivotal statistic, and conservative for any other (Robins, van der
+Vaart and Ventura, JASA 95, 1143).
+"""
+
+import math
+from itertools import product
+
+import numpy as np
+
+from lf2i_lightning.core.limits import MAX_CATEGORIES, refuse_above
+from lf2i_lightning.inference.measurement.likelihood_fit import LikelihoodFit
+from lf2i_lightning.inference.measurement.region import Region
+from lf2i_lightning.inference.measurement.simulated_fit import SimulatedFit
+from lf2i_lightning.inference.measurement.toys import Toys
+from lf2i_lightning.protocols import FitsItself
+
+
+class Fit:
+    def __init__(self, toys: Toys) -> None:
+        self.toys, self.experiment, space = toys, toys.experiment, toys.experiment.space
+        labels = [range(len(each)) for each in space.categories.values()]
+        count = math.prod(map(len, labels))
+        refuse_above(MAX_CATEGORIES, count, "combinations of categories", "fix some")
+        self._fits: list[SimulatedFit | LikelihoodFit] = [
+            SimulatedFit(toys, region, 1 / count)
+            if self.experiment.log_likelihood is None
+            else LikelihoodFit(self.experiment, region)
+            for region in (Region(space, each) for each in product(*labels))
+        ]
+
+    def __call__(self, tested: np.ndarray, toys: int = 0) -> np.ndarray:
+        """All parameters, given those of interest, precisely enough for so many `toys`."""
+        space, likelihood = self.experiment.space, self.experiment.log_likelihood
+        theta = space.lower.copy()
+        if isinstance(likelihood, FitsItself):
+            theta = likelihood.fit(self.experiment.x, tested)[0]
+        elif space.nuisances:
+            fits = [fit for fit in self._fits if fit.region.admits(tested)]
+            theta = min((fit(tested, toys) for fit in fits), key=lambda found: found[1])[0]
+        theta[space.columns(space.interest)] = tested
+        return theta
+
+    @property
+    def error(self) -> float:
+        """The most that the fit's own toys may shift a normal score: √(1.5 / their number).
+
+        A pivotal statistic is not shifted at all.
+        """
+        fit = self._fits[0]
+        return math.sqrt(1.5 / fit.count) if isinstance(fit, SimulatedFit) and fit.models else 0.0
+
+    def best(self) -> tuple[np.ndarray, SimulatedFit]:
+        """The θ that fits best, and a fit by simulation in its categories."""
+        found = ((fit(None, 0), fit) for fit in self._fits)
+        (theta, _), fit = min(found, key=lambda each: each[0][1])
+        return theta, fit if isinstance(fit, SimulatedFit) else SimulatedFit(
+            self.toys, fit.region, 1
+        )

@@ -1,0 +1,158 @@
+"""The confidence set of one parameter: a Neyman construction, with toys mostly at its ends."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import norm
+
+from lf2i_lightning.inference.measurement.fits import Fit
+from lf2i_lightning.inference.measurement.orderings import estimate, two_sided
+from lf2i_lightning.inference.measurement.roots import crossing
+from lf2i_lightning.inference.measurement.toys import Toys
+
+# A node is settled when its p-value is this many standard errors from 1 − level.
+_SURE = 3
+_MOST_SEEDS = 8
+# Nodes across the set; and as many, near its ends, where ties make the p-value jump.
+_NODES, _RAGGED_NODES = 16, 128
+_WORST_ERROR = 0.1
+
+
+@dataclass(frozen=True)
+class _End:
+    """A change between acceptance and rejection, with the nodes from one side to the other."""
+
+    at: float
+    error: float
+    nodes: np.ndarray
+
+
+class Belt:
+    """The p-value at nodes of the unit interval, each with the toys that it takes to settle it."""
+
+    def __init__(self, toys: Toys, fit: Fit, level: float) -> None:
+        self.toys, self.fit, self.size = toys, fit, 1 - level
+        self.space = toys.experiment.space.of_interest
+        self.first = math.ceil(20 / self.size)
+        toys.require(25 * self.first)
+        #: For each node, the toys beyond the data, and all its toys.
+        self._tallies: dict[float, np.ndarray] = {}
+        self._ragged = False
+        self.estimate = estimate(toys.experiment, toys.experiment.summary)
+
+    def pieces(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the accepted pieces `(pieces, 2)`, and their errors."""
+        self.fit(self.estimate.clip(self.space.lower, self.space.upper))
+        wanted = dict.fromkeys([*self._seeds(), *np.linspace(0, 1, 9)], self.first)
+        while wanted and self.toys.left >= self.first:
+            scale = min(1, self.toys.left / 2 / sum(wanted.values()))
+            for node, count in wanted.items():
+                self._throw(node, max(int(scale * count), self.first))
+            self._read()
+            wanted = dict.fromkeys(self._gaps(), self.first) or self._refinements()
+        ends = [(end.at, end.error) for end in self._ends()]
+        ends = [(0, 0)] * int(self.states[0] > 0) + ends + [(1, 0)] * int(self.states[-1] > 0)
+        at, errors = np.reshape(ends, (-1, 2)).T
+        if len(at) and errors[[0, -1]].max() > _WORST_ERROR * np.ptp(at):
+            self.toys.refuse(10 * self.toys.allowed)
+        sigmas = np.diff(at.reshape(-1, 2)).repeat(2) / (2 * max(-ndtri(self.size / 2), 1))
+        errors = np.hypot(errors, self.fit.error * sigmas) * (errors > 0)
+        errors = (self._mu((at + errors).clip(0, 1)) - self._mu((at - errors).clip(0, 1))) / 2
+        return self._mu(at).reshape(-1, 2), errors.reshape(-1, 2)
+
+    def scan(self) -> np.ndarray:
+        errors = np.sqrt(self.p * (1 - self.p) / self.counts)
+        return np.column_stack([self._mu(self.nodes), self.p, errors])
+
+    def _mu(self, nodes: np.ndarray) -> np.ndarray:
+        return self.space.from_cube(np.reshape(nodes, (-1, 1)))[:, 0]
+
+    def _seeds(self) -> list[float]:
+        """The estimate and the deepest dips of T, around which narrow pieces may lie."""
+        experiment, grid = self.toys.experiment, np.linspace(0, 1, 1001)
+        values = np.nan_to_num(experiment.score(experiment.summary, self._mu(grid)), nan=np.inf)
+        dips = 1 + np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] < values[2:]))
+        best = float(self.space.to_cube(self.estimate)[0])
+        dips = grid[dips[values[dips].argsort()[:_MOST_SEEDS]]]
+        return [best, *dips[abs(dips - best) > 2e-3]]
+
+    def _throw(self, node: float, count: int) -> None:
+        if (count := min(count, self.toys.left)) < self.first:
+            return
+        # T may be undefined on a face, as a logarithm is at 0.
+        experiment, mu = self.toys.experiment, self._mu(np.array(node))
+        if not np.isfinite(experiment.score(experiment.summary, mu)[0]):
+            mu = self._mu(np.clip(node, 1e-9, 1 - 1e-9))
+        theta = self.fit(mu, count if count > self.first else 0)
+        if not (count := min(count, self.toys.left)):
+            return
+        pool = self.toys.throw(two_sided(experiment, mu), theta[None], [count])
+        tied = (pool.values == pool.observed).mean()
+        self._ragged |= bool(self.size / 20 < tied < 3 * self.size)
+        tally = np.array([pool.beyond().sum(), len(pool.values)])
+        self._tallies[node] = self._tallies.get(node, 0) + tally
+
+    def _read(self) -> None:
+        """The nodes in order, and whether each is accepted (1), rejected (−1) or in doubt (0)."""
+        self.nodes = np.array(sorted(self._tallies))
+        beyond, self.counts = np.transpose([self._tallies[node] for node in self.nodes])
+        self.p = (1 + beyond) / (1 + self.counts)
+        self.pulls = (self.p - self.size) / np.sqrt(self.size * (1 - self.size) / self.counts)
+        self.states = np.sign(self.pulls) * (abs(self.pulls) > _SURE)
+        # The faces have no neighbour to follow, and a set is empty only if every node says so.
+        decided = [0, -1, self.p.argmax()]
+        self.states[decided] = np.where(self.pulls[decided] > 0, 1, -1)
+        near = np.flatnonzero(self.p >= min(self.size / 2, self.p.max()))
+        self.width = np.ptp(self.nodes[[max(near[0] - 1, 0), min(near[-1] + 1, len(self.p) - 1)]])
+
+    def _gaps(self) -> Iterator[float]:
+        """The middles of gaps in which the p-value could cross unseen."""
+        best = np.argmin(abs(self._mu(self.nodes) - self.estimate))
+        for left, (a, b) in enumerate(pairwise(self.nodes)):
+            low, high = np.sort(self.p[left : left + 2]) / self.size
+            if self._ragged and low < 1.6 and high > 0.6:
+                widest = self.width / _RAGGED_NODES
+            elif high > 0.5 or (self.p.max() < self.size and best in (left, left + 1)):
+                widest = self.width / _NODES * (1 if low < 3 else 2)
+            else:
+                continue
+            if b - a > max(widest, 1e-7):
+                yield (a + b) / 2
+
+    def _ends(self) -> Iterator[_End]:
+        for a, b in pairwise(np.flatnonzero(self.states)):
+            if self.states[a] == self.states[b]:
+                continue
+            run, span = np.arange(a, b + 1), self.nodes[b] - self.nodes[a]
+            p = self.p[run].clip(max=1 - 0.5 / self.counts[run])
+            heights = ndtri(p) - ndtri(self.size)
+            errors = np.sqrt(p * (1 - p) / self.counts[run]) / norm.pdf(ndtri(p))
+            at, error = crossing(
+                self.nodes[run], heights, errors, (heights[-1] - heights[0]) / span
+            )
+            if self._ragged:  # a jump may lie anywhere in a gap
+                error = math.hypot(error, np.diff(self.nodes[run]).max() / math.sqrt(12))
+            yield _End(np.clip(at, *self.nodes[[a, b]]), min(error, span / 2), run)
+
+    def _refinements(self) -> dict[float, int]:
+        """More toys for nodes in doubt, and new nodes at the ends that are still too vague."""
+        doubtful = abs(self.pulls) <= _SURE
+        most = np.full(len(self.nodes), 1e4 / self.size)
+        wanted: dict[float, int] = {}
+        for end in self._ends():
+            # Relative to the set's width, and to the end's own distance from the face.
+            scale = np.clip(min(end.at, 1 - end.at), self.width / 10, self.width / 3)
+            enough = self.toys.experiment.precision * scale / 1.5
+            most[end.nodes] = 0 if end.error <= enough else 1e5 / self.size
+            if end.error <= enough:
+                continue
+            if doubtful[end.nodes].sum() <= self._ragged:
+                gaps = pairwise(self.nodes[end.nodes])
+                fresh = [(a + b) / 2 for a, b in gaps if b - a > 2 * enough * self._ragged]
+                wanted |= dict.fromkeys(fresh, int(self.counts[end.nodes].min()))
+        more = doubtful & (self.counts < most)
+        return wanted | dict(zip(self.nodes[more], 2 * self.counts[more], strict=True))

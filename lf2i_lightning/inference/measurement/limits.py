@@ -1,0 +1,207 @@
+"""CLs upper limits and their expected band (Read, J. Phys. G 28, 2693).
+
+CLs(μ) = P(q ≥ t; μ) / P(q ≥ t; background). For the observed limit, t is the data's q; for the
+expected limit at Nσ, it is the q whose tail under the background holds Φ(N).
+"""
+
+import logging
+import math
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+from scipy.stats import norm
+
+from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.inference.measurement.distributions import Distributions
+from lf2i_lightning.inference.measurement.fits import Fit
+from lf2i_lightning.inference.measurement.orderings import deficit
+from lf2i_lightning.inference.measurement.results import BAND, Hypotest, UpperLimit
+from lf2i_lightning.inference.measurement.roots import crossing
+from lf2i_lightning.inference.measurement.toys import Toys
+
+log = logging.getLogger(__name__)
+
+_SIGNAL, _BACKGROUND = 0, 1
+# The six curves of CLs against μ: the observed one, then those of the band.
+_OBSERVED, _MEDIAN = 0, 1 + BAND.index(0)
+# How much each curve's squared error counts when the toys are shared out.
+_PRIORITY = np.array([25.0, 1, 1, 4, 1, 1])
+# Relative errors past which the observed limit, and an expected one, are not given.
+_WORST_OBSERVED, _WORST_EXPECTED = 0.1, 0.33
+_MOST_AT_ONCE = 1_000_000
+
+
+def hypotest(
+    toys: Toys, fit: Fit, mu: float, background: float, count: int, rough: bool = False
+) -> Hypotest:
+    """CLs at μ from `count` toys, with the nuisances at their fit under each hypothesis."""
+    hypotheses = np.stack(
+        [fit(np.array([each]), 0 if rough else count) for each in (mu, background)]
+    )
+    count = min(count, toys.left)
+    weighted = toys.experiment.log_likelihood is not None
+    quiet = count // (2 if weighted else 3)
+    pool = toys.throw(deficit(toys.experiment, mu), hypotheses, [count - quiet, quiet], weighted)
+    tails = ndtr(BAND)[:, None]
+    wobble = 2 * np.sqrt(tails * (1 - tails) / quiet) * [0, -1, 1]
+    thresholds = pool.thresholds(_BACKGROUND, (tails + wobble).clip(tails / 2))
+    curves = [_cls(pool, pool.observed), *(_cls(pool, *each) for each in thresholds)]
+    name = toys.experiment.space.interest[0]
+    labels = {f"{name} = {mu:.3g}": _SIGNAL, f"{name} = {background:.3g}": _BACKGROUND}
+    cls, error, beyond = np.transpose(curves)
+    return Hypotest(mu, cls, error, beyond, pool.histogram(labels, "one-sided statistic"))
+
+
+def _cls(pool: Distributions, threshold: float, *neighbours: float) -> tuple[float, float, float]:
+    """CLs, its error, and the toys beyond. An estimated threshold comes with its neighbours."""
+    beyond = pool.beyond(threshold)
+    (signal, signal_terms), (background, background_terms) = (
+        pool.tail(hypothesis, beyond) for hypothesis in (_SIGNAL, _BACKGROUND)
+    )
+    if not (signal and background):
+        return (0 if background else np.nan), np.nan, 0
+    # An error in the background's tail moves the threshold, and so the signal's tail as well.
+    leverage = 1.0
+    if neighbours and neighbours[0] != neighbours[1]:
+        between = pool.weights @ (pool.beyond(neighbours[1]) & ~pool.beyond(neighbours[0]))
+        leverage = max(between[_SIGNAL] / signal / max(between[_BACKGROUND] / background, 1e-9), 1)
+    cls = min(signal / background, 1)
+    error = pool.error(signal_terms / signal - leverage * background_terms / background)
+    count = min(pool.effective_count(hypothesis, beyond) for hypothesis in (_SIGNAL, _BACKGROUND))
+    return cls, cls * error, count
+
+
+class Scan:
+    """Hypotests, each placed where it does most for the limit that is least well known."""
+
+    def __init__(self, toys: Toys, fit: Fit, level: float, background: float) -> None:
+        self.toys, self.fit, self.level, self.background = toys, fit, level, background
+        self.size = 1 - level
+        self.upper = float(toys.experiment.space.of_interest.upper[0])
+        self.tests: list[Hypotest] = []
+        toys.require(100 / self.size)
+        self.pilot = math.ceil(np.clip(toys.left / 40, 10 / self.size, 50 / self.size))
+        # With Gaussian errors, each expected limit is this multiple of the median.
+        self.ratios = (BAND - ndtri(self.size * ndtr(BAND))) / _score(self.size)
+
+    def upper_limit(self) -> UpperLimit:
+        self.fit(np.array([self.background]))
+        self.median = self._bracket(_MEDIAN)
+        self.guesses = self.background + (self.median - self.background) * np.r_[0.5, self.ratios]
+        if not np.isnan(observed := self._bracket(_OBSERVED)):
+            self.guesses[_OBSERVED] = observed
+        spent = np.full(len(_PRIORITY), self.pilot / 2)
+        while True:
+            limits, errors = np.transpose([self._limit(curve) for curve in range(len(spent))])
+            relative = errors / (limits - self.background).clip(1e-300)
+            outside = limits - 3 * errors > self.upper
+            open_ = (relative > self.toys.experiment.precision) & ~outside
+            if outside[_OBSERVED] or not open_.any() or self.toys.left < self.pilot:
+                return self._result(limits, errors, relative)
+            curve = (open_ * _PRIORITY * relative.clip(max=0.15) ** 2 / spent).argmax()
+            wanted = spent[curve] * (1.2 * relative[curve] / self.toys.experiment.precision) ** 2
+            count = min(wanted - spent[curve], 3 * spent[curve], self.toys.left / 3, _MOST_AT_ONCE)
+            spent[curve] += (count := max(count, self.pilot))
+            self._test(min(limits[curve], self.upper), int(count))
+
+    def _test(self, mu: float, count: int, rough: bool = False) -> None:
+        self.tests.append(hypotest(self.toys, self.fit, mu, self.background, count, rough))
+
+    def _bracket(self, curve: int) -> float:
+        """A first value of one limit, by bisection; NaN if no toy under the background shows it."""
+        for _ in range(20):
+            found = [(test.mu, test.cls[curve]) for test in self.tests]
+            high = min(((mu, cls) for mu, cls in found if cls <= self.size), default=None)
+            below = [
+                (mu, cls) for mu, cls in found if cls > self.size and mu < (high or [np.inf])[0]
+            ]
+            low = max(below, default=(self.background, 1.0))
+            if high is None:
+                if found and not below:
+                    return np.nan
+                mu = low[0] + 2 * (low[0] - self.background) if below else self._share(1 / 4)
+                if low[0] == self.upper:
+                    return self._share(_score(self.size) / max(_score(low[1]), 0.1))
+            else:
+                near, far = _score(low[1]), _score(max(high[1], 1e-9))
+                share = (_score(self.size) - near) / (min(far, near + 4) - near)
+                if far - near < 1.7 or self.toys.left < 3 * self.pilot:
+                    return low[0] + share * (high[0] - low[0])
+                mu = low[0] + (0.5 if below else 0.25) * (high[0] - low[0])
+            self.toys.require(2 * self.pilot)
+            self._test(min(mu, self.upper), self.pilot, rough=True)
+        return mu
+
+    def _share(self, share: float) -> float:
+        return self.background + share * (self.upper - self.background)
+
+    def _limit(self, curve: int) -> tuple[float, float]:
+        """Where one curve falls to 1 − level, with the error. Both may be only a guess."""
+        mu, cls, error, beyond = np.transpose(
+            [
+                (test.mu, test.cls[curve], test.error[curve], test.beyond[curve])
+                for test in self.tests
+            ]
+        )
+        if ((mu == self.upper) & (cls >= 0.9)).any():
+            return 2 * self.upper - self.background, 0
+        if not (usable := (beyond >= 3) & (cls < 0.9)).any():
+            allowed = mu[cls >= 0.9].max(initial=self.background)
+            return max(self.guesses[curve], allowed + (allowed - self.background) / 3), np.inf
+        scores = _score(cls[usable])
+        root, uncertainty = crossing(
+            mu[usable],
+            scores - _score(self.size),
+            error[usable] / (2 * norm.pdf(scores)),
+            _score(self.size) / (self.median - self.background),
+        )
+        nearest = (self.background + mu[usable].min()) / 2
+        return (root, uncertainty) if root > nearest else (nearest, np.inf)
+
+    def _result(self, limits: np.ndarray, errors: np.ndarray, relative: np.ndarray) -> UpperLimit:
+        name = self.toys.experiment.space.interest[0]
+        outside = limits > self.upper
+        if outside[_OBSERVED] and relative[_OBSERVED] < np.inf:
+            raise InputError(
+                f"The upper limit lies beyond the range of {name}, which ends at {self.upper:g}: "
+                "widen its bounds."
+            )
+        if relative[_OBSERVED] > _WORST_OBSERVED:
+            cause = ", as too few toys are as extreme as the data"
+            self.toys.refuse(10 * self.toys.allowed, cause)
+        vague = (relative > _WORST_EXPECTED) & ~outside
+        names = np.array([f"{sigmas:+}σ" if sigmas else "the median" for sigmas in BAND])
+        notes = [
+            f"The expected limit at {' and '.join(names[which[1:]])} {why}."
+            for which, why in (
+                (outside, f"lies beyond the range of {name}: widen its bounds"),
+                (vague, "needs more toys: raise the budget"),
+            )
+            if which.any()
+        ]
+        for note in notes:
+            log.warning(note)
+        limits = np.select([outside, vague], [np.inf, np.nan], limits)
+        errors = np.hypot(
+            errors, self.fit.error * (self.median - self.background) / _score(self.size)
+        )
+        errors = np.where(outside | vague, np.nan, errors)
+        # Where counts are few, limits of the band coincide, and noise must not swap them.
+        known = np.flatnonzero(~np.isnan(limits))[1:]
+        limits[known] = np.sort(limits[known])
+        nearest = min(self.tests, key=lambda test: abs(test.mu - limits[_OBSERVED]))
+        return UpperLimit(
+            self.level,
+            float(limits[_OBSERVED]),
+            float(errors[_OBSERVED]),
+            limits[1:],
+            errors[1:],
+            sorted(self.tests, key=lambda test: test.mu),
+            nearest.histogram,
+            notes,
+        )
+
+
+def _score(cls: np.ndarray | float) -> np.ndarray:
+    """Φ⁻¹(1 − CLs / 2), which is μ / σ for the median with Gaussian errors."""
+    return -ndtri(cls / 2)
