@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
@@ -13,11 +14,15 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from lf2i_lightning.core.allocation import Allowance
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.limits import MAX_ROW_WIDTH
 from lf2i_lightning.core.saveable import Saveable
 
 FORMAT_VERSION = 2
 _PACKAGES = ("networks", "estimators", "statistics", "calibrators")
+#: What a file may ask for beyond the size of its weights: bytes of tensors, and any one count.
+_SPARE_BYTES, _SPARE_COUNT = 2**28, 2**14
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -78,7 +83,12 @@ def load(
     tree = manifest["object"]
     for version, migrate in sorted((migrations or {}).items()):
         tree = migrate(tree) if version >= manifest["format"] else tree
-    return _decode(tree, safetensors.torch.load(data), own or {}, {})
+    try:
+        with Allowance(_SPARE_BYTES + 8 * len(data)):
+            return _decode(tree, safetensors.torch.load(data), own or {}, {})
+    except (OverflowError, RuntimeError, safetensors.SafetensorError) as error:
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise InputError(f"The {name} in {folder} doesn't match its weights: {cause}.") from error
 
 
 def holds_own_code(value: Any) -> bool:
@@ -158,13 +168,30 @@ def _decode(
                 )
             return own[role]
         case {"class": kind, "number": number, "arguments": arguments}:
-            value = _class_called(kind)(**{name: inner(item) for name, item in arguments.items()})
+            kind, given = _class_called(kind), {name: inner(v) for name, v in arguments.items()}
+            if issubclass(kind, torch.nn.Module):
+                _require_likely_sizes(given, sum(tensor.numel() for tensor in tensors.values()))
+            value = kind(**given)
             if "state" in tree:
                 value.load_state_dict(inner(tree["state"]))
                 value.eval()
             built[number] = value
             return value
     return tree
+
+
+def _require_likely_sizes(arguments: dict[str, Any], weights: int) -> None:
+    """A network's sizes also make lists and arrays, which no `Allowance` sees."""
+    for name, value in arguments.items():
+        if isinstance(value, int) and name != "seed":
+            is_likely = value <= max(weights, _SPARE_COUNT)
+        elif isinstance(value, list | tuple) and all(isinstance(size, int) for size in value):
+            largest = math.prod(value) if name in ("shape", "grid") else max(value, default=0)
+            is_likely = largest <= MAX_ROW_WIDTH
+        else:
+            continue
+        if not is_likely:
+            raise OverflowError(f"{name} is {value}")
 
 
 def _class_called(kind: str) -> Any:

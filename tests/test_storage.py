@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import lf2i_lightning as lf
 from lf2i_lightning import storage
+from lf2i_lightning.estimators.predictor import Predictor
 from tests.problems import shrunk
 
 
@@ -69,3 +70,28 @@ def test_plain_values_come_back_as_they_were(tmp_path_factory, value):
     folder = tmp_path_factory.mktemp("value")
     storage.save(value, folder, "value")
     assert storage.load(folder, "value") == value
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"width": 10**9},
+        {"depth": 10**9},
+        {"width": 16_000},
+        {"shape": [10**5, 10**5]},
+        {"width": 9},
+    ],
+)
+def test_sizes_that_the_weights_do_not_bear_out_are_refused_before_they_are_allocated(
+    tmp_path, sizes
+):
+    storage.save(Predictor(lf.Space({"mu": (0, 1)}), [2], width=8), tmp_path, "estimator")
+    manifest = json.loads((tmp_path / "estimator.json").read_text())
+    for name, size in sizes.items():
+        manifest["object"]["arguments"][name] = {"list": size} if name == "shape" else size
+    data = (tmp_path / "estimator.safetensors").read_bytes()
+    manifest["sha256"] = storage._digest(manifest["object"], data)
+    (tmp_path / "estimator.json").write_text(json.dumps(manifest))
+    cause = "size mismatch" if sizes == {"width": 9} else "(more memory| is .?1000)"
+    with pytest.raises(lf.InputError, match=f"doesn't match its weights: .*{cause}"):
+        storage.load(tmp_path, "estimator")
