@@ -1,11 +1,13 @@
 """Calibration and diagnostics, as callbacks for any Trainer and any LightningModule."""
 
+import hashlib
 import inspect
 import json
 import signal
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
@@ -27,6 +29,7 @@ from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.protocols import Source
 from lf2i_lightning.report.run import write_report
 from lf2i_lightning.tasks.function import FunctionTask
+from lf2i_lightning.training.datamodule import PairsDataModule
 from lf2i_lightning.training.history import LossHistory
 from lf2i_lightning.training.weights import BestWeights
 
@@ -64,6 +67,7 @@ class Calibrate(Callback):
         else:
             keys = ("theta", "x", "columns", "simulator", "budget", "n")
             data = pairs_or_budget(space, *(options.get(key) for key in keys))
+        self.pairs = data if isinstance(data, Pairs) and self.function is calibrate else None
         supported_levels(options.get("levels"), data, space)
         if calibrator := options.get("calibrator"):
             calibrator.validate(statistic, space)
@@ -75,6 +79,9 @@ class Calibrate(Callback):
             raise InputError(f"{self.folder} already holds a procedure: choose another folder.")
         if _find(BestWeights, _after(self, trainer)):
             raise InputError("Put BestWeights before Calibrate among the Trainer's callbacks.")
+        if self.pairs is not None:
+            _require_unseen(self.pairs, "Calibrate", _training_pairs(trainer))
+            require_same_on_all_ranks(trainer, _digest(self.pairs))
         present = _callbacks(trainer)
         missing = [kind() for kind in (LossHistory, BestWeights) if not _find(kind, present)]
         trainer.callbacks = [*missing, *present]  # type: ignore[attr-defined]
@@ -123,8 +130,16 @@ class Diagnose(Callback):
         if not calibrations or _find(Calibrate, _after(self, trainer)):
             raise InputError("Put Calibrate before Diagnose among the Trainer's callbacks.")
         self.main, *self.others = calibrations
-        if stage == "fit":
-            self.pairs = self._own_pairs()  # now, so that bad ones are refused before training
+        if stage != "fit":
+            return
+        for name in ("report.html", "metrics.json"):
+            if self.folder and (self.folder / name).exists():
+                raise InputError(f"{self.folder} already holds {name}: choose another folder.")
+        self.pairs = self._own_pairs()  # now, so that bad ones are refused before training
+        if self.pairs is not None:
+            used = [each.pairs for each in calibrations if each.pairs is not None]
+            _require_unseen(self.pairs, "Diagnose", [*used, *_training_pairs(trainer)])
+            require_same_on_all_ranks(trainer, _digest(self.pairs))
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         procedure = self.main.procedure
@@ -178,6 +193,44 @@ class Diagnose(Callback):
     def _final_check(self) -> Pairs:
         source = self.main.space
         return source.reserve() if self.main.procedure.check.repaired else source.diagnostics()
+
+
+def require_same_on_all_ranks(trainer: Trainer, digest: Any) -> None:
+    """The ranks share out rows by number, so they must hold the same pairs."""
+    if not trainer.strategy.reduce_boolean_decision(trainer.strategy.broadcast(digest) == digest):
+        raise InputError("The ranks hold different pairs: draw them from one seed in every rank.")
+
+
+def _digest(pairs: Pairs) -> str:
+    arrays = [array for array in (pairs.theta, pairs.x) if isinstance(array, np.ndarray)]
+    return " ".join(
+        hashlib.sha256(np.ascontiguousarray(array).data).hexdigest() for array in arrays
+    )
+
+
+def _training_pairs(trainer: Trainer) -> list[Pairs]:
+    data = getattr(trainer, "datamodule", None)
+    return [data.training, data.validation] if isinstance(data, PairsDataModule) else []
+
+
+def _require_unseen(pairs: Pairs, callback: str, used: list[Pairs]) -> None:
+    def rows(pairs: Pairs) -> set[int]:
+        """Empty for counts and the like, whose pairs may agree by chance."""
+        if not isinstance(pairs.x, np.ndarray):
+            return set()
+        keys = [hash(row.tobytes()) for row in pairs.x]
+        distinct = len(set(keys)) == len(keys) and (pairs.x != pairs.x.round()).any()
+        return {
+            hash((theta.tobytes(), key))
+            for theta, key in zip(pairs.theta, keys, strict=True)
+            if distinct
+        }
+
+    own = rows(pairs)
+    if shared := sum(len(own & rows(each)) for each in used):
+        raise InputError(
+            f"{shared:,} of {callback}'s pairs were used before it: give it fresh ones."
+        )
 
 
 def _headline(metrics: dict[str, Any]) -> dict[str, float]:

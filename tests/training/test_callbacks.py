@@ -124,6 +124,41 @@ def test_the_users_own_checkpoint_decides_which_weights_are_best(tmp_path):
     assert module.finished_in == [(False, module.slopes[2])]
 
 
+class Hyperparameter:
+    """Unpickling it would leave a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+@pytest.mark.parametrize("weights_only", [False, True])
+def test_the_best_checkpoint_is_never_unpickled(tmp_path, weights_only):
+    module = Regression([3.0, 1.0, 2.0, 2.5])
+    module.on_save_checkpoint = lambda saved: saved.update(
+        own=Hyperparameter(str(tmp_path / "ran"))
+    )
+    checkpoint = ModelCheckpoint(
+        tmp_path, monitor="score", mode="max", save_weights_only=weights_only
+    )
+    fit(module, BestWeights(), checkpoint)
+    assert module.finished_in == [(False, module.slopes[2])]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_report_of_the_users_is_not_overwritten(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    module = Regression()
+    with pytest.raises(lf.InputError, match="already holds"):
+        fit(
+            module,
+            Calibrate(module.distance, SPACE, **draw(500, 1)),
+            Diagnose(**draw(500, 2), folder=tmp_path),
+        )
+
+
 def test_without_a_monitor_the_last_weights_stay():
     module = fit(Regression([3.0, 1.0, 2.0, 2.5]), BestWeights(None))
     assert module.finished_in == [(False, module.slopes[3])]
@@ -160,6 +195,7 @@ def test_sigterm_does_not_look_like_success():
         (lambda t: [Diagnose(**draw(500, 1))], "Put Calibrate before"),
         (lambda t: [Calibrate(t, SPACE, **draw(500, 1)), BestWeights()], "Put BestWeights before"),
         (lambda t: [Calibrate(t, SPACE, **draw(500, 1)), Diagnose()], "either theta and x"),
+        (lambda t: [Calibrate(t, SPACE, **draw(500, 1)), Diagnose(**draw(500, 1))], "used before"),
     ],
 )
 def test_mistakes_are_refused_before_training(callbacks, words):
