@@ -122,7 +122,12 @@ class Muons(Source):
         return Pairs(theta, table[rows].astype(np.float64))
 
     def _store(self, key: Any, blocks: Iterator[EventBlock]) -> EventStore:
-        name = hashlib.sha256(repr((simulation.VERSION, key)).encode()).hexdigest()[:32]
+        files = [
+            *Path(simulation.__file__).parent.glob("*.py"),
+            *Path(__file__).parent.glob("*.py"),
+        ]
+        source = b"".join(path.read_bytes() for path in sorted(files))
+        name = hashlib.sha256(source + repr((np.__version__, key)).encode()).hexdigest()[:32]
         return EventStore.cached(self.folder / f"{name}.events", blocks)
 
     def _simulate(self, split: str) -> Iterator[EventBlock]:

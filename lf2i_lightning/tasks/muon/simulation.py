@@ -12,8 +12,6 @@ from lf2i_lightning.tasks.muon.detector import CELLS, DEPTH, LAYERS, PITCH, SIDE
 from lf2i_lightning.tasks.muon.showers import spots
 from lf2i_lightning.tasks.muon.transport import VALID_ENERGIES, Tracks, transport
 
-#: Part of the key of cached events: raise it with any change to the physics or the features.
-VERSION = 1
 #: Cells with less than this, in GeV, read zero.
 THRESHOLD = 1e-3
 # Events whose cells are dense at once: few enough to stay in the processor's cache.
