@@ -4,6 +4,7 @@ import inspect
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -13,6 +14,7 @@ from hydra.utils import instantiate
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import require_calibrable
 from lf2i_lightning.core.seeds import seeded, stream
+from lf2i_lightning.data.simulated import Simulated
 from lf2i_lightning.inference.calibrate import supported_levels
 from lf2i_lightning.protocols import Source
 
@@ -50,14 +52,23 @@ def with_defaults(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     node = {key: with_defaults(value) for key, value in node.items()}
-    if None in node.values() and str(node.get("_target_")).startswith("lf2i_lightning."):
-        with suppress(ImportError, AttributeError):  # `build` says so
-            for name, argument in _signature(resolve_name(node["_target_"])).parameters.items():
-                required = argument.default is argument.empty
-                if node.get(name, ...) is None and not (required or "None" in str(argument)):
-                    default = argument.default
-                    node[name] = list(default) if isinstance(default, tuple) else default
+    if None in node.values() and isinstance(node.get("_target_"), str):
+        with suppress(ImportError, AttributeError, ValueError):  # `build` says so
+            defaults = _defaults(resolve_name(node["_target_"]))
+            node |= {name: value for name, value in defaults.items() if node.get(name, 0) is None}
     return node
+
+
+def _defaults(target: Any) -> dict[str, Any]:
+    """Those of `target` and of our classes that it derives from, where we take no None."""
+    found: dict[str, Any] = {}
+    for kind in reversed(getattr(target, "__mro__", [target])):
+        is_ours = kind.__module__.startswith("lf2i_lightning.")
+        for name, argument in _signature(kind).parameters.items() if is_ours or found else ():
+            counts = name in found or (is_ours and "None" not in str(argument))
+            if counts and (value := argument.default) is not argument.empty:
+                found[name] = list(value) if isinstance(value, tuple) else value
+    return found
 
 
 def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:
@@ -69,8 +80,9 @@ def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:
     return factory(*args, **kwargs)
 
 
-def build_parts(config: dict[str, Any]) -> Parts:
-    source = build(config["data"])
+def build_parts(config: dict[str, Any], resume_in: Path | None = None) -> Parts:
+    simulated = config["data"].get("_target_") == f"{Simulated.__module__}.Simulated"
+    source = build(config["data"] | ({"resume_in": resume_in} if simulated else {}))
     require_calibrable(len(source.space.names))
     with seeded(stream(config["seed"], "initial weights")):
         estimator = _estimator(config["estimator"], source)

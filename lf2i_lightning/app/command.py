@@ -4,6 +4,7 @@ Nothing here imports torch, so that `--help` and a mistyped override answer at o
 """
 
 import gc
+import io
 import logging
 import os
 import re
@@ -21,7 +22,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from lf2i_lightning.app.failures import explain
+from lf2i_lightning.app.failures import Resuming, explain
 from lf2i_lightning.app.suggestions import suggestion
 
 # A wheel holds the configs as a sub-package; a checkout has them beside the package.
@@ -30,7 +31,7 @@ CONFIGS = (_PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent) / "con
 
 
 class Terminated(SystemExit):
-    """SIGTERM. It ends a whole sweep, as nothing that spares the other jobs catches it."""
+    """SIGTERM, or a closed terminal. It ends a whole sweep, where a job's error would not."""
 
 
 class _Failed(BaseException):
@@ -45,15 +46,19 @@ def run_command(
     typed = sys.argv
     sys.argv = [typed[0], *(typed[1:] if arguments is None else arguments)]
     task = update_wrapper(partial(_run_job, job), job)
+    Resuming.advice = Resuming.START
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="namereplace")  # not every console has θ, χ² and ≤
     try:
-        with own_environment(), _exit_on_sigterm():
+        with own_environment(), handling("SIGTERM", _terminate), handling("SIGHUP", _terminate):
             os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints errors itself
             hydra.main(str(CONFIGS), config_name, version_base="1.3")(task)()
-    except Terminated:
-        print("error: stopped by SIGTERM before the work was finished.", file=sys.stderr)
+    except Terminated as stop:
+        name = signal.Signals(stop.args[0] - 128).name
+        print(f"error: stopped by {name}. {Resuming.advice}", file=sys.stderr)
         raise
     except KeyboardInterrupt:
-        print("error: interrupted before the work was finished.", file=sys.stderr)
+        print(f"error: interrupted. {Resuming.advice}", file=sys.stderr)
         raise SystemExit(128 + signal.SIGINT) from None
     except (Exception, _Failed) as caught:
         error = caught.args[0] if isinstance(caught, _Failed) else caught
@@ -117,17 +122,23 @@ def _remove_if_unused(folder: Path, typed_in: Path) -> None:
             folder = folder.parent
 
 
-@contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    def terminate(number: int, frame: Any) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        raise Terminated(128 + number)
+def _terminate(number: int, frame: Any) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    raise Terminated(128 + number)
 
-    if threading.current_thread() is not threading.main_thread():
+
+@contextmanager
+def handling(name: str, handler: Callable[..., None]) -> Iterator[None]:
+    """Handle a signal, if this system has it, and neither `nohup` nor a launcher has claimed it."""
+    number, in_main = (
+        getattr(signal, name, None),
+        threading.current_thread() is threading.main_thread(),
+    )
+    if not (number and in_main and signal.getsignal(number) == signal.SIG_DFL):
         yield
         return
-    before = signal.signal(signal.SIGTERM, terminate)
+    signal.signal(number, handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(number, signal.SIG_DFL)

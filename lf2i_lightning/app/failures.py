@@ -2,6 +2,8 @@
 
 import errno
 import re
+import shlex
+from pathlib import Path
 
 from hydra.errors import (
     HydraException,
@@ -17,6 +19,18 @@ from lf2i_lightning.core.errors import InputError, RunError
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+class Resuming:
+    """What to tell the user if the command is stopped now."""
+
+    START = advice = "To go on, run the same command again."
+
+    @classmethod
+    def at(cls, run_dir: Path, overwritten: bool) -> None:
+        key = shlex.quote(f"run_dir={run_dir}")
+        flag = " and without overwrite=true" if overwritten else ""
+        cls.advice = f"To resume, run the same command with {key}{flag}"
+
+
 def explain(error: BaseException) -> str | None:
     """The cause and the remedy; None for a fault in code, whose traceback is what helps."""
     cause = error.__cause__ if isinstance(error, InstantiationException) else None
@@ -27,7 +41,7 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, InputError | RunError):
         return _one_line(str(error))
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
-        return f"The disk is full ({error}): make room, then run the same command again."
+        return f"The disk is full ({error}): make room. {Resuming.advice}"
     if isinstance(error, MemoryError):
         return "Out of memory: use fewer pairs, or for a table a lower data.memory_mb."
     if isinstance(error, BrokenPipeError):

@@ -13,11 +13,13 @@ from lf2i_lightning.core.levels import as_level
 # Our own folder inside cache_dir: old files are deleted from it, and from nowhere else.
 _CACHE = "lf2i-cache"
 # These say where and how loudly a run works, so they may change when it is resumed.
-_INCIDENTAL = ("run_dir", "overwrite", "cache_dir", "cache_gigabytes", "logger")
-_INCIDENTAL_TO_TRAINER = (
-    *("accelerator", "devices", "num_nodes", "strategy"),
-    *("enable_progress_bar", "enable_model_summary", "log_every_n_steps"),
-)
+_RUNNING = ("workers", "trust_cache")
+_INCIDENTAL = {
+    *("run_dir", "overwrite", "cache_dir", "cache_gigabytes", "logger", "data.cache"),
+    *(f"{task}.{key}" for task in ("task", "data.task") for key in _RUNNING),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy"),
+    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.log_every_n_steps"),
+}
 _COUNTS = (
     *("optimizer.steps", "optimizer.batch_size", "measured_sets"),
     *("trainer.max_epochs", "trainer.check_val_every_n_epoch"),
@@ -52,26 +54,30 @@ def resolve(config: DictConfig) -> dict[str, Any]:
 
 def identity(config: DictConfig) -> dict[str, Any]:
     """The settings that decide a run's results: two runs with the same are the same run."""
-    settings = _plain(config, run_dir="", cache_dir=None)
-    for key in _INCIDENTAL:
-        del settings[key]
-    for key in _INCIDENTAL_TO_TRAINER:
-        settings["trainer"].pop(key, None)
-    return settings
+    return decisive(_plain(config, run_dir="", cache_dir=None))
 
 
-def flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
+def decisive(tree: Any, prefix: str = "") -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    kept = (name for name in tree if f"{prefix}{name}" not in _INCIDENTAL)
+    return {name: decisive(tree[name], f"{prefix}{name}.") for name in kept}
+
+
+def flatten(tree: Any, prefix: str = "", through_lists: bool = False) -> dict[str, Any]:
     """Nested dicts under dotted keys.
 
     >>> flatten({"data": {"train": 5, "n": [1, 2]}})
     {'data.train': 5, 'data.n': [1, 2]}
     """
+    if through_lists and isinstance(tree, list):
+        tree = dict(enumerate(tree))
     if not isinstance(tree, dict):
         return {prefix.rstrip("."): tree}
     return {
         key: value
         for name, branch in tree.items()
-        for key, value in flatten(branch, f"{prefix}{name}.").items()
+        for key, value in flatten(branch, f"{prefix}{name}.", through_lists).items()
     }
 
 

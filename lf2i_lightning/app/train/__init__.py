@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -34,10 +35,12 @@ def _run(config: DictConfig) -> dict[str, Any]:
     with heavy_imports():
         from lf2i_lightning.app.train.fit import completed
         from lf2i_lightning.app.train.run import run
-    typed = [word.lstrip("+~").partition("=")[0] for word in HydraConfig.get().overrides.task]
-    settings = completed(settings)
+    hydra, settings = HydraConfig.get(), completed(settings)
+    typed = [word.lstrip("+~").partition("=")[0] for word in hydra.overrides.task]
     folder = RunFolder(
         settings["run_dir"], completed(identity(config)), settings["overwrite"], typed
     )
+    if hydra.mode == RunMode.MULTIRUN:
+        folder.named = Path(hydra.sweep.dir).absolute()
     folder.require_same_config()
     return run(settings, folder, stages)

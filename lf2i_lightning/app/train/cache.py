@@ -10,15 +10,18 @@ from typing import Any
 from filelock import FileLock
 
 from lf2i_lightning import storage
+from lf2i_lightning.app.train.folder import TRAINING
 from lf2i_lightning.app.train.provenance import code_digest, digest, versions
 from lf2i_lightning.core.errors import InputError
 
-_DECIDE_TRAINING = ("seed", "estimator", "optimizer", "scheduler", "trainer", "callbacks")
 
-
-def estimator_key(settings: dict[str, Any], estimator: Any, training_digest: str) -> str:
+def estimator_key(
+    settings: dict[str, Any], estimator: Any, training_digest: str, own_code: dict[str, Any]
+) -> str:
     """Changes with all that training depends on, a user's own classes included."""
-    decisive = {key: settings.get(key) for key in _DECIDE_TRAINING}
+    decisive = {
+        key: (settings.get(key), own_code.get(key)) for key in ("seed", "trainer", *TRAINING)
+    }
     kinds = {kind for module in estimator.modules() for kind in type(module).__mro__[:-1]}
     files = sorted({inspect.getfile(kind) for kind in kinds})
     return digest(

@@ -15,12 +15,11 @@ from lf2i_lightning.app.building import Parts, Recipe, build, complete, with_def
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.app.train.cache import SharedEstimator, estimator_key
 from lf2i_lightning.app.train.folder import RunFolder
+from lf2i_lightning.app.train.reuse import SameLoss, behaviour, saved_procedure, take_up_weights
 from lf2i_lightning.app.train.tracking import WandbTracker
-from lf2i_lightning.app.train.trainer import build_trainer, contained_lightning
+from lf2i_lightning.app.train.trainer import build_trainer
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.saveable import Saveable
-from lf2i_lightning.inference.procedure import load
-from lf2i_lightning.training.callbacks import Calibrate, Diagnose
+from lf2i_lightning.training.callbacks import Calibrate, Diagnose, require_same_on_all_ranks
 from lf2i_lightning.training.datamodule import BATCH_SIZE, PairsDataModule
 from lf2i_lightning.training.history import LossHistory
 from lf2i_lightning.training.module import EstimatorModule, epochs_for
@@ -54,12 +53,9 @@ class Fit:
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            stack.enter_context(contained_lightning())
-            self._build()
-            for tracker in self._trackers:
-                stack.push(tracker)
-            self._stack = stack.pop_all()
+        self._build()
+        for tracker in self._trackers:
+            self._stack.push(tracker)
         return self
 
     def __exit__(self, *failure: Any) -> None:
@@ -82,20 +78,28 @@ class Fit:
         for tracker in self._trackers:
             tracker.log_results(self.folder.metrics())
 
-    def run(self, digests: dict[str, str]) -> None:
-        estimator, last = self.parts.estimator, self.folder.checkpoints / "last.ckpt"
-        # With overwrite, a later rank may look before the first has cleared the folder.
-        resumes = not self.folder.overwrite
+    def run(self, digests: dict[str, str], own_code: dict[str, Any]) -> None:
+        self._digests = digests
         self.stages.begin("training")
-        if estimator is not None:
-            self._reuse_weights(resumes, digests["training"])
+        if self.parts.estimator is not None:
+            self._reuse_weights(own_code)
+        try:
+            self._fit()
+        except SystemExit as stop:
+            if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning exits without a word
+                raise stop.__context__ from None
+            raise
+
+    def _fit(self) -> None:
+        estimator, last = self.parts.estimator, self.folder.checkpoints / "last.ckpt"
         if self.has_weights or self.module is None:
             splits = None if self.has_weights else (self.data.training, self.data.validation)
             self.trainer.fit_loop.max_epochs = 0
             self.trainer.limit_val_batches = 0
             self.trainer.fit(NothingToTrain(estimator, splits))
         else:
-            checkpoint = last if resumes and last.exists() else None
+            # With overwrite, a later rank may look before the first has cleared the folder.
+            checkpoint = last if self.folder.resumes and last.exists() else None
             self.stages.begin(
                 "training", "Training on from the last checkpoint" if checkpoint else "Training"
             )
@@ -134,6 +138,10 @@ class Fit:
         }
         callbacks = [
             KeepSigtermHandler(),
+            LambdaCallback(
+                setup=lambda trainer, *_, **__: require_same_on_all_ranks(trainer, self._digests)
+            ),
+            *([SameLoss(parts.estimator, validation, self.folder)] if self.module else []),
             SeedEachEpoch(seed),
             self.history,
             *(callback for group in groups.values() for callback in group),
@@ -147,7 +155,7 @@ class Fit:
         ]
         loggers = [build(node) for node in (settings.get("logger") or {}).values() if node]
         self._trackers = [logger for logger in loggers if isinstance(logger, WandbTracker)]
-        self.trainer = build_trainer(options, callbacks, loggers, self.folder.path)
+        self.trainer = build_trainer(options, callbacks, loggers, self.folder)
         self.stages.quiet = not self.trainer.is_global_zero
 
     def _calibration(self, factory: Callable[..., Any], method: Recipe, name: str | None) -> Any:
@@ -157,14 +165,11 @@ class Fit:
         callback = factory(
             method.statistic, self.parts.source, seed=self.settings["seed"], **options
         )
-        own = {"statistic": method.statistic, "estimator": estimator}
-        if isinstance(estimator, Saveable):
-            own["embedding"] = estimator.arguments().get("embedding")
         stage, calibrate = f"calibration of {name}" if name else "calibration", callback.on_fit_end
 
         def resume_or_calibrate(trainer: Trainer, module: LightningModule) -> None:
             with suppress(InputError):
-                callback.procedure = load(saved_in, **own)
+                callback.procedure = saved_procedure(saved_in, method, estimator)
             # A slow rank mustn't find what the first has just saved, and leave it to work alone.
             if trainer.strategy.reduce_boolean_decision(hasattr(callback, "procedure")):
                 self.stages.begin("calibration", f"Using the {stage} that was done before")
@@ -178,22 +183,22 @@ class Fit:
         callback.on_fit_end = resume_or_calibrate
         return callback
 
-    def _reuse_weights(self, resumes: bool, training_digest: str) -> None:
-        estimator, trained = self.parts.estimator, None
-        if resumes:
+    def _reuse_weights(self, own_code: dict[str, Any]) -> None:
+        estimator, cache, trained = self.parts.estimator, self.settings["cache_dir"], None
+        if self.folder.resumes:
             with suppress(InputError):  # not there yet, or damaged
                 trained = storage.load(self.folder.checkpoints, "estimator")
-        if (
-            trained is None
-            and self.settings["cache_dir"] is not None
-            and self.trainer.world_size == 1
-        ):
-            key = estimator_key(self.settings, estimator, training_digest)
-            self.shared = SharedEstimator(Path(self.settings["cache_dir"]), key)
+        if trained and not take_up_weights(estimator, trained, self.data.validation):
+            raise self.folder.refusal("whose estimator gave other values than it does now")
+        if trained is None and cache is not None and self.trainer.world_size == 1:
+            key = estimator_key(self.settings, estimator, self._digests["training"], own_code)
+            self.shared = SharedEstimator(Path(cache), key)
             self._stack.enter_context(self.shared.held())
-            trained = self.shared.fetch()
+            kept = self.shared.fetch()
+            trained = (
+                kept if kept and take_up_weights(estimator, kept, self.data.validation) else None
+            )
         if trained is not None:
-            estimator.load_state_dict(trained["weights"])
             self.history.losses, self.has_weights = trained["losses"], True
             self.stages.reused.append("training")
             self.stages.begin("training", "Using the estimator that was trained before")
@@ -203,6 +208,7 @@ class Fit:
     def _save_weights(self, trainer: Trainer, module: LightningModule) -> None:
         if self.parts.estimator is not None and trainer.is_global_zero:
             trained = {"weights": self.parts.estimator.state_dict(), "losses": self.history.losses}
+            trained["behaviour"] = behaviour(self.parts.estimator, self.data.validation)
             storage.save(trained, self.folder.checkpoints, "estimator")
             if self.shared is not None:
                 self.shared.offer(trained)

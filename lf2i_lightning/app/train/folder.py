@@ -1,9 +1,11 @@
 """A run's folder: whose it is, how far the run has come, and the moment it becomes whole."""
 
+import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
-from lf2i_lightning.app.settings import flatten
+from lf2i_lightning.app.settings import decisive, flatten
 from lf2i_lightning.core.errors import InputError
 
 # In the order of removal: a run stops loading, and then stops being resumable, before all else.
@@ -21,7 +23,10 @@ _CONTENTS = (
     *("metrics.json", "unfinished", "alternatives", "checkpoints"),
     *("report.html", "figures", "logs", "wandb", "config.yaml"),
 )
+#: The groups whose code the weights depend on.
+TRAINING = ("estimator", "optimizer", "scheduler", "callbacks")
 _STEPS = ("callbacks.calibrate.", "callbacks.diagnose.")
+_PARTIAL = ".*.[0-9]*.partial"
 _REMEDY = "choose another run_dir, or discard that run with overwrite=true"
 
 
@@ -38,10 +43,22 @@ class RunFolder:
         self.provenance = self.path / "provenance.json"
         #: Holds the procedure and the metrics until everything else is written.
         self.unfinished = self.path / "unfinished"
+        #: Holds the pairs that can't be simulated again from their seed.
+        data = hashlib.sha256(json.dumps(self.identity.get("data")).encode()).hexdigest()
+        self.simulations = self.path / ".simulations" / data[:16]
+        #: The `run_dir` that the user would type.
+        self.named = self.path
+        if overwrite and os.getenv("SLURM_RESTART_COUNT"):
+            with suppress(InputError):  # a requeued job doesn't discard its own work
+                self.overwrite = self._record("slurm_job") != os.getenv("SLURM_JOB_ID")
 
     @property
     def finished(self) -> bool:
         return (self.path / "procedure.json").is_file()
+
+    @property
+    def resumes(self) -> bool:
+        return self.provenance.exists() and not self.overwrite
 
     def procedure(self, alternative: str | None) -> Path:
         """Where a procedure is saved when it has been calibrated."""
@@ -51,6 +68,9 @@ class RunFolder:
 
     def metrics(self) -> dict[str, Any]:
         return self._read(self.path / "metrics.json")
+
+    def refusal(self, which: str) -> InputError:
+        return InputError(f"{self.path} holds a run {which}: {_REMEDY}.")
 
     def require_same_config(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -63,30 +83,49 @@ class RunFolder:
                     f"{self.path} holds {', '.join(found)}, but no run's provenance.json: "
                     "choose another run_dir, or move them away."
                 )
-        elif not self.overwrite:
-            record = self._read(self.provenance)
-            was, now = flatten(record.get("config")), flatten(self.identity)
+        elif self.overwrite:
+            foreign = False
+            with suppress(ValueError):  # ours, but damaged
+                record = json.loads(self.provenance.read_bytes())
+                foreign = not (isinstance(record, dict) and "data_sha256" in record)
+            if foreign:
+                raise InputError(f"{self.provenance} is not a run's: choose another run_dir.")
+        else:
+            was, now = flatten(decisive(self._record("config"))), flatten(self.identity)
             keys = list(now | was)
-            release = record.get("versions", {}).get("lf2i-lightning")
+            release = (self._record("versions") or {}).get("lf2i-lightning")
             if next((d.version for d in distributions(name="lf2i-lightning")), None) != release:
                 # Releases add keys and drop them, so those count only if they were asked for.
                 typed = [k for k in keys if k.startswith(self.typed) and not k.startswith(_STEPS)]
                 keys = [k for k in keys if (k in was and k in now) or k in typed]
             if changed := [key for key in keys if str(was.get(key)) != str(now.get(key))]:
                 key = changed[0]
-                raise InputError(
-                    f"{self.path} holds a run with another config ({key} was {was.get(key)}, "
-                    f"and is now {now.get(key)}): {_REMEDY}."
+                raise self.refusal(
+                    f"with another config ({key} was {was.get(key)}, and is now {now.get(key)})"
                 )
 
     def require_same_data(self, digest: str) -> None:
-        resumes = self.provenance.exists() and not self.overwrite
-        if resumes and self._read(self.provenance).get("data_sha256") != digest:
-            raise InputError(f"{self.path} holds a run on other data: {_REMEDY}.")
+        if self.resumes and self._record("data_sha256") != digest:
+            raise self.refusal("on other data")
+
+    def changed_code(self, code: dict[str, dict[str, str]]) -> bool:
+        """Whether the user's files changed. Refuses if that outdates the run or its weights."""
+        was = (self._record("own_code") or {}) if self.resumes else {}
+        changes = [
+            (group, name)
+            for group, files in code.items()
+            for name, digest in files.items()
+            if was.get(group, {}).get(name, digest) != digest
+        ]
+        for group, name in changes:
+            if self.finished or (group in TRAINING and self.checkpoints.exists()):
+                raise self.refusal(f"whose {group} has changed since ({name} was edited)")
+        return bool(changes)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keep other processes out. The system frees the lock if this one is killed."""
+        new = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
@@ -97,28 +136,47 @@ class RunFolder:
             ) from None
         try:
             self.require_same_config()
+            if self.overwrite:
+                _remove(self.simulations)
             yield
         finally:
             lock.release()
+            with suppress(OSError):  # a refused run leaves nothing
+                if not self.provenance.exists():
+                    _remove(self.path / ".lock")
+                    for folder in new:
+                        folder.rmdir()
 
     def clear(self) -> None:
-        for path in (*(self.path / name for name in _CONTENTS), self.provenance):
-            if path.is_dir():
-                shutil.rmtree(path)
-            path.unlink(missing_ok=True)
+        _remove(*(self.path / name for name in _CONTENTS), self.provenance)
+        _remove(*set(self.simulations.parent.glob("*")) - {self.simulations})
+
+    def clear_procedures(self) -> None:
+        _remove(self.unfinished, self.path / "alternatives")
 
     def remove_partial_files(self) -> None:
-        for place in (self.path, self.checkpoints):
-            for path in place.glob(".*.partial"):
-                path.unlink()
+        _remove(*self.path.glob(_PARTIAL))
+        for name in _CONTENTS:
+            _remove(*self.path.glob(f"{name}/**/{_PARTIAL}"))
 
     def publish(self) -> None:
         """Renames need no room on the disk, and the last one makes `lf.load` work."""
         for name in ("procedure.safetensors", "metrics.json", "procedure.json"):
             (self.unfinished / name).replace(self.path / name)
 
+    def _record(self, key: str) -> Any:
+        record = self._read(self.provenance)
+        return record.get(key) if isinstance(record, dict) else None
+
     def _read(self, path: Path) -> dict[str, Any]:
         try:
             return json.loads(path.read_bytes())
         except (ValueError, FileNotFoundError):
             raise InputError(f"{path} is missing, truncated or altered: {_REMEDY}.") from None
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import platform
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -24,15 +25,17 @@ _LIBRARIES = (
 _VALUES_AT_ONCE = 4_000_000
 
 
-def provenance(identity: dict[str, Any], data_digest: str) -> dict[str, Any]:
+def provenance(identity: dict[str, Any], data_digest: str, own_code: Any) -> dict[str, Any]:
     seeds = {key: value for key, value in flatten(identity).items() if key.endswith("seed")}
     return {
         "config": identity,
         "seeds": seeds,
         "versions": versions(),
         "code_sha256": code_digest(),
+        "own_code": own_code,
         "data_sha256": data_digest,
         "platform": platform.platform(),
+        "slurm_job": os.getenv("SLURM_JOB_ID"),
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
     }
 

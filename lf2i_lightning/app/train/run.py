@@ -1,7 +1,9 @@
 """A run's life: refuse what can't work, claim the folder, fit, report, publish."""
 
 import json
+import os
 import shutil
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,8 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from lf2i_lightning.app.building import Parts, build_parts
+from lf2i_lightning.app.command import handling
+from lf2i_lightning.app.failures import Resuming
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.app.train import ranks
 from lf2i_lightning.app.train.cache import prune
@@ -16,6 +20,8 @@ from lf2i_lightning.app.train.fit import Fit
 from lf2i_lightning.app.train.folder import RunFolder
 from lf2i_lightning.app.train.objective import objective
 from lf2i_lightning.app.train.provenance import data_digests, digest, provenance
+from lf2i_lightning.app.train.reuse import own_code, require_same_behaviour
+from lf2i_lightning.app.train.trainer import contained_lightning
 from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.report.summary import summary
 from lf2i_lightning.storage import write_atomically
@@ -23,26 +29,38 @@ from lf2i_lightning.storage import write_atomically
 
 def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str, Any]:
     """Do what is left of the run, and return its metrics. Only the first rank writes."""
-    stages.begin("data")
-    with seeded(stream(settings["seed"], "run")), ExitStack() as stack:
-        parts = build_parts(settings)
+    with seeded(stream(settings["seed"], "run")), contained_lightning(), ExitStack() as stack:
+        if is_first := ranks.is_first(settings["trainer"], folder):
+            stack.enter_context(folder.claimed())
+        if "SLURM_JOB_ID" in os.environ:
+            stack.enter_context(handling("SIGUSR1", ranks.requeue))
+        Resuming.at(folder.named, overwritten=False)
+        stages.begin("data")
+        parts = build_parts(settings, folder.simulations)
+        code = own_code(folder.identity, parts)
+        was_edited = folder.changed_code(code)
         digests = data_digests(parts.source, trains=parts.estimator is not None)
+        folder.require_same_data(digest(digests.values()))
         stages.begin("setup")
         fit = stack.enter_context(Fit(settings, parts, folder, stages))
-        if not fit.trainer.is_global_zero:
-            if folder.overwrite or not folder.finished:
-                fit.run(digests)
+        if done := folder.finished and not folder.overwrite:
+            require_same_behaviour(folder, parts, fit.data and fit.data.validation)
+        if not is_first:
+            if not done:
+                with ranks.launched(fit.trainer, folder):
+                    fit.run(digests, code)
             return {}
-        stack.enter_context(folder.claimed())
-        _begin(settings, folder, digest(digests.values()))
         if None not in (settings["cache_dir"], settings["cache_gigabytes"]):
             stack.callback(prune, Path(settings["cache_dir"]), settings["cache_gigabytes"])
-        if folder.finished:
+        if done:
             print(f"{folder.path} already holds this run; overwrite=true would do it again.")
         else:
+            if was_edited:
+                folder.clear_procedures()
+            _begin(settings, folder, provenance(folder.identity, digest(digests.values()), code))
             fit.start_tracking()
             with ranks.launched(fit.trainer, folder):
-                fit.run(digests)
+                fit.run(digests, code)
             stages.begin("report")
             _report(settings, parts, fit, folder, stages)
             folder.publish()
@@ -57,15 +75,14 @@ def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str
     return metrics
 
 
-def _begin(settings: dict[str, Any], folder: RunFolder, data_digest: str) -> None:
-    folder.require_same_data(data_digest)
+def _begin(settings: dict[str, Any], folder: RunFolder, record: dict[str, Any]) -> None:
     if folder.overwrite:
         folder.clear()
-    if folder.finished:
-        return
+    Resuming.at(folder.named, settings["overwrite"])
+    if folder.named == folder.path and "run_dir" not in folder.typed:
+        print(f"Run folder: {folder.path}. Give it as run_dir to resume.", file=sys.stderr)
     folder.remove_partial_files()
-    if not folder.provenance.exists():
-        _write_json(folder.provenance, provenance(folder.identity, data_digest))
+    _write_json(folder.provenance, record)
     write_atomically(folder.config, OmegaConf.to_yaml(settings).encode())
 
 

@@ -5,22 +5,26 @@ Jobs may run in other processes or on other machines, so each leaves a record in
 
 import json
 import math
+import multiprocessing
 import shutil
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from lf2i_lightning.app.failures import explain
+from lf2i_lightning.app.failures import Resuming, explain
 from lf2i_lightning.app.train.folder import RunFolder
+from lf2i_lightning.core.processes import end_with
 
 _WORK = ".lf2i-sweep"
 _RECORDS, _CACHE = f"{_WORK}/jobs", f"{_WORK}/cache"
+#: A folder that a sweep has written to has one of these.
+_MARKS = (_WORK, "multirun.yaml", "optimization_results.yaml")
 _DEFAULT_OBJECTIVE = 0.9
 
 
@@ -45,6 +49,8 @@ def run_job(config: DictConfig, run: Callable[[], dict[str, Any]]) -> float:
     hydra = HydraConfig.get()
     folder = Path(hydra.sweep.dir).absolute()
     record: dict[str, Any] = {"overrides": list(hydra.overrides.task)}
+    if "Joblib" in hydra.launcher._target_ and (parent := multiprocessing.parent_process()):
+        end_with(cast(int, parent.pid))
     try:
         _join(config, folder, searching="Optuna" in hydra.sweeper._target_)
         record["metrics"] = run()
@@ -80,7 +86,11 @@ class Sweep(Callback):
         folder = Path(config.hydra.sweep.dir)
         if RunFolder(folder, {}, overwrite=False).provenance.exists():
             _fail(f"{folder} holds a single run: choose another run_dir for the sweep.")
+        found = [name for name in ("report.html", "figures") if (folder / name).exists()]
+        if found and not any((folder / name).exists() for name in _MARKS):
+            _fail(f"{folder} holds {', '.join(found)}, but no sweep: choose another run_dir.")
         shutil.rmtree(folder / _RECORDS, ignore_errors=True)
+        Resuming.at(folder.absolute(), overwritten=config.overwrite is True)
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         try:

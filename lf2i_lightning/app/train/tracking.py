@@ -14,7 +14,8 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.training.callbacks import HEADLINE
 from lf2i_lightning.training.history import Losses
 
-_MODES = ("offline", "online", "disabled")
+_MODES = ("offline", "online", "shared", "disabled")
+_OLD_MODES = {"dryrun": "offline", "run": "online"}
 
 
 class WandbTracker(Logger):
@@ -26,7 +27,7 @@ class WandbTracker(Logger):
 
     def __init__(self, folder: str, mode: str = "offline", **options: Any) -> None:
         super().__init__()
-        if mode not in _MODES:
+        if (mode := _OLD_MODES.get(mode, mode)) not in _MODES:
             raise InputError(f"logger.wandb.mode must be one of {list(_MODES)}; got {mode!r}.")
         self.folder, self.mode, self.options = Path(folder), mode, options
         self.options["name"] = options.get("name") or self.folder.name

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from lf2i_lightning.app.building import build, complete
+from lf2i_lightning.app.train.folder import RunFolder
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.training.progress import StepsBar
 from lf2i_lightning.training.resuming import AtomicCheckpoints
@@ -28,7 +28,7 @@ _NOT_FOR_US = (
 
 
 def build_trainer(
-    options: dict[str, Any], callbacks: list[Callback], loggers: list[Any], folder: Path
+    options: dict[str, Any], callbacks: list[Callback], loggers: list[Any], folder: RunFolder
 ) -> Trainer:
     options = build(options)
     if options.get("accelerator") == "auto":
@@ -45,7 +45,8 @@ def build_trainer(
             "trainer",
             callbacks=callbacks,
             logger=loggers or False,
-            default_root_dir=folder,
+            # Under SLURM, Lightning resumes from any hpc_ckpt here, so overwrite must clear it.
+            default_root_dir=folder.checkpoints,
         )
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"The trainer's settings are refused: {error}") from None

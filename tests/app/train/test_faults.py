@@ -30,6 +30,7 @@ def strike(fault):
     if fault == "full disk":
         resource.setrlimit(resource.RLIMIT_FSIZE, (8, 8))
     else:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may have turned it off
         os.kill(os.getpid(), signal.Signals[fault])
 
 
@@ -79,6 +80,7 @@ def test_a_struck_run_fails_does_not_load_and_resumes(struck, unbroken, fault, m
     assert "Traceback" not in errors
     if fault != "SIGKILL":
         assert ("SIGTERM" if fault == "SIGTERM" else "disk is full") in errors.splitlines()[-1]
+        assert f"run_dir={os.path.abspath('run')}" in errors.splitlines()[-1]
     with pytest.raises(lf.InputError, match="finished run"):
         lf.load("run")
     assert not os.path.exists("run/metrics.json")
@@ -87,6 +89,16 @@ def test_a_struck_run_fails_does_not_load_and_resumes(struck, unbroken, fault, m
     assert metrics("run")["reused"] == reused
     np.testing.assert_array_equal(answers("run"), answers(unbroken))
     assert metrics("run")["levels"] == metrics(unbroken)["levels"]
+
+
+@pytest.mark.parametrize("moment", ["checkpoint", "calibration"])
+def test_ctrl_c_says_how_to_resume_and_leaves_no_partial_file(struck, quick, moment):
+    status, errors = struck("SIGINT", *MOMENTS[moment][:2], "overwrite=true")
+    (dated,) = quick.glob("outputs/*/*")
+    assert status == 130
+    assert "Traceback" not in errors
+    assert errors.splitlines()[-1].endswith(f"run_dir={dated} and without overwrite=true")
+    assert not list(quick.rglob("*.partial"))
 
 
 def test_training_goes_on_from_its_checkpoint_and_only_with_its_config(struck, refusal, capsys):
@@ -133,3 +145,16 @@ def test_damaged_weights_are_made_again_and_a_damaged_checkpoint_is_named(quick,
     with pytest.raises(SystemExit, match="1"):
         train("run_dir=both")
     assert "last.ckpt is damaged" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_an_irreproducible_simulator_resumes_within_its_run_only(struck, quick):
+    (quick / "unseeded.py").write_text(
+        "import numpy\ndef simulate(theta): return numpy.random.default_rng().normal(theta)"
+    )
+    job = ("experiment=simulator", "task.function=unseeded.py:simulate", "task.bounds={a:[-9,9]}")
+    struck("SIGKILL", *MOMENTS["diagnostics"][:2], *job, "run_dir=run")
+    train(*job, "run_dir=run")
+    assert metrics("run")["reused"] == ["training", "calibration"]
+    first = answers("run")
+    train(*job, "run_dir=run", "overwrite=true")
+    assert not np.allclose(answers("run"), first)

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -84,7 +85,17 @@ def test_a_finished_run_is_replaced_only_when_asked(quick, unbroken, refusal, ca
 def test_files_that_no_run_wrote_are_never_removed(quick, refusal):
     (quick / "figures").mkdir()
     assert "figures" in refusal("run_dir=.", "overwrite=true")
+    assert "figures" in refusal("-m", "seed=0,1", "run_dir=.")
+    (quick / "provenance.json").write_text('{"telescope": "mine"}')
+    assert "not a run's" in refusal("run_dir=.", "overwrite=true")
     assert (quick / "figures").exists()
+
+
+def test_a_console_without_greek_letters_gets_the_summary(quick, unbroken, monkeypatch):
+    shutil.copytree(unbroken, "run")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    train("run_dir=run")
+    assert b"Report: " in sys.stdout.buffer.getvalue()
 
 
 def test_two_processes_cannot_share_a_run_dir(quick, refusal):

@@ -12,6 +12,7 @@ import yaml
 
 import lf2i_lightning as lf
 from lf2i_lightning.app.train import main
+from lf2i_lightning.app.train.tracking import WandbTracker
 from tests.app.runs import ROOT, metrics, train
 
 
@@ -102,3 +103,8 @@ def test_a_failure_of_wandb_loses_no_result(quick, unbroken, monkeypatch, capsys
     assert capsys.readouterr().err.count("warning: W&B failed") == 1
     assert metrics("run")["levels"] == metrics(unbroken)["levels"]
     assert lf.load("run").verdict == metrics("run")["verdict"]
+
+
+def test_dryrun_is_offline_as_in_wandb(tmp_path):
+    assert wandb.Settings(mode="dryrun")._offline
+    assert WandbTracker(tmp_path, "dryrun").mode == "offline"
