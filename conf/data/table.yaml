@@ -33,7 +33,7 @@ reserve_path: null
 seed: ${seed}
 
 # The file's layout; null is worked out from the file
-format: null # text, ecsv, parquet, hdf5, fits, root, npy or npz
+format: null # text, parquet, feather, hdf5, fits, votable, ipac, cds, root, npy or npz
 key: null # the tree, dataset, group or extension
 names: null # for a file with no header
 delimiter: null

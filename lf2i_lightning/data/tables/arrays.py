@@ -1,4 +1,4 @@
-"""Tables kept as arrays: NumPy's files and HDF5."""
+"""Tables kept as arrays, as NumPy's files and HDF5 do."""
 
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.base import SlicedTable, numbered
-from lf2i_lightning.data.tables.cells import as_arrow
+from lf2i_lightning.data.tables.columns import as_column
 
 #: A column's array, and its field or index in the array, or None for the whole of each row.
 ArrayColumn = tuple[Any, str | int | None]
@@ -54,25 +54,18 @@ class ArrayTable(SlicedTable):
         return array.ndim == 2 and name.rpartition("/")[2].casefold() not in self.expected
 
     def count(self, columns: Sequence[int]) -> int:
-        lengths = {len(self.columns[column][0]): self.names[column] for column in columns}
-        if len(lengths) > 1:
-            found = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
-            raise InputError(
-                f"The columns of {self.path} differ in their number of rows ({found}): choose "
-                "arrays that have one row for each object."
-            )
-        return next(iter(lengths), 0)
+        return self.common_length({column: len(self.columns[column][0]) for column in columns})
 
     def read(self, column: int, rows: slice) -> pa.Array:
         array, part = self.columns[column]
         if part is None:
-            return as_arrow(array[rows])
+            return as_column(array[rows])
         if isinstance(part, str) and isinstance(array, np.ndarray):
-            return as_arrow(array[part][rows])
+            return as_column(array[part][rows])
         # Rows lie together on disk, so they are read once for all their columns.
         if self.block is None or self.block[0] is not array or self.block[1] != rows:
             self.block = (array, rows, array[rows])
-        return as_arrow(self.block[2][part] if isinstance(part, str) else self.block[2][:, part])
+        return as_column(self.block[2][part] if isinstance(part, str) else self.block[2][:, part])
 
     def row_bytes(self, columns: Sequence[int]) -> float:
         arrays = {id(self.columns[column][0]): self.columns[column][0] for column in columns}
@@ -109,34 +102,3 @@ class Npz(ArrayTable):
             name: (array, None) for name, array in arrays.items() if not array.dtype.names
         }
         self.use_one_of(arrays, {"/": plain} if plain else {})
-
-
-class Hdf5(ArrayTable):
-    """A compound dataset, a group with a dataset for each column, or a frame saved by pandas."""
-
-    def open(self, source: Path, stack: ExitStack) -> None:
-        h5py = self.library("h5py", "hdf5")
-        file = stack.enter_context(h5py.File(source, "r"))
-        arrays: dict[str, Any] = {}
-        groups: dict[str, dict[str, ArrayColumn]] = {}
-
-        def visit(name: str, item: Any) -> None:
-            if not isinstance(item, h5py.Dataset) or not item.shape or name.endswith("_meta__"):
-                return
-            arrays[name] = item
-            parent, _, leaf = name.rpartition("/")
-            kind = item.parent.attrs.get("pandas_type")
-            if kind == b"frame_table":
-                raise InputError(
-                    f"{self.path} is in pandas' table format, which keeps its column names in a "
-                    "pickle: save the frame with to_parquet, or with to_hdf(format='fixed')."
-                )
-            if kind is None and not item.dtype.names:
-                groups.setdefault(parent or "/", {})[leaf] = (item, None)
-            elif kind == b"frame" and leaf.endswith("_values") and item.ndim == 2:
-                names = item.parent[leaf.removesuffix("values") + "items"][:].astype(str)
-                columns = {str(column): (item, at) for at, column in enumerate(names)}
-                groups.setdefault(parent or "/", {}).update(columns)
-
-        file.visititems(visit)
-        self.use_one_of(arrays, groups)

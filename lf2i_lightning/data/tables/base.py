@@ -31,6 +31,8 @@ class Table(ABC):
     names: list[str]
     #: False where the file names no columns, so that they are col1, col2, ...
     named = True
+    #: Why a line that may be a header was not taken for one.
+    doubt = ""
     #: Whether a line of empty cells between two rows is a row too.
     keep_empty = False
     empty_rows = 0
@@ -38,7 +40,7 @@ class Table(ABC):
     def __init__(
         self,
         path: Path,
-        source: Path,
+        source: Any,
         options: FileOptions,
         expected: Sequence[str],
         stack: ExitStack,
@@ -46,6 +48,8 @@ class Table(ABC):
         self.path, self.options = path, options
         self.expected = {canonical(name) for name in expected}
         self.open(source, stack)
+        # Windows can't delete an unpacked copy until its memory maps have gone.
+        stack.callback(vars(self).clear)
 
     @abstractmethod
     def open(self, source: Path, stack: ExitStack) -> None:
@@ -90,6 +94,16 @@ class SlicedTable(Table):
 
     @abstractmethod
     def read(self, column: int, rows: slice) -> pa.Array: ...
+
+    def common_length(self, lengths: Mapping[int, int]) -> int:
+        """The one length of these columns."""
+        if len(names := {length: self.names[column] for column, length in lengths.items()}) > 1:
+            found = ", ".join(f"{name!r} has {length:,}" for length, name in names.items())
+            raise InputError(
+                f"The columns of {self.path} differ in their number of rows ({found}): choose "
+                "arrays that have one row for each object."
+            )
+        return next(iter(names), 0)
 
     def row_bytes(self, columns: Sequence[int]) -> float:
         sample = slice(0, min(self.count(columns), 8))

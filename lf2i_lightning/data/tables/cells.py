@@ -1,9 +1,9 @@
 """Columns of cells, whatever their file format, as numbers or as text."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,25 +18,8 @@ from lf2i_lightning.data.tables.options import FileOptions
 #: Words for "no value". In a column of text only these spellings count, as "Na" is an element.
 NO_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "--")
 NO_NUMBER = tuple({word.lower() for word in NO_TEXT} | {"none", "<na>", "?", "\\n"})
+_WHOLE = r"^(-?\d+)\.0*$"
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
-
-
-def as_arrow(values: Any) -> pa.Array:
-    """A NumPy column of any byte order, masked or not. Cells of several axes are flattened."""
-    mask = np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
-    values = np.asarray(values)
-    if values.ndim > 1:
-        flat = np.ma.masked_array(values, False if mask is None else mask).reshape(-1)
-        return pa.FixedSizeListArray.from_arrays(as_arrow(flat), math.prod(values.shape[1:]))
-    if values.dtype == object and len(values) and isinstance(values[0], np.ndarray):
-        offsets = np.cumsum([0, *(cell.size for cell in values)])
-        joined = np.concatenate([cell.ravel() for cell in values])
-        return pa.LargeListArray.from_arrays(offsets, as_arrow(joined))
-    if values.dtype.kind == "S":
-        values = np.strings.decode(values, "utf-8")
-    if values.dtype.kind == "f":
-        values = values.astype(np.float64)
-    return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
 
 
 @dataclass(frozen=True)
@@ -48,6 +31,8 @@ class Chunk:
     unit: str
     path: Path
     options: FileOptions
+    #: The values that mean "missing" in some columns, in place of those that `options` gives.
+    nulls: Mapping[str, list[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -60,21 +45,30 @@ class Chunk:
         where = f"{self.path}, {self.unit} {self.origins[row]}, column {name!r}"
         raise InputError(f"{where}: {problem}.")
 
+    def nulls_of(self, name: str) -> list[Any]:
+        return self.nulls[name] if name in self.nulls else self.options.nulls_of(name)
+
     def texts(self, name: str) -> pa.Array:
         """The cells as they are written, less the spaces around them; null for an empty cell."""
         column = self.columns[name]
-        if pa.types.is_nested(column.type):
+        if self.holds_arrays(name):
             self.refuse(0, name, "its cells are arrays, where one value a row is needed")
         text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        if pa.types.is_floating(column.type):  # an id keeps its digits, and is no 1.2e+10
+            values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            whole = (abs(values) < 2**63) & (values == np.trunc(values))
+            digits = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
+            text = pc.if_else(np.isnan(values), None, pc.if_else(whole, digits, text))
         return pc.if_else(pc.equal(text, ""), None, text)
 
     def words(self, name: str, keep: Collection[str] = ()) -> pa.Array:
         """`texts` for comparing: 7.0 is 7, and a missing value not in `keep` is null."""
-        text = pc.replace_substring_regex(self.texts(name), r"^(-?\d+)\.0*$", r"\1")
-        nulls = pa.array(
-            {*NO_TEXT, *map(str, self.options.nulls_of(name))} - set(keep), pa.string()
-        )
-        return pc.if_else(pc.is_in(text, nulls), None, text)
+        text = pc.replace_substring_regex(self.texts(name), _WHOLE, r"\1")
+        nulls = {*NO_TEXT, *(re.sub(_WHOLE, r"\1", str(null)) for null in self.nulls_of(name))}
+        return pc.if_else(pc.is_in(text, pa.array(nulls - set(keep), pa.string())), None, text)
+
+    def holds_arrays(self, name: str) -> bool:
+        return pa.types.is_nested(self.columns[name].type)
 
     def holds_text(self, name: str) -> bool:
         """Whether most cells are words, rather than numbers or arrays."""
@@ -85,13 +79,21 @@ class Chunk:
         numeric = pc.match_substring_regex(words, r"^([(\[{].*|[<>+−-]?[\d.,\s'eEdD+-]*\d\.?%?)$")
         return numeric.true_count * 2 < len(words)
 
-    def integers(self, name: str) -> np.ndarray:
-        """Exact 64-bit flags. A missing one has every bit set."""
-        try:
-            whole = self.words(name).cast(pa.decimal128(20)).fill_null(-1).to_pylist()
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{self.path}: {name!r} must hold whole numbers: {error}.") from None
-        return np.array([int(value) % 2**64 for value in whole], dtype=np.uint64)
+    def integers(self, name: str) -> np.ma.MaskedArray:
+        """Exact 64-bit flags or ids, masked where they are missing."""
+        column = self.columns[name]
+        if not pa.types.is_integer(column.type) or self.nulls_of(name):
+            column = pc.utf8_lower(self.words(name))
+            column = pc.if_else(pc.is_in(column, pa.array(NO_NUMBER)), None, column)
+            for pattern, spelling in _SPELLINGS:
+                column = pc.replace_substring_regex(column, pattern, spelling)
+            try:
+                column = column.cast(pa.decimal128(20))
+            except pa.ArrowInvalid:
+                row = pc.index(pc.match_substring_regex(column, r"^[+-]?\d{1,20}$"), False).as_py()
+                self.refuse(row, name, f"{column[row]} is not a whole number, as bits and ids are")
+        whole = column.fill_null(0).cast(pa.int64(), safe=False).to_numpy().view(np.uint64)
+        return np.ma.masked_array(whole, np.asarray(column.is_null()))
 
     def numbers(self, name: str, ragged: bool = False) -> np.ndarray:
         """`(N,)`, or `(N, k)` for array cells, with NaN for what is missing.
@@ -140,7 +142,7 @@ class Chunk:
         return pc.split_pattern_regex(bare, r"\s*[,;]\s*|\s+")
 
     def _floats(self, name: str, column: pa.Array, rows: np.ndarray) -> np.ndarray:
-        nulls = self.options.nulls_of(name)
+        nulls = self.nulls_of(name)
         if _is_text(column) or pa.types.is_dictionary(column.type):
             column = self._parse(name, column.cast(pa.string()), rows, nulls)
         try:
@@ -148,8 +150,9 @@ class Chunk:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             self.refuse(0, name, f"it holds {column.type}, not numbers: leave it out")
         for null in nulls:
-            if not isinstance(null, str):  # in a single-precision file, the value is rounded
-                values[(values == null) | (values == float(np.float32(null)))] = np.nan
+            with suppress(ValueError), np.errstate(over="ignore"):
+                # In a single-precision file, the value is rounded.
+                values[np.isin(values, [float(null), float(np.float32(null))])] = np.nan
         return values
 
     def _parse(self, name: str, column: pa.Array, rows: np.ndarray, nulls: list[Any]) -> pa.Array:

@@ -4,73 +4,71 @@ Expressions are saved with a run, so they are interpreted here and never handed 
 """
 
 import ast
-import re
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Mapping
 from functools import reduce
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_ROW_WIDTH, refuse_above
+from lf2i_lightning.data.tables import syntax
 from lf2i_lightning.data.tables.cells import Chunk
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.Mod: np.mod,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
     ast.Pow: np.power,
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
-    ast.Lt: np.less,
-    ast.LtE: np.less_equal,
-    ast.Gt: np.greater,
-    ast.GtE: np.greater_equal,
-    ast.Eq: np.equal,
-    ast.NotEq: np.not_equal,
-    ast.BitAnd: np.bitwise_and,
-    ast.BitOr: np.bitwise_or,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.Invert: operator.invert,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
 }
-_FUNCTIONS = ("abs", "sqrt", "exp", "log", "log10", "arcsinh", "sin", "cos", "isfinite", "isnan")
-_REDUCTIONS = ("sum", "mean", "median", "min", "max", "count")
-_SYNTAX = (
-    *_OPERATORS,
-    *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.Call, ast.Subscript, ast.Slice),
-    *(ast.Name, ast.Constant, ast.Load, ast.And, ast.Or, ast.Not, ast.Invert),
-)
+_TRUTHS = {"true": "1", "false": "0"}
 
 
 class Expression:
     """Python's syntax for arithmetic and logic. A column with an odd name goes in backticks.
+
+    A comparison with a missing value is unknown, as in SQL, and what is unknown does not hold.
 
     >>> Expression("0 < `BP-RP` < 4 and abs(flux[0]) > 1").columns
     ['BP-RP', 'flux']
     """
 
     def __init__(self, text: str) -> None:
-        self.text = text
-        self._quoted: dict[str, str] = {}
+        self.text, self._tree = text, syntax.parse(text)
+        self.columns = list(dict.fromkeys(syntax.columns(self._tree)))
 
-        def stand_in(match: re.Match[str]) -> str:
-            self._quoted[name := f"_quoted_{len(self._quoted)}"] = match[1]
-            return name
+    def conjuncts(self) -> list["Expression"]:
+        return [Expression(syntax.unparse(part)) for part in syntax.conjuncts(self._tree)]
 
-        # `class` and `lambda` are common names for columns.
-        source = re.sub(r"(?<![`'\"\w])(class|lambda)(?![`'\"\w])", r"`\1`", text.strip())
-        try:
-            self._tree = ast.parse(re.sub(r"`([^`]+)`", stand_in, source), mode="eval").body
-        except (SyntaxError, ValueError, RecursionError):
-            raise self._error("is not valid") from None
-        nodes = list(ast.walk(self._tree))
-        functions = [node.func for node in nodes if isinstance(node, ast.Call)]
-        for node in nodes:
-            self._check(node)
-        names = [node for node in nodes if isinstance(node, ast.Name) and node not in functions]
-        names.sort(key=lambda node: node.col_offset)
-        self.columns = list(dict.fromkeys(self._name(node) for node in names))
+    def replacing(self, parts: Mapping["Expression", "Expression"]) -> "Expression":
+        """With each of `parts`, such as a column, written another way.
+
+        >>> Expression("u - g < 2").replacing({Expression("u-g"): Expression("`u-g`")}).text
+        '`u-g` < 2'
+        """
+        trees = {ast.dump(old._tree): new._tree for old, new in parts.items()}
+        tree = syntax.replaced(self._tree, lambda node: trees.get(ast.dump(node)))
+        return Expression(syntax.unparse(tree))
+
+    def renaming(self, names: Mapping[str, str]) -> "Expression":
+        return self.replacing({column(old): column(names.get(old, old)) for old in self.columns})
 
     def values(self, chunk: Chunk) -> np.ndarray:
         """`(N,)` or `(N, k)`. Truth is 1 or 0, and NaN where a missing value leaves it unknown."""
@@ -80,34 +78,17 @@ class Expression:
             except InputError:
                 raise
             except (ValueError, TypeError, OverflowError) as error:
-                raise self._error(f"can't be computed ({error})") from None
+                raise syntax.error(self.text, f"can't be computed ({error})") from None
         return np.full(len(chunk), values, float) if np.ndim(values) == 0 else values
 
-    def holds(self, chunk: Chunk) -> np.ndarray:
+    def truth(self, chunk: Chunk) -> np.ndarray:
         values = self.values(chunk)
         if values.ndim > 1 or not np.isin(values[~np.isnan(values)], (0, 1)).all():
-            raise self._error("is not true or false for each row")
-        return values == 1
+            raise syntax.error(self.text, "is not true or false for each row")
+        return values
 
-    def _error(self, problem: str) -> InputError:
-        return InputError(
-            f"The expression {self.text!r} {problem}: use columns (odd names in backticks), "
-            f"numbers, 'text', + - * / ** < == != and or not, name[0], name[:2] and the functions "
-            f"{', '.join(_FUNCTIONS + _REDUCTIONS)}."
-        )
-
-    def _check(self, node: ast.AST) -> None:
-        if not isinstance(node, _SYNTAX):
-            raise self._error("has syntax that is not allowed")
-        if isinstance(node, ast.Call) and (
-            getattr(node.func, "id", None) not in _FUNCTIONS + _REDUCTIONS or len(node.args) != 1
-        ):
-            raise self._error("calls an unknown function, or not on one value")
-        if isinstance(node, ast.Compare) and any(map(_is_bitwise, node.comparators[:-1])):
-            raise self._error("needs `and` or `or`, or brackets around each comparison")
-
-    def _name(self, node: ast.Name) -> str:
-        return self._quoted.get(node.id, node.id)
+    def holds(self, chunk: Chunk) -> np.ndarray:
+        return self.truth(chunk) == 1
 
     def _value(self, node: ast.expr, chunk: Chunk, ragged: bool = False) -> Any:
         def inner(child: ast.expr) -> Any:
@@ -117,51 +98,97 @@ class Expression:
             case ast.Constant(value=int() | float() as number):
                 return np.float64(number)
             case ast.Name():
-                return chunk.numbers(self._name(node), ragged)
+                return chunk.numbers(node.id, ragged)
             case ast.UnaryOp(op=ast.Not() | ast.Invert()):
                 return 1 - np.sign(abs(inner(node.operand)))
             case ast.UnaryOp():
                 return _OPERATORS[type(node.op)](inner(node.operand))
             case ast.BoolOp():
                 return _logic(isinstance(node.op, ast.And), [inner(part) for part in node.values])
-            case ast.BinOp(left=ast.Name() as flags, right=ast.Constant(value=int() as bits)) if (
-                _is_bitwise(node)
-            ):
-                whole = chunk.integers(self._name(flags))
-                return _OPERATORS[type(node.op)](whole, np.uint64(bits)).astype(float)
-            case ast.BinOp() if _is_bitwise(node):
-                return _logic(
-                    isinstance(node.op, ast.BitAnd), [inner(node.left), inner(node.right)]
-                )
+            case ast.BinOp() if syntax.is_bits(node):
+                return _filled(self._bits(node, chunk, ragged))
+            case ast.BinOp(op=ast.BitAnd() | ast.BitOr() as op):
+                return _logic(isinstance(op, ast.BitAnd), [inner(node.left), inner(node.right)])
             case ast.BinOp():
                 return _OPERATORS[type(node.op)](*_aligned(inner(node.left), inner(node.right)))
             case ast.Compare():
-                sides = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
-                return _logic(True, [self._compare(op, *pair, chunk, ragged) for op, pair in sides])
-            case ast.Call(func=ast.Name(id=function), args=[argument]) if function in _FUNCTIONS:
-                return getattr(np, function)(inner(argument)).astype(float)
+                return _logic(
+                    True, [self._compare(c, chunk, ragged) for c in syntax.conjuncts(node)]
+                )
+            case ast.Call(func=ast.Name(id="missing"), args=[ast.Name(id=name)]) if (
+                not chunk.holds_arrays(name)
+            ):
+                return np.asarray(chunk.words(name).is_null(), float)
             case ast.Call(func=ast.Name(id=function), args=[argument]):
-                return _reduced(function, self._value(argument, chunk, ragged=True))
+                if function in syntax.REDUCTIONS:
+                    return _reduced(function, self._value(argument, chunk, ragged=True))
+                function = "isnan" if function == "missing" else function
+                return getattr(np, function)(inner(argument)).astype(float)
             case ast.Subscript():
                 return _elements(self._value(node.value, chunk, ragged=True), node.slice)
-        raise self._error("uses a value where it has no meaning")
+        raise syntax.error(self.text, "uses a value where it has no meaning")
 
-    def _compare(
-        self, op: ast.cmpop, left: ast.expr, right: ast.expr, chunk: Chunk, ragged: bool
-    ) -> np.ndarray:
-        for column, constant in ((left, right), (right, left)):
-            match column, getattr(constant, "value", None), op:
-                case ast.Name() as name, str() | int() as word, ast.Eq() | ast.NotEq() if (
-                    isinstance(word, str) or word > 2**53  # a long id is no exact float
-                ):
-                    words = chunk.words(self._name(name)).to_numpy(zero_copy_only=False)
-                    return _OPERATORS[type(op)](words, str(word)).astype(float)
-        a, b = _aligned(self._value(left, chunk, ragged), self._value(right, chunk, ragged))
-        return np.where(np.isnan(a) | np.isnan(b), np.nan, _OPERATORS[type(op)](a, b))
+    def _bits(self, node: ast.expr, chunk: Chunk, ragged: bool) -> Any:
+        """Exact whole numbers modulo 2⁶⁴, masked where one is missing."""
+        match node:
+            case ast.Constant(value=int() as number):
+                return np.ma.masked_array(np.full(len(chunk), number % 2**64, np.uint64))
+            case ast.Name() if not chunk.holds_arrays(node.id):
+                return chunk.integers(node.id)
+            case ast.UnaryOp(op=ast.Invert() | ast.USub()):
+                return _OPERATORS[type(node.op)](self._bits(node.operand, chunk, ragged))
+            case ast.BinOp(op=op) if syntax.is_bits(node) or _is_whole_constant(node):
+                sides = (self._bits(side, chunk, ragged) for side in (node.left, node.right))
+                return _OPERATORS[type(op)](*_aligned(*sides))
+        values = self._value(node, chunk, ragged)
+        values = np.ma.masked_invalid(
+            np.full(len(chunk), values) if not np.ndim(values) else values
+        )
+        if (values % 1 != 0).any() or (abs(values) > 2**53).any():
+            raise ValueError(
+                f"{syntax.unparse(node)} is not an exact whole number, as bits must be"
+            )
+        return np.ma.masked_array(values.filled(0).astype(np.int64).view(np.uint64), values.mask)
+
+    def _compare(self, node: Any, chunk: Chunk, ragged: bool) -> np.ndarray:
+        compare, sides = _OPERATORS[type(node.ops[0])], (node.left, *node.comparators)
+        if compare in (operator.eq, operator.ne):
+            for name, word in (sides, sides[::-1]):
+                if isinstance(name, ast.Name) and isinstance(getattr(word, "value", None), str):
+                    return _filled(compare(_equals(chunk, name.id, word.value), True))
+            long = (_is_whole_constant(s) and self._value(s, chunk) >= 2**53 for s in sides)
+            if any(long) or all(map(syntax.is_bits, sides)):  # which no float holds exactly
+                return _filled(compare(*_aligned(*(self._bits(s, chunk, ragged) for s in sides))))
+        a, b = _aligned(*(self._value(side, chunk, ragged) for side in sides))
+        return np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
 
 
-def _is_bitwise(node: ast.expr) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
+def column(name: str) -> Expression:
+    return Expression(f"`{name}`")
+
+
+def _is_whole_constant(node: ast.expr) -> bool:
+    return all(
+        isinstance(part.value, int)
+        if isinstance(part, ast.Constant)
+        else not isinstance(part, ast.Name | ast.Div | ast.Compare | ast.BoolOp)
+        for part in ast.walk(node)
+    )
+
+
+def _equals(chunk: Chunk, name: str, word: str) -> np.ma.MaskedArray:
+    """A word that is asked for, such as NA for North America, is no missing value."""
+    words = chunk.words(name, keep=[word]).dictionary_encode()
+    same = [
+        _TRUTHS.get(seen.lower(), seen) == _TRUTHS.get(word.lower(), word)
+        for seen in words.dictionary.to_pylist()
+    ]
+    found = np.array([*same, word == ""])[words.indices.fill_null(len(same)).to_numpy()]
+    return np.ma.masked_array(found, np.asarray(words.is_null()) & (word != ""))
+
+
+def _filled(values: np.ma.MaskedArray) -> np.ndarray:
+    return np.ma.filled(values.astype(float), np.nan)
 
 
 def _aligned(a: Any, b: Any) -> tuple[Any, Any]:

@@ -1,37 +1,22 @@
 """One table from one file or many, in any format."""
 
-import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from io import BufferedReader
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.data.tables.arrays import Hdf5, Npy, Npz
-from lf2i_lightning.data.tables.base import Table, unpacked
-from lf2i_lightning.data.tables.cells import Chunk, as_arrow
-from lf2i_lightning.data.tables.fits import Fits
+from lf2i_lightning.data.tables.base import Table
+from lf2i_lightning.data.tables.cells import Chunk
+from lf2i_lightning.data.tables.columns import as_column
+from lf2i_lightning.data.tables.formats import FORMATS, open_table
+from lf2i_lightning.data.tables.memory import InMemory
 from lf2i_lightning.data.tables.names import canonical, listing
 from lf2i_lightning.data.tables.options import FileOptions
-from lf2i_lightning.data.tables.parquet import Parquet
-from lf2i_lightning.data.tables.root import Root
-from lf2i_lightning.data.tables.text import DelimitedText
-
-#: Each format's reader, and the bytes that its files start with.
-FORMATS: dict[str, tuple[type[Table], bytes]] = {
-    "parquet": (Parquet, b"PAR1\x15"),
-    "hdf5": (Hdf5, b"\x89HDF"),
-    "fits": (Fits, b"SIMPLE  ="),
-    "root": (Root, b"root\0"),
-    "npy": (Npy, b"\x93NUMPY"),
-    "npz": (Npz, b"PK\x03\x04"),
-    "text": (DelimitedText, b""),
-    "ecsv": (DelimitedText, b""),
-}
 
 
 class Files:
@@ -40,11 +25,12 @@ class Files:
     A name also finds a column that differs from it in case or spacing, unless that column's own
     name is in `expected`: where both z and Z are in use, one never stands in for the other.
     A file that names no columns takes the list in `default_names` that is as long as its rows.
+    Columns in memory, by name, may stand in for a file.
     """
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        paths: Sequence[Path | Mapping[str, Any]],
         options: FileOptions | None = None,
         expected: Collection[str] = (),
         default_names: Sequence[Sequence[str]] = (),
@@ -55,7 +41,7 @@ class Files:
         # The first file stays open, as unpacking it again may take long.
         self._stack = ExitStack()
         self.first = self._stack.enter_context(self._opened(self.paths[0]))
-        self.names = self.first.names
+        self.path, self.names = self.first.path, self.first.names
         if not self.first.named:
             self.default_names = [self.names]
 
@@ -69,6 +55,9 @@ class Files:
         """The first file's name for a column, if it has the column."""
         position = self._position(self.first, name)
         return None if position is None else self.names[position]
+
+    def spelling(self, name: str) -> str:
+        return self.find(name) or name
 
     def require(self, names: Collection[str]) -> None:
         self._positions(self.first, names)
@@ -105,10 +94,13 @@ class Files:
                 yield table
 
     @contextmanager
-    def _opened(self, path: Path) -> Iterator[Table]:
+    def _opened(self, path: Path | Mapping[str, Any]) -> Iterator[Table]:
         with ExitStack() as stack:
+            if isinstance(path, Mapping):
+                yield InMemory(Path("x"), path, self.options, list(self.expected), stack)
+                return
             with _faults_of(path):
-                table = _open(path, self.options, self.expected, stack)
+                table = open_table(path, self.options, list(self.expected), stack)
             if self.options.names:
                 if len(self.options.names) != len(table.names):
                     raise InputError(
@@ -120,7 +112,7 @@ class Files:
                 fitting = [names for names in self.default_names if len(names) == len(table.names)]
                 if not fitting:
                     raise InputError(
-                        f"{path} has no header and {len(table.names)} columns, where "
+                        f"{path} has no header{table.doubt} and {len(table.names)} columns, where "
                         f"{listing(self.default_names[0])} are expected: give it a header, or name "
                         f"its columns with {self.options.prefix}names=[a,b,...]."
                     )
@@ -149,26 +141,13 @@ class Files:
             remedy = (
                 f"it has {listing(table.names)}. Correct the name, or rename them with {option}"
                 if table.named
-                else f"it has no header, so its columns are col1 to col{len(table.names)}. Use "
-                f"those names, or give your own as {option}=[a,b,...]"
+                else f"it has no header{table.doubt}, so its columns are col1 to "
+                f"col{len(table.names)}. Use those names, or give your own as {option}=[a,b,...]"
             )
+            if type(table) is InMemory:
+                raise InputError(f"x lacks the columns {lacking}; it has {listing(table.names)}.")
             raise InputError(f"{table.path} has no column {listing(lacking)[1:-1]}: {remedy}.")
         return {name: position for name, position in found.items() if position is not None}
-
-
-def _open(path: Path, options: FileOptions, expected: Collection[str], stack: ExitStack) -> Table:
-    with unpacked(path, "rb") as file:
-        start = file.read(16)
-        name = options.format or next(key for key in FORMATS if start.startswith(FORMATS[key][1]))
-        if name not in FORMATS:
-            raise InputError(f"{options.prefix}format={name} is not one of {list(FORMATS)}.")
-        reader, source = FORMATS[name][0], path
-        if reader is not DelimitedText and not isinstance(file, BufferedReader):
-            source = options.temporary_folder(stack) / "copy"
-            with source.open("wb") as copy:
-                copy.write(start)
-                shutil.copyfileobj(file, copy)
-    return reader(path, source, options, list(expected), stack)
 
 
 @contextmanager
@@ -193,5 +172,5 @@ def _masked(chunk: Chunk, names: Collection[str]) -> Chunk:
         if mask.ndim == 1:
             columns[name] = pc.if_else(mask, None, columns[name])
         else:
-            columns[name] = as_arrow(np.ma.masked_array(chunk.numbers(name), mask))
+            columns[name] = as_column(np.ma.masked_array(chunk.numbers(name), mask))
     return replace(chunk, columns=columns)

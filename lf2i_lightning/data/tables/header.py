@@ -30,6 +30,10 @@ class Header:
     names: list[str] | None
     first_line: int
     numeric: Collection[int]
+    #: In a table of one column, a blank line is a missing value.
+    blank_is_row: bool
+    #: What to say of a line that may be a title, or a header with too few names.
+    doubt: str
 
 
 def is_comment(line: str, options: FileOptions) -> bool:
@@ -49,6 +53,7 @@ def find_header(
     rows = {number: row for number, row in rows.items() if any(row)}
     if not rows:
         raise InputError(f"{path} has no rows: give a file with a header and one row a line.")
+    rows, rule = _without_rule(rows, expected)
     width, typical = _typical(rows)
     filled = mode(map(_filled, reversed(typical)))
     numeric = {
@@ -58,7 +63,11 @@ def find_header(
     }
 
     def hits(row: Sequence[str]) -> int:
-        return len(set(map(canonical, row)) & set(expected))
+        return _hits(row, expected)
+
+    def is_missing(row: Sequence[str]) -> bool:
+        cells = [row[column] for column in numeric if column < len(row)]
+        return len(row) >= filled and any(cells) and not any(map(_is_word, cells))
 
     def is_data(row: Sequence[str]) -> bool:
         cells = [row[column] for column in numeric if column < len(row)]
@@ -88,11 +97,21 @@ def find_header(
     else:
         # Rows with a fault are still rows, and are reported when read.
         start = next((at for at, row in above.items() if _mostly_numbers(row)), start)
+        titles = [at for at, row in above.items() if at < start and not is_missing(row)]
+        start = min((at for at in above if max(titles, default=0) < at < start), default=start)
+        remarks = [at for at in lines if at < start and at not in body]
+        if not titles and (names or not remarks):  # so that empty rows at the top are rows too
+            start = max(remarks, default=0) + 1
     if not options.names and not hits(names or ()):
-        for number, row in above.items():
+        # A comment is taken for a header only if it has nothing but names that we want.
+        whole = (row for row in _commented(comments, delimiter) if hits(row) == len(row) > 1)
+        for where, row in [
+            *((f"line {at}", row) for at, row in above.items()),
+            *(("its header", row) for row in whole),
+        ]:
             if hits(row):
                 raise InputError(
-                    f"{path}: line {number} names {_filled(row)} columns, but the rows below have "
+                    f"{path}: {where} names {_filled(row)} columns, but the rows below have "
                     f"{width} cells split at {delimiter!r}: correct it, or set "
                     f"{options.prefix}delimiter or {options.prefix}names."
                 )
@@ -110,7 +129,38 @@ def find_header(
             f"{path}: the point in {dotted[0]} may be decimal or mark thousands: set "
             f"\"{options.prefix}decimal='.'\" or \"{options.prefix}thousands='.'\"."
         )
-    return Header(delimiter, decimal, len(names or range(width)), names, start, numeric)
+    width = len(names or range(width))
+    last = max((at for at in above if at < start), default=None)
+    doubt = (
+        ""
+        if last is None
+        else f" (line {last} has {_filled(above[last])} names for {width} columns)"
+    )
+    double_spaced = len(body) > 3 and not any(number + 1 in body for number in body)
+    return Header(
+        delimiter,
+        decimal,
+        width,
+        names,
+        max(start, rule + 1),
+        numeric,
+        width == 1 and not double_spaced,
+        doubt,
+    )
+
+
+def _hits(row: Sequence[str], expected: Collection[str]) -> int:
+    return len(set(map(canonical, row)) & set(expected))
+
+
+def _without_rule(rows: Rows, expected: Collection[str]) -> tuple[Rows, int]:
+    """VizieR puts a line of units and one of dashes below the names. Gives the latter's number."""
+    first = list(rows)[:3]
+    for place, number in enumerate(first[1:], 1):
+        if set("".join(rows[number])) == {"-"} and "---" in max(rows[number]):
+            names = max(first[:place], key=lambda at: (_hits(rows[at], expected), len(rows[at])))
+            return {at: row for at, row in rows.items() if not names < at <= number}, number
+    return rows, 0
 
 
 def _is_number(cell: str) -> bool:

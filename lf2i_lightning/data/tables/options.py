@@ -1,14 +1,15 @@
 """What the user may say about a file that it doesn't say itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.data.tables.names import canonical, listing
 
 
 @dataclass(frozen=True)
@@ -49,17 +50,37 @@ class FileOptions:
         return folder
 
     def temporary_folder(self, stack: ExitStack) -> Path:
-        return Path(stack.enter_context(TemporaryDirectory(dir=self.scratch_folder())))
+        folder = TemporaryDirectory(dir=self.scratch_folder(), ignore_cleanup_errors=True)
+        return Path(stack.enter_context(folder))
 
     def nulls_of(self, name: str) -> list[Any]:
-        if not isinstance(self.null_values, Mapping):
-            return as_list(self.null_values)
-        return [
-            value
-            for pattern, values in self.null_values.items()
-            if pattern == name or fnmatchcase(name.casefold(), str(pattern).casefold())
-            for value in as_list(values)
-        ]
+        rules = _by_pattern(self.null_values).items()
+        return [value for pattern, values in rules if _fits(name, pattern) for value in values]
+
+    def with_nulls(self, null_values: Any) -> "FileOptions":
+        """These options, with more values that mean "missing"."""
+        own, more = _by_pattern(self.null_values), _by_pattern(null_values)
+        return replace(
+            self, null_values={key: own.get(key, []) + more.get(key, []) for key in own | more}
+        )
+
+    def require_nulls_among(self, names: Collection[str]) -> None:
+        for pattern in _by_pattern(self.null_values):
+            if not any(_fits(name, pattern) for name in names):
+                raise InputError(
+                    f"{self.prefix}null_values has {pattern!r}, which is none of the columns "
+                    f"{listing(list(names))}."
+                )
+
+
+def _by_pattern(null_values: Any) -> dict[str, list[Any]]:
+    rules = null_values if isinstance(null_values, Mapping) else {"*": null_values}
+    return {str(pattern): as_list(values) for pattern, values in rules.items() if as_list(values)}
+
+
+def _fits(name: str, pattern: str) -> bool:
+    name, pattern = canonical(name), canonical(pattern)
+    return name == pattern or fnmatchcase(name, pattern)
 
 
 def as_list(value: Any) -> list[Any]:

@@ -20,6 +20,9 @@ def find_paths(patterns: Sequence[Any], option: str) -> list[Path]:
     found: dict[Path, Path] = {}
     for pattern in patterns:
         path = Path(str(pattern)).expanduser()
+        if path.is_dir() and _is_partitioned(path):
+            found.setdefault(path.resolve(), path)
+            continue
         if path.is_dir():  # as tools that write a table in parts leave it
             matches = [part for part in sorted(path.iterdir()) if part.name[0] not in "._"]
             if len({"".join(part.suffixes[-1:]) for part in matches}) > 1:
@@ -34,3 +37,11 @@ def find_paths(patterns: Sequence[Any], option: str) -> list[Path]:
         for match in matches:
             found.setdefault(match.resolve(), match)
     return list(found.values())
+
+
+def _is_partitioned(folder: Path) -> bool:
+    """Whether Parquet files lie in folders within, whose names may hold columns."""
+    inside = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    parts = [path for path in inside if not any(name[0] in "._" for name in path.parts)]
+    nested = any(len(path.parts) > 1 for path in parts)
+    return nested and all(path.suffix in (".parquet", ".parq", ".pq") for path in parts)

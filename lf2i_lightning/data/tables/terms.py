@@ -10,7 +10,7 @@ import numpy as np
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.expressions import Expression
+from lf2i_lightning.data.tables.expressions import Expression, column
 from lf2i_lightning.data.tables.files import Files
 from lf2i_lightning.data.tables.names import listing, matching
 from lf2i_lightning.data.tables.options import as_list
@@ -26,7 +26,7 @@ class Term:
 
     @cached_property
     def expression(self) -> Expression:
-        return Expression(self.name)
+        return Expression(self.name) if self.derived else column(self.name)
 
     @property
     def columns(self) -> list[str]:
@@ -106,7 +106,7 @@ def find_terms(texts: Any, files: Files, avoid: Collection[str] = ()) -> list[Te
             terms.append(Term(text, derived=True))
         elif is_pattern:
             raise InputError(
-                f"The pattern {text!r} fits no column of {files.paths[0]} that is free to use: it "
+                f"The pattern {text!r} fits no column of {files.path} that is free to use: it "
                 f"has {listing(files.names)}."
             )
         else:

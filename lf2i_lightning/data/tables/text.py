@@ -31,6 +31,8 @@ class DelimitedText(Table):
         lines: dict[int, str] = {}
         rows = characters = 0
         for number, line in self._lines():
+            if line.isspace():
+                continue
             lines[number] = line
             if not is_comment(line, self.options):
                 rows, characters = rows + 1, characters + len(line)
@@ -38,7 +40,7 @@ class DelimitedText(Table):
                 break
         self.header = find_header(lines, self.options, self.expected, self.path)
         self.options = replace(self.options, decimal=self.header.decimal)
-        self.named = self.header.names is not None
+        self.named, self.doubt = self.header.names is not None, self.header.doubt
         self.names = self.header.names or numbered(self.header.width)
 
     def count(self, columns: Sequence[int]) -> int:
@@ -66,7 +68,7 @@ class DelimitedText(Table):
         try:
             with unpacked(self.path, "rt", encoding=encoding) as file:
                 for number, line in enumerate(file, 1):
-                    if not line.isspace() and number not in skip:
+                    if number not in skip:
                         yield number, line
         except (UnicodeError, LookupError) as error:
             raise InputError(
@@ -78,6 +80,8 @@ class DelimitedText(Table):
         """The lines that hold rows, each after a cell with its number."""
         header, mark = self.header, (self.options.comment or "#")[0]
         names = [re.escape(name).replace('"', '"+') for name in header.names or () if name]
+        if names == list(map(str, range(header.width))):  # as pandas names them, and as counts are
+            names = []
         gap = rf'[\s"{re.escape(header.delimiter)}]'
         # Files joined end to end repeat their header.
         is_header = re.compile(f"{gap}*{f'{gap}+'.join(names)}{gap}*").fullmatch
@@ -89,6 +93,9 @@ class DelimitedText(Table):
                 continue
             if mark in line and is_comment(line, self.options):
                 self._check_comment(number, line)
+            elif line.isspace():
+                if header.blank_is_row or (header.delimiter == "\t" and "\t" in line):
+                    empty.append(number)
             elif header.width > 1 and is_empty(line):
                 empty.append(number)
             else:
@@ -124,6 +131,11 @@ class DelimitedText(Table):
 
     def _check_comment(self, number: int, line: str) -> None:
         """An id such as #12 looks like a row that was commented out."""
+        if line.startswith("#RESOURCE="):
+            raise InputError(
+                f"{self.path} holds a second table from line {number}: ask VizieR for one table, "
+                "or for a VOTable."
+            )
         if self.options.comment is None and 0 not in self.header.numeric:
             cells = split(line, self.header.delimiter)
             is_row = len(cells) == self.header.width and any(map(str.isdigit, "".join(cells[1:])))

@@ -1,4 +1,5 @@
 import csv
+import gzip
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.data.tables.files import Files
 from tests.data.tables.reading import read
 
 CLEAN = "name,z,u\n007,0.5,-21.25\nb,1.5,1200.5\nc,0.25,3\n"
@@ -37,6 +39,11 @@ SAME = {
     "joined files": CLEAN.replace("c,", "name,z,u\nc,"),
     "other spellings": CLEAN.replace("-21.25", "−2.125D+01").replace("1.5,", "+15E-1,"),
     "pandas index": ",name,z,u\n" + "".join(f"0,{line}\n" for line in ROWS.splitlines()),
+    "space around quotes": "name , z , u\n" + ROWS.replace("b,", ' "b" ,'),
+    "vizier": "#\n#   VizieR Astronomical Server\n#RESOURCE=yCat_1\n#Column\tz\t(F4.2)\tz\n\n"
+    + CLEAN.replace("u\n", "u\n , ,mag\n---,----,------\n").replace(",", "\t")
+    + "\n#END#\n",
+    "vizier with no units": CLEAN.replace("u\n", "u\n , , \n---,-,----\n").replace(",", ";"),
     "no final newline": CLEAN.strip(),
 }
 
@@ -75,7 +82,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
         (CLEAN + 'd,0.7,"3\n', "quotation mark", {"skip": 5}),
         (CLEAN + "#4,0.7,3\n", "line 5 starts with #", {"comment": "#"}),
         ("name,z,z\n" + ROWS, "2 columns that could be 'z'", {"names": ["name", "z", "u"]}),
-        ("z,u\n" + ROWS, "line 1 names 2 columns", {"names": ["name", "z", "u"]}),
+        ("z,u\n" + ROWS, "line 1 names 2 columns.* 3 cells", {"names": ["name", "z", "u"]}),
+        ("# z u\n" + ROWS, "names 2 columns.* 3 cells", {"names": ["name", "z", "u"]}),
+        ("a,b\n" + ROWS, "line 1 has 2 names for 3 columns", {"names": ["name", "z", "u"]}),
+        (CLEAN.replace("b,", '"5 inch,1,2\n"b",'), "line 3: a quotation mark", {"skip": 3}),
+        (CLEAN.replace(",", "¦"), "it has .'name¦z¦u'", {"delimiter": "¦"}),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_an_override_that_settles_it(
@@ -161,3 +172,52 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, del
     assert table["x"].tolist() == [row[0] for row in rows]
     assert table["n"].tolist() == [row[2] for row in rows]
     assert table["note"] == [row[1].strip() or None for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("NA,NA\n1,2\n3,4\n", [np.nan, 1, 3]),
+        ("a,b\nNA,NA\n1,2\n", [np.nan, 1]),
+        ("# a b\nnan nan\n-- --\n1 2\n", [np.nan, np.nan, 1]),
+        (",\n1,2\n3,4\n", [np.nan, 1, 3]),
+        ("a\tb\n\t\n1\t2\n\t\n", [np.nan, 1]),
+        ("NA,NA,x\n1,2,y\n3,4,z\n", [np.nan, 1, 3]),
+        ("\n1\n2\n\n", [np.nan, 1, 2]),
+        ("a\n\n1\n\n2\n3\n", [np.nan, 1, np.nan, 2, 3]),
+        ('""\n1\n2\n', [np.nan, 1, 2]),
+        ("\na\n1\n2\n", [1, 2]),
+        ("a\r\r\n1\r\r\n2\r\r\n3\r\r\n", [1, 2, 3]),
+        ("0,1\n2,3\n0,1\n", [2, 0]),
+    ],
+)
+def test_no_row_vanishes(tmp_path, text, expected):
+    with Files(
+        [saved(tmp_path, text)], expected=["a", "0", "1"] if text[0] == "0" else ["a"]
+    ) as files:
+        files.keep_empty, name = True, files.names[0]
+        (chunk,) = files.chunks([name])
+    np.testing.assert_array_equal(chunk.numbers(name), expected)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 100])
+def test_no_cell_depends_on_where_a_chunk_ends(tmp_path, monkeypatch, rows):
+    monkeypatch.setattr("lf2i_lightning.data.tables.text.CHUNK_ROWS", rows)
+    path = saved(tmp_path, 'z,note\n-99,"a,\nb\nc"\n"NA",d\nNA, "e\n""f"""\n1,g\n')
+    table = read(path, ["z"], ["note"], null_values=["-99"])
+    np.testing.assert_array_equal(table["z"], [np.nan, np.nan, np.nan, 1])
+    assert table["note"] == ["a,\nb\nc", "d", 'e\n"f"', "g"]
+    with pytest.raises(InputError, match="line 9"):
+        read(saved(tmp_path, path.read_text() + "oops,h\n"), ["z"])
+
+
+def test_a_name_says_nothing_of_compression(tmp_path):
+    (tmp_path / "a.csv.gz").write_text(CLEAN)
+    (tmp_path / "a.csv").write_bytes(gzip.compress(CLEAN.encode()))
+    for path in tmp_path.iterdir():
+        assert_clean(read(path, ["z", "u"], ["name"]))
+
+
+def test_a_second_table_from_vizier_is_not_run_into_the_first(tmp_path):
+    with pytest.raises(InputError, match="second table"):
+        read(saved(tmp_path, SAME["vizier"] * 2), ["z"])
