@@ -12,11 +12,19 @@ regions: null # a third, with a row for each grid point inside a joint region
 resolution: 64 # grid points along each axis of `regions`
 plots: 6 # observations drawn in <output>_plot.png
 spreadsheet: false # put ' before every id in CSV, so that a spreadsheet keeps its digits
-overwrite: false # replace a file that is not an earlier output
+overwrite: false # replace a file that is not an unedited earlier output
 
 id: null # carried to the output; for a run on datasets, rows that share it are one dataset
-features: null # the columns in the run's order, if they go by other names here
+features: null # if columns go by other names here: {the run's name: this file's}, or a list in order
 filter: null # expressions that a row must satisfy
+ignore_cuts: null # columns whose cuts in the run's data.filter are not to apply
+
+# Your own code, if the run has any, as my_file.py:name or module.name. `own.` may be left out.
+own:
+  statistic: null
+  estimator: null
+  embedding: null
+  model: null
 
 # Rows that hold every parameter's true value diagnose the run
 diagnose: null # true to insist, false to skip
@@ -33,7 +41,7 @@ shards: 1
 shard: 0
 
 # The file's layout; null is worked out from the file
-format: null # text, ecsv, parquet, hdf5, fits, root, npy or npz
+format: null # text, parquet, feather, hdf5, fits, votable, ipac, cds, root, npy or npz
 key: null # the tree, dataset, group or extension
 names: null # for a file with no header
 delimiter: null
@@ -42,7 +50,7 @@ thousands: null
 comment: null
 skip: null # line numbers to leave out
 encoding: utf-8-sig
-null_values: null # values that mean "missing"; null for those of the run
+null_values: null # values that mean "missing", besides those of the run
 scratch: null # where large temporary files go
 
 hydra:

@@ -64,7 +64,7 @@ def _defaults(target: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for kind in reversed(getattr(target, "__mro__", [target])):
         is_ours = kind.__module__.startswith("lf2i_lightning.")
-        for name, argument in _signature(kind).parameters.items() if is_ours or found else ():
+        for name, argument in signature(kind).parameters.items() if is_ours or found else ():
             counts = name in found or (is_ours and "None" not in str(argument))
             if counts and (value := argument.default) is not argument.empty:
                 found[name] = list(value) if isinstance(value, tuple) else value
@@ -74,7 +74,7 @@ def _defaults(target: Any) -> dict[str, Any]:
 def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:
     """Call a partial, with a one-line error if the config under `key` has a stray argument."""
     try:
-        _signature(factory.func).bind(*factory.args, *args, **factory.keywords | kwargs)
+        signature(factory.func).bind(*factory.args, *args, **factory.keywords | kwargs)
     except TypeError as error:
         raise InputError(f"{key} doesn't suit {factory.func.__name__}: {error}.") from None
     return factory(*args, **kwargs)
@@ -100,29 +100,34 @@ def build_parts(config: dict[str, Any], resume_in: Path | None = None) -> Parts:
     return Parts(source, estimator, method, alternatives, levels, sections)
 
 
-def _signature(target: Any) -> inspect.Signature:
+def signature(target: Any) -> inspect.Signature:
     # Early releases of Python 3.11 show an inherited `__new__` in place of an inherited `__init__`.
     return inspect.signature(partial(target.__init__, None) if inspect.isclass(target) else target)
 
 
 def _estimator(node: dict[str, Any] | None, source: Source) -> Any:
-    if node is None:
-        return None
-    factory = build(node)
+    return None if node is None else completed_estimator(build(node), source)
+
+
+def completed_estimator(factory: Any, source: Source) -> Any:
     given = {"space": source.space, "shape": source.shape, "n": source.n, "missing": source.missing}
     if isinstance(embedding := factory.keywords.get("embedding"), partial):
         given["embedding"] = complete(embedding, "estimator.embedding", shape=source.shape)
     return complete(factory, "estimator", **given)
 
 
-def _method(nodes: dict[str, Any], estimator: Any, source: Source) -> Recipe:
-    statistic = build(nodes["statistic"])
+def completed_statistic(statistic: Any, estimator: Any, space: Any) -> Any:
     if isinstance(statistic, partial):
         # What takes neither is the statistic itself: a function of (x, theta).
-        takes = _signature(statistic.func).parameters
-        offered = {"estimator": estimator, "space": source.space}
+        takes = signature(statistic.func).parameters
+        offered = {"estimator": estimator, "space": space}
         if given := {name: value for name, value in offered.items() if name in takes}:
             statistic = complete(statistic, "statistic", **given)
+    return statistic
+
+
+def _method(nodes: dict[str, Any], estimator: Any, source: Source) -> Recipe:
+    statistic = completed_statistic(build(nodes["statistic"]), estimator, source.space)
     calibrator = build(nodes["calibrator"])
     calibrator.validate(statistic, source.space)
     return Recipe(statistic, calibrator)

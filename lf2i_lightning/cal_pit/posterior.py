@@ -19,7 +19,7 @@ from lf2i_lightning.core.pairs import (
     Pairs,
     as_array,
     as_observations,
-    has_names,
+    column_names,
 )
 from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.core.space import Space
@@ -55,7 +55,7 @@ class CalPIT:
         self._extract, self._seed = features, seed
         self._space: Space | None = getattr(model, "space", None)
         self._missing: Sequence[int] = getattr(model, "missing", ())
-        self._columns = [str(name) for name in x] if has_names(x) else None
+        self._columns = column_names(x)
         self._all_names, ordered = _named(theta, self._space)
         categories = self._space.categories if self._space else {}
         self._kept = [i for i, name in enumerate(self._all_names) if name not in categories]
@@ -176,8 +176,8 @@ def _named(
     if space is not None:
         order = [*space.interest, *space.nuisances]
         return order, space.as_theta(theta)[:, space.columns(order)]
-    if has_names(theta):
-        order = list(names or map(str, theta))
+    if given := column_names(theta):
+        order = list(names or given)
         return order, np.asarray(as_observations(theta, order))
     array = np.atleast_1d(as_array(theta, "theta"))
     array = array.reshape(len(array), math.prod(array.shape[1:]))

@@ -38,8 +38,16 @@ def without_copies(*tables: Pairs) -> list[np.ndarray]:
     return [np.flatnonzero(part) for part in np.split(kept, ends[:-1])]
 
 
+def fingerprints(pairs: Pairs) -> np.ndarray:
+    """A hash of each pair, which is the same in single and in double precision."""
+    keys = 3 * _hash(pairs.theta, np.float32)
+    for _, rows, x_keys, _ in _blocks([pairs], np.float32):
+        keys[rows] += x_keys
+    return keys
+
+
 def _blocks(
-    tables: Sequence[Pairs],
+    tables: Sequence[Pairs], precision: type = np.float64
 ) -> Iterator[tuple[tuple[int, ...], np.ndarray, np.ndarray, np.ndarray]]:
     """x's shape, row numbers over all tables, a hash of each x, and x summed into few columns."""
     done = 0
@@ -51,7 +59,7 @@ def _blocks(
                 own = np.arange(chunk.start, chunk.stop)
                 flat = np.asarray(x[own], np.float64).reshape(len(own), width)
                 narrow = np.add.reduceat(np.nan_to_num(flat, posinf=0, neginf=0), starts, 1)
-                yield tuple(x.shape[1:]), done + rows[own], _hash(flat), narrow
+                yield tuple(x.shape[1:]), done + rows[own], _hash(flat, precision), narrow
         done += len(table)
 
 
@@ -99,8 +107,10 @@ def _steps(column: np.ndarray) -> np.ndarray:
     return ranks / max(np.mean(counts > 1), gaps.min() / np.median(gaps), 1e-9)
 
 
-def _hash(rows: np.ndarray) -> np.ndarray:
+def _hash(rows: np.ndarray, precision: type = np.float64) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        rows = rows.astype(precision)
     bits = np.where(np.isnan(rows), np.nan, rows + np.float64(0)).view(np.uint64)
     odd = np.random.default_rng(rows.shape[1]).integers(2**63, size=bits.shape[1], dtype=np.uint64)
     mixed = (bits ^ bits >> 32) * (2 * odd + 1)
-    return (mixed ^ mixed >> 29).sum(1)
+    return ((mixed ^ mixed >> 29) * (2 * odd + 1)).sum(1)

@@ -1,7 +1,7 @@
 """Observations and labelled pairs, in memory or on disk."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -61,6 +61,15 @@ class Datasets:
 Observations = Rows | Datasets
 
 
+@dataclass(frozen=True)
+class Selected:
+    """Observations that a run's rules have been applied to."""
+
+    x: Observations
+    #: The rows that fail the run's filter, which are invalid in `x`.
+    filtered_out: np.ndarray | None = None
+
+
 def as_array(values: Any, what: str) -> np.ndarray:
     """An array, tensor, data frame or list of any numeric type, as float64."""
     if isinstance(values, torch.Tensor):
@@ -68,6 +77,10 @@ def as_array(values: Any, what: str) -> np.ndarray:
     if isinstance(values, list | tuple) and values and isinstance(values[0], torch.Tensor):
         values = [as_array(value, what) for value in values]
     try:
+        if isinstance(values, list | tuple) and any(map(_is_masked, values)):
+            values = [as_array(value, what) for value in values]
+        if _is_masked(values):
+            return np.where(values.mask, np.nan, as_array(np.asarray(values), what))
         if hasattr(values, "to_numpy") and hasattr(values, "isna"):
             values = values.to_numpy(dtype=np.float64, na_value=np.nan)
         if np.iscomplexobj(values):
@@ -77,27 +90,76 @@ def as_array(values: Any, what: str) -> np.ndarray:
         raise InputError(f"{what} must be a regular array of numbers: {error}.") from None
 
 
-def named_columns(frame: Any, names: Sequence[str], what: str) -> list[Any]:
-    """The columns `names` of a data frame or a mapping."""
-    present = {str(name): name for name in frame}
-    if missing := [name for name in names if name not in present]:
-        raise InputError(f"{what} lacks the columns {missing}; it has {list(present)}.")
-    return [frame[present[name]] for name in names]
+def _is_masked(values: Any) -> bool:
+    return hasattr(values, "filled") and hasattr(values, "mask")  # NumPy's, or astropy's
 
 
-def has_names(values: Any) -> bool:
-    return isinstance(values, Mapping) or hasattr(values, "columns")
+def by_name(values: Any, known: Sequence[str] = ()) -> dict[str, Any] | None:
+    """The columns of a frame, a mapping, a record array or a list of records; None for others.
+
+    A Series is a record if its index holds `known` names, and otherwise a column.
+    """
+    if _is_series(values):
+        matches = {str(label).casefold() for label in values.index[: len(known) + 1000]}
+        matches &= {name.casefold() for name in known}
+        if not matches or not (len(known) > 1 or _is_worded(values)):
+            return None
+        return _unique([(name, [cell]) for name, cell in values.items()], known)
+    if isinstance(values, list | tuple) and values:
+        first = by_name(values[0], known) if not hasattr(values[0], "columns") else None
+        if first is None or any(np.ndim(cell) > _is_series(values[0]) for cell in first.values()):
+            return None
+        records = [by_name(record, known) or {} for record in values]
+        return {
+            name: [np.squeeze(each.get(name, np.nan))[()] for each in records] for name in first
+        }
+    if hasattr(values, "items") and (isinstance(values, Mapping) or hasattr(values, "iloc")):
+        return _unique(values.items(), known)
+    names = getattr(getattr(values, "dtype", None), "names", None)
+    names = names or getattr(values, "column_names", None) or getattr(values, "columns", None)
+    return None if names is None else {str(name): values[name] for name in names}
+
+
+def column_names(values: Any) -> list[str] | None:
+    return None if (columns := by_name(values)) is None else list(columns)
+
+
+def _is_series(values: Any) -> bool:
+    return hasattr(values, "iloc") and not hasattr(values, "columns")
+
+
+def _is_worded(series: Any) -> bool:
+    return series.index.inferred_type == "string"
+
+
+def _unique(columns: Iterable[tuple[Any, Any]], known: Sequence[str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, column in columns:
+        if str(name) in found and (str(name) in known or not known):
+            raise InputError(f"Two columns are called {name!r}: rename one.")
+        found[str(name)] = column
+    return found
+
+
+def named_columns(columns: Mapping[str, Any], names: Sequence[str], what: str) -> list[Any]:
+    if missing := [name for name in names if name not in columns]:
+        raise InputError(f"{what} lacks the columns {missing}; it has {list(columns)}.")
+    return [columns[name] for name in names]
 
 
 def as_observations(x: Any, columns: Sequence[str] | None = None) -> Observations:
-    """The user's `x`, normalised once. A frame's columns are matched by name, if we know any."""
+    """The user's `x`, normalised once. Named columns are matched by name, if we know any."""
     if isinstance(x, Datasets | StoredRows):
         return x
-    if isinstance(x, np.memmap):
+    if (named := by_name(x, columns or ())) is not None:
+        chosen = named_columns(named, list(named) if columns is None else columns, "x")
+        x = np.column_stack([as_array(column, "x") for column in chosen])
+    elif _is_series(x) and _is_worded(x) and len(columns or ()) > 1:
+        raise InputError(f"x lacks the columns {columns}; it has {list(x.index[:30])}.")
+    elif isinstance(x, np.memmap):
         return StoredRows(x, np.arange(len(x)))
-    if has_names(x):
-        names = [str(name) for name in x] if columns is None else columns
-        x = np.column_stack([as_array(column, "x") for column in named_columns(x, names, "x")])
+    elif isinstance(x, list | tuple) and x and (first := column_names(x[0])):
+        return as_observations([as_observations(each, columns or first) for each in x])
     elif isinstance(x, list | tuple) and x and hasattr(x[0], "__len__") and np.ndim(x[0]):
         sizes = np.array([len(dataset) for dataset in x])
         if (sizes != sizes[0]).any():

@@ -7,7 +7,7 @@ import numpy as np
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_CATEGORIES, MAX_PARAMETERS, refuse_above
-from lf2i_lightning.core.pairs import as_array, has_names, named_columns
+from lf2i_lightning.core.pairs import as_array, by_name, named_columns
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.support import Support, loneliest
 from lf2i_lightning.core.warps import are_crowded, warp_for
@@ -158,8 +158,8 @@ class Space(Saveable):
 
     def as_theta(self, theta: Any) -> np.ndarray:
         """The user's θ as `(N, all parameters)` float64, with labels turned into indices."""
-        if has_names(theta):
-            columns = named_columns(theta, self.names, "theta")
+        if (named := by_name(theta, self.names)) is not None:
+            columns = named_columns(named, self.names, "theta")
         elif self.categories and not hasattr(theta, "detach"):
             columns = list(self._as_rows(np.asarray(theta, dtype=object)).T)
         else:
@@ -194,8 +194,8 @@ class Space(Saveable):
             )
 
     def _lacks_nuisances(self, theta: Any) -> bool:
-        if has_names(theta):
-            return not set(self.nuisances) <= set(map(str, theta))
+        if (named := by_name(theta, self.names)) is not None:
+            return not set(self.nuisances) <= set(named)
         shape = np.shape(theta)
         return not shape or shape[-1] != len(self.names)
 

@@ -18,7 +18,7 @@ from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import checked_levels
 from lf2i_lightning.core.limits import require_calibrable
-from lf2i_lightning.core.pairs import Pairs, Rows, as_array, as_observations, by_size, has_names
+from lf2i_lightning.core.pairs import Pairs, Rows, as_array, as_observations, by_size, column_names
 from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference.check import checked
@@ -74,8 +74,7 @@ def calibrate(
     if not isinstance(space, Space) or not callable(statistic):
         raise InputError("calibrate takes a callable statistic(x, theta), and then an lf.Space.")
     calibrator = calibrator or Emulated()
-    if columns is None and has_names(x):
-        columns = [str(name) for name in x]
+    columns = column_names(x) if columns is None else columns
     data = pairs_or_budget(space, theta, x, columns, simulator, budget, n)
     splits = _splits(data, space, seed, own_check=check is None)
     checked_levels(levels, splits.pairs, splits.budget)

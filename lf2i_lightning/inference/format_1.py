@@ -1,7 +1,11 @@
 """All that exists only to open runs saved in format 1. Nothing here is fitted."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.regressor import Regressor, has_std
 from lf2i_lightning.estimators.adapters.sbi import SbiPosterior
@@ -41,3 +45,26 @@ def migrate(tree: Any) -> Any:
         one = {"class": "ReferenceValues", "number": -1, "arguments": arguments}
         tree["arguments"]["reference_values"] = {"list": [one]}
     return tree
+
+
+def filter_of(run: Path, reading: Mapping[str, Any], missing: Sequence[int]) -> dict[str, Any]:
+    """What the `reading` of a run on a table lacks: its filter, which only config.yaml has."""
+    if "cuts" in reading or not (path := run / "config.yaml").is_file():
+        return {}
+    import yaml
+
+    from lf2i_lightning.data.catalogue.cuts import cuts_of
+    from lf2i_lightning.data.catalogue.features import Features
+    from lf2i_lightning.data.catalogue.labels import Labels
+    from lf2i_lightning.data.tables.options import as_list
+    from lf2i_lightning.data.tables.terms import Filter
+
+    features, labels = (
+        Features.from_json(reading["features"]),
+        Labels.from_json(reading["labels"], {}),
+    )
+    cuts: list[str] = []
+    for text in as_list(yaml.safe_load(path.read_bytes())["data"].get("filter")):
+        with suppress(InputError):  # 0.1 allowed filters that are refused now
+            cuts += cuts_of(Filter(text), labels, features.columns, str)
+    return {"cuts": cuts, "missing": list(missing)}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,16 @@ from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import TAIL_PAIRS, as_level, pairs_needed, require_support
 from lf2i_lightning.core.limits import MAX_GRID_POINTS, refuse_above
-from lf2i_lightning.core.pairs import Pairs, as_array, as_observations, has_names, take
+from lf2i_lightning.core.pairs import (
+    Datasets,
+    Pairs,
+    Selected,
+    StoredRows,
+    as_array,
+    as_observations,
+    by_name,
+    take,
+)
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.shapes import Shape, by_shape
 from lf2i_lightning.core.space import Space
@@ -31,7 +41,7 @@ from lf2i_lightning.inference.inversion.neyman import NeymanInversion
 from lf2i_lightning.inference.measurement import Measurement
 from lf2i_lightning.inference.measurement.experiment import Experiment
 from lf2i_lightning.inference.reference_values import ReferenceValues, reproduces
-from lf2i_lightning.inference.sets import ConfidenceSets
+from lf2i_lightning.inference.sets import BITS, ConfidenceSets
 from lf2i_lightning.inference.typicality import Typicality
 from lf2i_lightning.inference.verdict import Check
 from lf2i_lightning.protocols import Statistic
@@ -95,16 +105,28 @@ class Procedure(Saveable):
     def supports(self, level: float) -> bool:
         return self.pairs is None or self.pairs >= pairs_needed(as_level(level))
 
+    def read(self, x: Any) -> Selected:
+        """`x` as the statistic takes it, by the columns, rules and filter of the run's table."""
+        if isinstance(x, Selected):
+            return x
+        from_table = self._reads_tables and not isinstance(x, Datasets | StoredRows)
+        if not (from_table or isinstance(x, str | PathLike)):
+            return Selected(as_observations(x, self.columns))
+        # This imports pyarrow and pandas, which a run on simulations can do without.
+        from lf2i_lightning.data.catalogue.observations import RunInputs, read_observations
+
+        return read_observations(x, RunInputs(self.space, self.columns, self.shapes, self.metadata))
+
     def observe(self, x: Any) -> Observed:
         """Summarise `x` once; every other method takes the result in its place."""
         if isinstance(x, Observed):
             return x
-        return Observed(
-            [
-                (rows, shape, observe(self.test_statistic.for_shape(shape), part, self.conditions))
-                for rows, shape, part in by_shape(as_observations(x, self.columns), self.shapes)
-            ]
-        )
+        selected = self.read(x)
+        parts = [
+            (rows, shape, observe(self.test_statistic.for_shape(shape), part, self.conditions))
+            for rows, shape, part in by_shape(selected.x, self.shapes)
+        ]
+        return Observed(parts, selected.filtered_out)
 
     def conditions_of(self, x: Any) -> np.ndarray:
         return self.observe(x).gather("conditions")
@@ -166,6 +188,7 @@ class Procedure(Saveable):
     def confidence_sets_at(self, x: Any, levels: Sequence[float]) -> list[ConfidenceSets]:
         """The sets at each of `levels`, with the work on each observation done once."""
         levels = [self._supported(level) for level in levels]
+        x = x if isinstance(x, Observed) else self.read(x)
         batches = list(self._batches(x))
         inversion = NeymanInversion(
             self.space.of_interest, sum(len(rows) for rows, _ in batches), levels
@@ -180,7 +203,11 @@ class Procedure(Saveable):
                     typical = self.typicality[shape].holds(summaries)
                     typical &= self.condition_axes.within_range(summaries.conditions)
                     inversion.add(own, self._strata(shape, summaries), ~typical)
-        return inversion.sets(undercovers=self.verdict == "fail")
+        found = inversion.sets(undercovers=self.verdict == "fail")
+        if x.filtered_out is not None:
+            for sets in found:
+                sets.flag_bits[x.filtered_out] |= BITS["filtered_out"]
+        return found
 
     def region(
         self, x: Any, level: float, resolution: int | None = None
@@ -215,7 +242,10 @@ class Procedure(Saveable):
         seed: int = 0,
     ) -> Measurement:
         """`lf.measure` with this statistic and space. The calibration plays no part in it."""
-        x = as_observations(x, self.columns) if has_names(x) else x
+        if self._reads_tables or isinstance(x, str | PathLike) or by_name(x, self.columns or ()):
+            x, filtered_out = (selected := self.read(x)).x, selected.filtered_out
+            if np.any(filtered_out):
+                raise InputError(f"x fails the run's filter, {self.metadata['cuts']}.")
         ((_, _, one),) = by_shape(as_array(x, "x")[None], self.shapes)
         options = simulator, log_likelihood, budget, seed
         x = np.asarray(one)[0]
@@ -239,6 +269,10 @@ class Procedure(Saveable):
         if storage.exists(Path(folder), "procedure") and not overwrite:
             raise InputError(f"{folder} holds a procedure: choose another, or pass overwrite=True.")
         storage.save(self, Path(folder), "procedure")
+
+    @property
+    def _reads_tables(self) -> bool:
+        return {"features", "labels", "null_values"} <= set(self.metadata)
 
     @property
     def _axes(self) -> list[int]:
@@ -284,7 +318,9 @@ class Procedure(Saveable):
                     result[chosen] = read(null, chosen, at.unbind(1), null.context(part)).numpy()
         return result
 
-    def _batches(self, x: Any) -> Iterator[tuple[np.ndarray, Callable[[], Observed]]]:
+    def _batches(
+        self, x: Observed | Selected
+    ) -> Iterator[tuple[np.ndarray, Callable[[], Observed]]]:
         """Row numbers, and a way to summarise them when their turn comes."""
         ragged = len(self._axes) == 1 and any(null.ragged for null in self.nulls.values())
         size = min(4096, _SCORES_PER_BATCH // (scores_per_set(len(self._axes)) * (1 + 10 * ragged)))
@@ -293,12 +329,12 @@ class Procedure(Saveable):
                 rows = np.arange(chunk.start, chunk.stop)
                 yield rows, partial(x.take, rows)
             return
-        for rows, shape, part in by_shape(as_observations(x, self.columns), self.shapes):
+        for rows, shape, part in by_shape(x.x, self.shapes):
             for chunk in chunks(len(rows), min(size, 8 * rows_per_chunk(int(np.prod(shape))))):
                 yield rows[chunk], partial(self._observe_rows, part, chunk)
 
     def _observe_rows(self, x: Any, chunk: slice) -> Observed:
-        return self.observe(take(x, np.arange(chunk.start, chunk.stop)))
+        return self.observe(Selected(take(x, np.arange(chunk.start, chunk.stop))))
 
     def _strata(self, shape: Shape, summaries: Summaries) -> list[AcceptanceRegion]:
         statistic, space = self.test_statistic.for_shape(shape), self.space.of_interest
@@ -320,4 +356,8 @@ def load(path: str | Path, **own: Any) -> Procedure:
             f"The {' and '.join(own)} given to load does not reproduce the values saved in "
             f"{path}: pass what it was calibrated with, or calibrate again."
         )
+    if procedure._reads_tables:
+        missing = procedure.test_statistic.accepts_missing()
+        if more := format_1.filter_of(Path(path), procedure.metadata, missing):
+            return replace(procedure, metadata={**procedure.metadata, **more})
     return procedure

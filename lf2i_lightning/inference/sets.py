@@ -12,7 +12,7 @@ from lf2i_lightning.core.space import Space
 if TYPE_CHECKING:
     import pandas as pd
 
-FLAGS = ("at_edge", "empty", "atypical", "invalid", "undercovers")
+FLAGS = ("at_edge", "empty", "atypical", "invalid", "undercovers", "filtered_out")
 BITS = {name: np.uint8(1 << place) for place, name in enumerate(FLAGS)}
 _NAMES = [[name for name in FLAGS if bits & BITS[name]] for bits in range(1 << len(FLAGS))]
 

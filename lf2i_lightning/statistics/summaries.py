@@ -89,6 +89,8 @@ class Observed:
     """
 
     parts: Sequence[tuple[np.ndarray, tuple[int, ...], Summaries]]
+    #: The rows that fail the run's filter, if it has one.
+    filtered_out: np.ndarray | None = None
 
     def __len__(self) -> int:
         return sum(len(rows) for rows, _, _ in self.parts)
@@ -98,7 +100,7 @@ class Observed:
         for rows, shape, summaries in self.parts:
             if len(places := np.flatnonzero(np.isin(chosen, rows))):
                 parts.append((places, shape, summaries[np.searchsorted(rows, chosen[places])]))
-        return Observed(parts)
+        return Observed(parts, None if self.filtered_out is None else self.filtered_out[chosen])
 
     def gather(self, field: str) -> np.ndarray:
         """One field of `Summaries` that has the same width in every part, in row order."""

@@ -1,5 +1,7 @@
 """`lf2i-evaluate`: a saved run applied to a table."""
 
+import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +13,10 @@ from lf2i_lightning.app.command import heavy_imports, run_command
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command(evaluate, "evaluate", arguments)
+    # Hydra would take these keys for the config groups of training.
+    own = r"^\+*(statistic|estimator|embedding|model)(\._target_)?="
+    typed = sys.argv[1:] if arguments is None else arguments
+    run_command(evaluate, "evaluate", [re.sub(own, r"own.\1=", word) for word in typed])
 
 
 def evaluate(config: DictConfig) -> None:

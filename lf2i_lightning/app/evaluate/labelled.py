@@ -4,17 +4,23 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from lf2i_lightning.app.building import build
+from lf2i_lightning.app.evaluate.outputs import record
+from lf2i_lightning.app.evaluate.own_code import copy_parts
 from lf2i_lightning.app.evaluate.request import Request
 from lf2i_lightning.app.stages import Stages
+from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
+from lf2i_lightning.data.catalogue import seen
+from lf2i_lightning.data.catalogue.cuts import cuts_of
 from lf2i_lightning.data.catalogue.observations import ObservationTable
 from lf2i_lightning.data.catalogue.rows import NO_OBJECT, LabelledRows, RowReader, describe
 from lf2i_lightning.data.catalogue.splits import deal, split_sizes
@@ -36,9 +42,12 @@ def diagnose_run(
     """Report coverage on the table's rows, with a verdict of their own. The run is unchanged."""
     stages = Stages()
     try:
-        rows = _labelled(procedure, table, table.expected.reading.get("bounds", {}))
+        rows = _labelled(procedure, table, table.run.reading.get("bounds", {}), "calibrated_on")
         if len(rows.pairs) < _FEWEST_DIAGNOSED:
-            raise InputError(f"Diagnosing needs {_FEWEST_DIAGNOSED} labelled observations or more.")
+            raise InputError(
+                f"Diagnosing needs {_FEWEST_DIAGNOSED} labelled observations or more. "
+                + describe(rows.counts)
+            )
     except InputError as error:
         if request.diagnose:
             raise
@@ -51,7 +60,15 @@ def diagnose_run(
     checked = replace(procedure, levels=levels)
     checked = replace(checked, check=check(checked, pairs))
     facts = {"run": str(request.run), "run_verdict": procedure.verdict, **rows.counts}
-    _report(request.report, checked, pairs, levels, facts, stages, request.seed)
+    with TemporaryDirectory() as draft:  # so that only what is written here is recorded as ours
+        metrics = _report(Path(draft), checked, pairs, levels, facts, stages, request.seed)
+        for path in filter(Path.is_file, Path(draft).rglob("*")):
+            (final := request.report / path.relative_to(draft)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            write_atomically(final, path.read_bytes())
+            record([final])
+    print(summary(metrics), f"Report: {request.report / 'report.html'}", sep="\n")
 
 
 def recalibrate(procedure: Procedure, table: ObservationTable, request: Request) -> Procedure:
@@ -60,6 +77,7 @@ def recalibrate(procedure: Procedure, table: ObservationTable, request: Request)
     stages, old = Stages(), procedure.space
     # The estimator knows nothing beyond the old box.
     box = {name: bound for name, bound in old.bounds.items() if isinstance(bound, tuple)}
+    metadata = _reading(table)
     rows = _labelled(procedure, table, box)
     print(describe(rows.counts))
     sizes = split_sizes(len(rows.pairs), dict.fromkeys(("calibration", "diagnostics", "reserve")))
@@ -67,7 +85,8 @@ def recalibrate(procedure: Procedure, table: ObservationTable, request: Request)
     pairs = {split: rows.pairs.take(chosen) for split, chosen in dealt.items()}
     if len(pairs["diagnostics"]) < _FEWEST_DIAGNOSED:
         raise InputError(
-            f"{len(rows.pairs)} labelled observations are too few: give some hundreds."
+            f"{len(rows.pairs)} labelled observations are too few: give some hundreds. "
+            + describe(rows.counts)
         )
     space = old
     if old.support is not None:
@@ -87,19 +106,43 @@ def recalibrate(procedure: Procedure, table: ObservationTable, request: Request)
         conditions=procedure.conditions,
         check=pairs["diagnostics"],
         reserve=lambda: pairs["reserve"],
-        metadata=procedure.metadata,
+        metadata=metadata | {"calibrated_on": seen.record(fitted)},
     )
     unused = pairs["reserve" if new.check.repaired else "diagnostics"]
     facts = {"recalibrated_from": str(request.run), **rows.counts}
-    _report(request.new_run, new, unused, new.levels, facts, stages, request.seed)
+    metrics = _report(request.new_run, new, unused, new.levels, facts, stages, request.seed)
+    print(summary(metrics), f"Report: {request.new_run / 'report.html'}", sep="\n")
+    if request.own:
+        copy_parts(request.run, request.new_run)
     new.save(request.new_run)  # last, as this marks the run as whole
     return new
 
 
+def _reading(table: ObservationTable) -> dict[str, Any]:
+    """The run's way from a table to x, with the rules and the filter that were added here."""
+    reading, features = dict(table.run.reading), table.definition
+    added = table.filter.expressions or table.options.null_values
+    if table.run.features is None:
+        if not added or table.sizes or list(table.run.columns or ()) != features.names:
+            return reading
+        reading |= {"features": features.as_json(), "labels": table.labels.as_json()}
+    own = {term.name: name for name, term in table.sources.items() if not term.derived}
+
+    def spell(name: str) -> str:
+        return own.get(table.files.spelling(name), table.files.spelling(name))
+
+    cuts = [cut.text for cut in table.cuts]
+    cuts += cuts_of(table.filter, table.labels, features.columns, spell)
+    renamed = {name: table.options.nulls_of(column) for column, name in own.items()}
+    nulls = table.files.options.with_nulls(renamed).null_values
+    return reading | {"cuts": list(dict.fromkeys(cuts)), "null_values": nulls}
+
+
 def _labelled(
-    procedure: Procedure, table: ObservationTable, bounds: Mapping[str, Any]
+    procedure: Procedure, table: ObservationTable, bounds: Mapping[str, Any], *unwanted: str
 ) -> LabelledRows:
-    reading, files = table.expected.reading, table.files
+    """Without the rows that the run was trained on, or that its `unwanted` records hold."""
+    reading, files = table.run.reading, table.files
     groups = {name: Expression(text) for name, text in reading.get("groups", {}).items()}
     groups = {name: rule for name, rule in groups.items() if all(map(files.find, rule.columns))}
     group = reading.get("group")
@@ -123,7 +166,10 @@ def _labelled(
         )
     masks = {name: mask[first] for name, mask in rows.pairs.groups.items()}
     objects = np.full(len(first), NO_OBJECT) if table.grouped else rows.objects
-    return LabelledRows(Pairs(theta, x, masks), objects, rows.selected[first], rows.counts)
+    rows = LabelledRows(Pairs(theta, x, masks), objects, rows.selected[first], rows.counts)
+    used = seen.among(rows.pairs, *(reading.get(key, "") for key in ("trained_on", *unwanted)))
+    rows = rows.keeping(np.flatnonzero(~used), "used_by_the_run")
+    return rows.keeping(without_copies(rows.pairs)[0], "copies")
 
 
 def _report(
@@ -134,11 +180,11 @@ def _report(
     facts: dict[str, Any],
     stages: Stages,
     seed: int,
-) -> None:
+) -> dict[str, Any]:
     stages.begin("diagnostics")
     diagnosis = diagnose(procedure, pairs, levels, seed=seed)
     stages.begin("report")
-    page, *_ = write_report(folder, procedure, diagnosis, facts=facts)
+    write_report(folder, procedure, diagnosis, facts=facts)
     metrics = diagnosis.metrics() | {"notes": facts, "seconds": stages.seconds()}
     write_atomically(folder / "metrics.json", json.dumps(metrics, indent=2).encode())
-    print(summary(metrics), f"Report: {page}", sep="\n")
+    return metrics

@@ -6,6 +6,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from lf2i_lightning.app.evaluate.outputs import is_replaceable, other_shardings, require_replaceable
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import as_level
 from lf2i_lightning.data.tables.options import FileOptions, as_list
@@ -23,6 +24,8 @@ class Request:
     levels: list[float]
     #: The tables to write, by their option: output, and maybe pieces and regions.
     tables: dict[str, Path]
+    #: The same tables from an earlier command with another number of shards.
+    superseded: list[Path]
     plot: Path
     report: Path
     recalibrate: list[Path]
@@ -31,6 +34,10 @@ class Request:
     features: Any
     id: str | None
     filter: Any
+    ignore_cuts: list[str]
+    #: The address of the user's own code, by its role.
+    own: dict[str, str]
+    overwrite: bool
     calibrator: Any
     diagnose: bool | None
     spreadsheet: bool
@@ -57,12 +64,15 @@ class Request:
         }
         if not any(inputs.values()):
             raise InputError("Give the table to evaluate, as in observations=obs.csv.")
-        tables = _tables(given) if inputs["observations"] else {}
+        tables, superseded = _tables(given) if inputs["observations"] else ({}, [])
         stem = _without_suffix(tables.get("output", Path("sets.csv")))
         request = cls(
             run=run,
             levels=levels,
             tables=tables,
+            superseded=superseded,
+            ignore_cuts=list(map(str, as_list(given["ignore_cuts"]))),
+            own={role: str(name) for role, name in given["own"].items() if name is not None},
             plot=stem.with_name(f"{stem.name}_plot.png"),
             report=_path(given["report"] or stem.with_name(f"{stem.name}_report")),
             new_run=given["new_run"] and _path(given["new_run"]),
@@ -72,10 +82,10 @@ class Request:
             id=None if given["id"] is None else str(given["id"]),
             **inputs,
             **{key: given[key] for key in ("features", "filter", "calibrator", "diagnose")},
-            **{key: given[key] for key in ("spreadsheet", *_COUNTS)},
+            **{key: given[key] for key in ("spreadsheet", "overwrite", *_COUNTS)},
         )
         request._check_folders()
-        request._check_tables(given["overwrite"])
+        request._check_files()
         return request
 
     def _check_folders(self) -> None:
@@ -85,29 +95,33 @@ class Request:
             raise InputError(f"new_run={self.new_run} is not empty: choose a new folder.")
         if self.shards > 1 and (self.recalibrate or self.diagnose):
             raise InputError("Shards give sets only: recalibrate or diagnose in one job first.")
-        if _is_run(self.report):
-            raise InputError(f"report={self.report} is a run's folder: choose another.")
+        if _is_run(self.report) or self.report.is_file():
+            raise InputError(f"report={self.report} is a file or a run's folder: choose another.")
 
-    def _check_tables(self, overwrite: bool) -> None:
-        inputs = [*self.observations, *self.recalibrate]
+    def _check_files(self) -> None:
         if len({path.resolve() for path in self.tables.values()}) < len(self.tables):
             raise InputError("output, pieces and regions must be different files.")
-        for option, path in self.tables.items():
-            if not path.exists():
-                continue
-            if path.is_dir() or any(map(path.samefile, inputs)):
-                raise InputError(f"{option}={path} is an input or a folder: choose another name.")
-            from lf2i_lightning.data.tables.writing import was_written_here  # imports pyarrow
-
-            if not path.stat().st_size or was_written_here(path):
-                continue
-            if path.resolve().is_relative_to(self.run.resolve()):
-                raise InputError(f"{option}={path} is a file of the run: choose another name.")
-            if not overwrite:
-                raise InputError(
-                    f"{option}={path} exists and is no earlier output: choose another name, or "
-                    "replace it with overwrite=true."
-                )
+        written = list(self.tables.items())
+        written += [("output", self.plot)] if written and self.plots and not self.shard else []
+        inputs = [path.resolve() for path in (*self.observations, *self.recalibrate)]
+        for option, path in [*written, *(("output", path) for path in self.superseded)]:
+            if path.exists() and (
+                path.is_dir()
+                or any(map(path.samefile, inputs))
+                or any(map(path.resolve().is_relative_to, inputs))
+            ):
+                raise InputError(f"{path} is an input or a folder: choose another {option}.")
+            if path.resolve().is_relative_to(self.run.resolve()) and not is_replaceable(path):
+                raise InputError(f"{path} is a file of the run: choose another {option}.")
+        if self.overwrite:
+            return
+        if self.superseded:
+            raise InputError(
+                f"{self.superseded[0]} is from another number of shards, so rows would be there "
+                "twice: choose another output, or remove the old files with overwrite=true."
+            )
+        for option, path in written:
+            require_replaceable(option, path)
 
 
 def _path(value: Any) -> Path:
@@ -125,7 +139,7 @@ def _without_suffix(path: Path) -> Path:
 def _refuse_strays(given: dict[str, Any]) -> None:
     """Hydra adds any `+key`, which would then do nothing."""
     known = {field.name for kind in (Request, FileOptions) for field in fields(kind)}
-    if strays := set(given) - known - {"output", "pieces", "regions", "overwrite"}:
+    if strays := set(given) - known - {"output", "pieces", "regions"}:
         raise InputError(f"There is no key {min(strays)}: --help lists those that there are.")
 
 
@@ -143,16 +157,17 @@ def _check_numbers(given: dict[str, Any]) -> None:
             raise InputError(f"{key} must be true or false; got {given[key]!r}.")
 
 
-def _tables(given: dict[str, Any]) -> dict[str, Path]:
+def _tables(given: dict[str, Any]) -> tuple[dict[str, Path], list[Path]]:
     """A shard's files carry its number, so that they sort in the order of their rows."""
-    tables = {}
+    tables, superseded = {}, []
     for option in ("output", "pieces", "regions"):
         if given[option] is None and option != "output":
             continue
         if not (suffix := suffix_of(path := _path(given[option]))):
             raise InputError(f"{option}={path} must end in one of {', '.join(OUTPUT_SUFFIXES)}.")
+        superseded += other_shardings(path, _without_suffix(path).name, given["shards"])
         if given["shards"] > 1:
             part = f"{given['shard']:05}-of-{given['shards']:05}"
             path = path.with_name(f"{_without_suffix(path).name}-{part}{suffix}")
         tables[option] = path
-    return tables
+    return tables, superseded

@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lf2i_lightning.app.evaluate.outputs import record
 from lf2i_lightning.app.evaluate.request import Request
 from lf2i_lightning.core.batching import progress
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_GRID_POINTS, refuse_above
-from lf2i_lightning.core.pairs import take
+from lf2i_lightning.core.pairs import Selected, take
 from lf2i_lightning.data.catalogue.observations import Batch, ObservationTable
 from lf2i_lightning.data.tables.writing import writing
 from lf2i_lightning.inference.procedure import Procedure
@@ -33,7 +34,7 @@ def write_sets(
         progress(None, "Sets", unit=" rows") as bar,
     ):
         for batch in _at_least_one(table.batches(request.shard, request.shards)):
-            sets = procedure.confidence_sets_at(batch.x, levels)
+            sets = procedure.confidence_sets_at(batch, levels)
             for option, writer in zip(request.tables, writers, strict=True):
                 for frame in _frames(option, procedure, batch, sets, request.resolution):
                     writer.write(
@@ -45,11 +46,15 @@ def write_sets(
             bar.update(len(batch.rows))
         if not count and request.shards == 1:
             cause = " that passes the filter" if table.filter.expressions else ""
-            raise InputError(f"{table.files.paths[0]} has no row{cause}: give some observations.")
+            raise InputError(f"{table.files.path} has no row{cause}: give some observations.")
 
     written = list(request.tables.values())
+    record(written)
+    for path in request.superseded:
+        path.unlink(missing_ok=True)
     if first is not None and request.plots and request.shard == 0:
         written.append(_plot(procedure, first, levels, request))
+        record(written[-1:])
     print(
         f"Sets for {count:,} observations at levels {list(levels)}: {', '.join(map(str, written))}"
     )
@@ -61,7 +66,7 @@ def write_sets(
 
 def _at_least_one(batches: Iterator[Batch]) -> Iterator[Batch]:
     """A shard with no rows still writes its columns."""
-    yield next(batches, Batch(np.empty(0, int), np.empty(0), pa.array([], pa.string())))
+    yield next(batches, Batch(np.empty(0), rows=np.empty(0, int), ids=pa.array([], pa.string())))
     yield from batches
 
 
@@ -77,8 +82,9 @@ def _frames(
     if not len(batch.rows):
         yield _region_frame(procedure, 0, sets[0].level, empty)
     for row in progress(range(len(batch.rows)), "Regions"):
+        x = procedure.observe(Selected(take(batch.x, np.array([row]))))
         for one in sets:
-            axes, inside = procedure.region(take(batch.x, np.array([row])), one.level, resolution)
+            axes, inside = procedure.region(x, one.level, resolution)
             points = [axis[at] for axis, at in zip(axes, np.nonzero(inside), strict=True)]
             yield _region_frame(procedure, row, one.level, np.column_stack(points))
 
@@ -115,12 +121,21 @@ def _plot(procedure: Procedure, batch: Batch, levels: Sequence[float], request: 
     ids = [None] * len(shown) if batch.ids is None else batch.ids.take(shown).to_pylist()
     labels = [id or f"row {row}" for id, row in zip(ids, batch.rows[shown], strict=True)]
     x = take(batch.x, shown)
-    return plot_sets(request.plot, procedure, x, procedure.confidence_sets_at(x, levels), labels)
+    filtered_out = None if batch.filtered_out is None else batch.filtered_out[shown]
+    sets = procedure.confidence_sets_at(Selected(x, filtered_out), levels)
+    return plot_sets(request.plot, procedure, x, sets, labels)
 
 
 def _remarks(procedure: Procedure, table: ObservationTable, flagged: Counter[str]) -> Iterator[str]:
     if flagged:
         yield "Flagged: " + ", ".join(f"{count:,} {flag}" for flag, count in flagged.items())
+    if flagged["filtered_out"]:
+        yield (
+            f"The run knows only rows with {' and '.join(cut.text for cut in table.cuts)}. If a "
+            "column there says nothing of the features, name it in ignore_cuts=[...]."
+        )
+    if unchecked := table.unchecked_cuts():
+        yield unchecked
     if empty := table.files.empty_rows:
         fate = "kept as invalid observations" if table.files.keep_empty else "not counted as rows"
         yield f"Lines between the rows with every cell empty: {empty:,}, {fate}."

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Categories, Space
+from lf2i_lightning.data.catalogue import seen
 from lf2i_lightning.data.catalogue.columns import ColumnRoles, among
+from lf2i_lightning.data.catalogue.cuts import cuts_of
 from lf2i_lightning.data.catalogue.rows import CAUSES, NO_OBJECT, RowReader, describe
 from lf2i_lightning.data.catalogue.splits import (
     FEWEST,
@@ -92,6 +95,7 @@ class Catalogue(Source):
 
         with Files(paths["train"], self.options, expected) as files:
             files.require(keys)
+            self.options.require_nulls_among(files.names)
             self.names = files.names if self.options.names or not files.first.named else []
             columns = ColumnRoles(files, rows_kept)
             self.labels = columns.labels(parameters, categorical, bounds)
@@ -102,6 +106,7 @@ class Catalogue(Source):
             self.conditions = self.features.positions(given)
             optional = among("missing", missing, self.features.terms)
             self.missing = self.features.positions(set(optional) - set(given))
+            self.cuts = cuts_of(rows_kept, self.labels, self.features.columns, files.spelling)
             declared = self._declared(bounds, interest)
             self.reader = RowReader(
                 self.features,
@@ -126,6 +131,8 @@ class Catalogue(Source):
         self._rows = self._deal(paths, sizes, seed)
         self._require_enough()
         self.space = self._learn_space(declared, interest)
+        # Whole, as what a selection leaves of it is no fair sample.
+        self._training_split = self._rows["train"]
         if rule is not None:
             selected = self._tables["train"].selected[self._rows["train"]]
             self._rows["train"] = self._rows["train"][
@@ -158,13 +165,17 @@ class Catalogue(Source):
             "group": self.reader.group,
             "names": self.names,
             "null_values": self.options.null_values,
+            "missing": self.missing,
+            "cuts": self.cuts,
+            "trained_on": seen.record(self._tables["train"].pairs.take(self._training_split)),
+            "calibrated_on": seen.record(self.calibration()),
         }
 
     def notes(self) -> dict[str, Any]:
         outside = ~self.space.holds(self._theta("diagnostics"))
         return {
             "rows_read": self.counts["read"],
-            **{cause: self.counts[cause] for cause in CAUSES},
+            **{cause: self.counts[cause] for cause in CAUSES if cause != "used_by_the_run"},
             **{f"{split}_rows": len(rows) for split, rows in self._rows.items()},
             "diagnostics_outside_space": int(outside.sum()),
         }
@@ -187,14 +198,18 @@ class Catalogue(Source):
     def _deal(
         self, paths: Mapping[str, Paths], sizes: Mapping[str, Any], seed: int
     ) -> dict[str, np.ndarray]:
-        """Each split's rows in its table. An object in two files stays in the one held out most."""
+        """Each split's rows in its table. What is in two files stays in the one held out most."""
         rows: dict[str, np.ndarray] = {}
         taken = np.empty(0, np.uint64)
-        for files in dict.fromkeys(paths[split] for split in FEWEST):
+        tables = {paths[split]: self._tables[split] for split in FEWEST}
+        counted = without_copies(*(table.pairs for table in tables.values()))
+        for (files, table), originals in zip(tables.items(), counted, strict=True):
             asked = {split: sizes[split] for split in paths if paths[split] == files}
-            objects = self._tables[next(iter(asked))].objects
-            free = np.flatnonzero((objects == NO_OBJECT) | ~np.isin(objects, taken))
-            self.counts["shared_with_held_out"] += len(objects) - len(free)
+            objects = table.objects
+            unshared = np.flatnonzero((objects == NO_OBJECT) | ~np.isin(objects, taken))
+            free = np.intersect1d(unshared, originals)
+            self.counts["shared_with_held_out"] += len(objects) - len(unshared)
+            self.counts["copies"] += len(unshared) - len(free)
             dealt = deal(objects[free], split_sizes(len(free), asked), stream(seed, "splits"))
             rows |= {split: free[part] for split, part in dealt.items()}
             taken = np.union1d(taken, objects)

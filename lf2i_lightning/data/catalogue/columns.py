@@ -85,7 +85,7 @@ class ColumnRoles:
         return Features(terms, rules), names
 
     def _own_names(self, columns: Sequence[str]) -> set[str]:
-        return {self.files.find(column) or column for column in columns}
+        return set(map(self.files.spelling, columns))
 
     def _chunks(self, terms: Sequence[Term]) -> Iterator[Chunk]:
         if not terms:
@@ -93,7 +93,7 @@ class ColumnRoles:
         chunks = (chunk for chunk, _ in self.filter.chunks(self.files, columns_of(terms)) if chunk)
         if (first := next(chunks, None)) is None:
             cause = " that passes data.filter" if self.filter.expressions else ""
-            raise InputError(f"{self.files.paths[0]} has no row{cause}: give labelled rows.")
+            raise InputError(f"{self.files.path} has no row{cause}: give labelled rows.")
         yield first
         yield from chunks
 

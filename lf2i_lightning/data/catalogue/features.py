@@ -15,6 +15,11 @@ from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.terms import Term, columns_of
 
 
+def flags_of(name: str) -> str:
+    """The name of the column that says where a feature is censored."""
+    return f"{name}:censored"
+
+
 class Censoring:
     """How to tell that a feature's cell is a limit rather than a measurement.
 
@@ -54,9 +59,12 @@ class Censoring:
 
     def apply(self, values: np.ndarray, marks: np.ndarray, chunk: Chunk) -> list[np.ndarray]:
         """The values with limits in place of those beyond, and which are censored."""
+        if flagged := (name := flags_of(self.name)) in chunk.columns:
+            marks = chunk.numbers(name)
+        marks = marks.reshape(len(values), -1) if len(values) else values
         side = (values >= self.upper).astype(float) - (values <= self.lower)
-        side = np.where(marks[:, None] != 0, marks[:, None], side)
-        if self.flag is not None:
+        side = np.where(marks != 0, marks, side)
+        if self.flag is not None and not flagged:
             side = np.where((side == 0) & self.flag.holds(chunk)[:, None], 1, side)
         return [np.clip(values, self.lower, self.upper), side]
 
@@ -75,7 +83,7 @@ class Features:
         for term in self.terms:
             self.names += term.names
             if term.name in self.censored:
-                self.names += [f"{name}:censored" for name in term.names]
+                self.names += [flags_of(name) for name in term.names]
         refuse_above(MAX_ROW_WIDTH, len(self.names), "features", "summarise them first")
 
     @classmethod

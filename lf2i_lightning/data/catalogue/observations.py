@@ -1,8 +1,10 @@
-"""A table's rows as the observations that a saved procedure expects."""
+"""Tables, frames and arrays as the observations that a saved procedure expects."""
 
+import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,26 @@ import pyarrow as pa
 
 from lf2i_lightning.core.batching import chunks
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.pairs import Datasets, Observations, take
+from lf2i_lightning.core.pairs import (
+    Datasets,
+    Observations,
+    Selected,
+    as_array,
+    as_observations,
+    by_name,
+    take,
+)
+from lf2i_lightning.core.shapes import Shape, by_shape
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.data.catalogue.features import Features
+from lf2i_lightning.data.catalogue.features import Features, flags_of
 from lf2i_lightning.data.catalogue.labels import Labels
+from lf2i_lightning.data.catalogue.reading import FeatureReader, sources_of
 from lf2i_lightning.data.tables.base import CHUNK_BYTES, CHUNK_ROWS
+from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.files import Files
-from lf2i_lightning.data.tables.names import listing
+from lf2i_lightning.data.tables.names import canonical, listing
 from lf2i_lightning.data.tables.options import FileOptions
+from lf2i_lightning.data.tables.paths import find_paths
 from lf2i_lightning.data.tables.spill import Spill
 from lf2i_lightning.data.tables.terms import (
     Filter,
@@ -29,67 +43,119 @@ from lf2i_lightning.data.tables.terms import (
     with_widths,
 )
 
+log = logging.getLogger(__name__)
+
 _USUAL_IDS = ("dataset", "dataset_id", "id")
 
 
 @dataclass(frozen=True)
-class Expectation:
+class RunInputs:
     """What a procedure was calibrated on. `reading` is its source's `reading()`."""
 
     space: Space
     columns: Sequence[str] | None
-    shapes: Sequence[tuple[int, ...]]
+    shapes: Sequence[Shape]
     reading: Mapping[str, Any]
 
+    @property
+    def features(self) -> Features | None:
+        return Features.from_json(self.reading["features"]) if "features" in self.reading else None
 
-@dataclass(frozen=True)
-class Batch:
+
+@dataclass(frozen=True, kw_only=True)
+class Batch(Selected):
     #: Each observation's number in the whole input.
     rows: np.ndarray
-    x: Observations
     ids: pa.Array | None
+
+
+def read_observations(x: Any, run: RunInputs) -> Selected:
+    """`x` by the run's own rules. It is a path or, for a run on a table, anything in memory."""
+    features, is_x = run.features, False
+    if isinstance(x, str | PathLike) or features is None:
+        tables: Sequence[Any] = find_paths([x], "x")
+    elif (columns := by_name(x, list({*features.columns, *features.names}))) is not None:
+        tables = [{name: _sized(column) for name, column in columns.items()}]
+    else:
+        given = as_observations(x, run.columns)
+        if not len(given) or not (
+            features.censored or run.reading.get("cuts") or run.reading["null_values"]
+        ):
+            return Selected(given)
+        _, _, rows = next(by_shape(given, run.shapes))
+        tables, is_x = [_columns_of_x(getattr(rows, "store", rows), features)], True
+    with ObservationTable(tables, run, is_x=is_x) as table:
+        if not is_x and (unchecked := table.unchecked_cuts()):
+            log.warning(unchecked)
+        return table.whole()
+
+
+def _sized(column: Any) -> Any:
+    """A record's single value as a column of one row."""
+    column = as_array(column, "x") if hasattr(column, "detach") else column
+    single = np.isscalar(column) or column is None or getattr(column, "shape", None) == ()
+    return [np.asarray(column).item()] if single else column
+
+
+def _columns_of_x(x: Any, features: Features) -> dict[str, np.ndarray]:
+    columns, start = {}, 0
+    for term in features.terms:
+        for name in (term.name, flags_of(term.name))[: 1 + (term.name in features.censored)]:
+            columns[name] = x[:, start] if term.width is None else x[:, start : start + term.width]
+            start += term.width or 1
+    return columns
 
 
 class ObservationTable:
     """Open files, with their columns matched to the procedure's.
 
     If the procedure was calibrated on datasets, rows that share a value of `id` are one dataset,
-    wherever in the files they are.
+    wherever in the files they are. conf/evaluate.yaml explains the other arguments.
     """
 
     def __init__(
         self,
-        paths: Sequence[Path],
-        expected: Expectation,
+        paths: Sequence[Path | Mapping[str, Any]],
+        run: RunInputs,
         options: FileOptions | None = None,
         features: Any = None,
         id: str | None = None,
         filter: Any = None,
+        ignore_cuts: Collection[str] = (),
+        is_x: bool = False,
     ) -> None:
-        self.expected, self.filter, reading = expected, Filter(filter), expected.reading
-        options = options or FileOptions()
-        if not options.null_values:
-            options = replace(options, null_values=reading.get("null_values"))
-        space = expected.space
-        saved = Features.from_json(reading["features"]) if "features" in reading else None
-        terms = reading.get("labels") or [{"name": name} for name in space.names]
-        self.labels = Labels.from_json(terms, space.categories)
+        self.run, self.filter, reading, saved = run, Filter(filter), run.reading, run.features
+        self.options = options = options or FileOptions()
+        self.cuts = _cuts(reading, ignore_cuts)
+        terms = reading.get("labels") or [{"name": name} for name in run.space.names]
+        self.labels = Labels.from_json(terms, run.space.categories)
         names = reading.get("names", [])
         unlabelled = [name for name in names if name not in self.labels.columns]
-        wanted = saved.columns if saved else list(expected.columns or ())
-        wanted = [*wanted, *self.labels.columns, *mentioned(features, id)]
+        asked = list(features.values()) if isinstance(features, Mapping) else features
+        wanted = [*(saved.columns if saved else ()), *(run.columns or ()), *columns_of(self.cuts)]
+        wanted += [*self.labels.columns, *mentioned(asked, id)]
         # Columns that had no names in training need none here.
-        numbered = [f"x{at}" for at, _ in enumerate(expected.columns or ())]
-        plain = numbered if numbered == list(expected.columns or ()) and not features else []
-        self.files = Files(paths, options, wanted, [names, unlabelled, plain])
+        numbered = [f"x{at}" for at, _ in enumerate(run.columns or ())]
+        nameless = numbered if numbered == list(run.columns or ()) and not features else []
+        merged = options.with_nulls(reading.get("null_values"))
+        self.files = Files(paths, merged, wanted, [names, unlabelled, nameless])
         try:
-            self.id = id if id is not None else self._present([reading.get("id")])
-            self.features = saved if saved and features is None else self._features(features)
+            options.require_nulls_among([*self.files.names, *wanted])
+            in_memory = isinstance(paths[0], Mapping)
+            self.id = id if id is not None or in_memory else self._present([reading.get("id")])
+            #: The run's names for which this table has others.
+            self.sources: dict[str, Term] = {}
+            if saved and features is not None:
+                self.sources = sources_of(features, saved, self.files, self._keys())
+            self.definition = saved or self._features(features)
+            self.features = FeatureReader(
+                self.definition, self.cuts, self.files, options, self.sources, is_x
+            )
             self.width = len(self.features.names)
             self.sizes = self._dataset_shapes()
             if self.sizes and self.id is None:
                 self.id = self._present(_USUAL_IDS)
-            self.files.require([*self.features.columns, *self._id_columns(), *self.filter.columns])
+            self.files.require(self._columns())
             self.grouped = bool(self.sizes) and self.id is not None
             self.shape = self._row_shape()
         except BaseException:
@@ -108,10 +174,23 @@ class ObservationTable:
     def lacking_labels(self) -> list[str]:
         return [column for column in self.labels.columns if self.files.find(column) is None]
 
+    def unchecked_cuts(self) -> str:
+        """A sentence on the parts of the run's filter that this table has no columns for."""
+        cuts = " and ".join(cut.text for cut in self.features.unchecked)
+        return cuts and (
+            f"The run's rows all have {cuts}, which {self.files.path} has no column to check: if "
+            "that shapes the features, the sets hold only for observations that have it too."
+        )
+
     def batches(self, shard: int = 0, shards: int = 1) -> Iterator[Batch]:
         """The observations, in order; of those, the `shard`th of `shards` consecutive parts."""
         if self.grouped:
-            yield from self._datasets(shard, shards)
+            datasets, names = self._datasets()
+            first, last = _part(len(datasets), shard, shards)
+            step = int(np.clip(CHUNK_BYTES // (8 * self.width * max(self.sizes)), 1, CHUNK_ROWS))
+            for at in range(first, last, step):
+                rows = np.arange(at, min(at + step, last))
+                yield Batch(take(datasets, rows), rows=rows, ids=names.take(rows))
             return
         start, stop, done = 0, math.inf, 0
         if shards > 1:
@@ -122,10 +201,24 @@ class ObservationTable:
             chunk = chunk.take(own) if len(own) < len(rows) else chunk
             if len(chunk) and len(kept := np.flatnonzero(self.filter.holds(chunk))):
                 chunk = chunk.take(kept) if len(kept) < len(chunk) else chunk
-                x = self.features.read(chunk).reshape(len(chunk), *self.shape)
-                yield Batch(rows[own[kept]], x, chunk.texts(self.id) if self.id else None)
+                x, failing = self.features.read(chunk), self.features.failing(chunk)
+                gaps = np.delete(np.isnan(x), self.run.reading.get("missing", []), 1)
+                failing &= ~gaps.any(1)  # those are invalid for a plainer reason
+                x[failing] = np.inf  # which is invalid, even where NaN is not
+                ids = chunk.texts(self.id) if self.id else None
+                yield Batch(x.reshape(len(x), *self.shape), failing, rows=rows[own[kept]], ids=ids)
             if done >= stop:
                 break
+
+    def whole(self) -> Selected:
+        if self.grouped:
+            return Selected(self._datasets()[0])
+        spill, masks = Spill(self.width, self.files.options), [np.zeros(0, bool)]
+        for batch in self.batches():
+            spill.add(np.asarray(batch.x).reshape(len(batch.rows), -1))
+            masks.append(np.asarray(batch.filtered_out))
+        x = as_observations(spill.array().reshape(-1, *self.shape))
+        return Selected(x, np.concatenate(masks))
 
     def as_observations(self, x: Any, objects: np.ndarray) -> tuple[Observations, np.ndarray]:
         """Rows of features as observations, and each row's observation, in order of appearance."""
@@ -136,7 +229,7 @@ class ObservationTable:
         sizes = np.bincount(numbers)
         if len(wrong := np.flatnonzero(~np.isin(sizes, list(self.sizes)))):
             raise InputError(
-                f"{len(wrong):,} of the {len(sizes):,} datasets in {self.files.paths[0]} have a "
+                f"{len(wrong):,} of the {len(sizes):,} datasets in {self.files.path} have a "
                 f"size that was not calibrated, the first (number {wrong[0]} by {self.id}) "
                 f"n = {sizes[wrong[0]]}: the run knows n = {sorted(self.sizes)}, so train with "
                 "data.n listing every size."
@@ -147,7 +240,8 @@ class ObservationTable:
             ordered.add(x[order[rows]])
         return Datasets(ordered.array().reshape(len(x), *self.shape), sizes), numbers
 
-    def _datasets(self, shard: int, shards: int) -> Iterator[Batch]:
+    def _datasets(self) -> tuple[Observations, pa.Array]:
+        """Every dataset, and its id."""
         assert self.id is not None
         spill, parts = Spill(self.width, self.files.options), []
         for chunk, _ in self.filter.chunks(self.files, self._columns()):
@@ -157,14 +251,10 @@ class ObservationTable:
                 chunk.refuse(row, self.id, "the cell is empty: give every row its dataset's id")
             spill.add(self.features.read(chunk))
         if not spill.rows:
-            return
+            return np.empty(0), pa.array([], pa.string())
         encoded = pa.concat_arrays(parts).dictionary_encode()  # numbered in order of appearance
         datasets, _ = self.as_observations(spill.array(), encoded.indices.to_numpy())
-        start, stop = _part(len(datasets), shard, shards)
-        step = int(np.clip(CHUNK_BYTES // (8 * self.width * max(self.sizes)), 1, CHUNK_ROWS))
-        for first in range(start, stop, step):
-            rows = np.arange(first, min(first + step, stop))
-            yield Batch(rows, take(datasets, rows), encoded.dictionary.take(rows))
+        return datasets, encoded.dictionary
 
     def _id_columns(self) -> list[str]:
         return [] if self.id is None else [self.id]
@@ -175,21 +265,29 @@ class ObservationTable:
     def _present(self, names: Sequence[str | None]) -> str | None:
         return next((name for name in names if name and self.files.find(name)), None)
 
+    def _keys(self) -> set[str]:
+        """The columns that no pattern takes."""
+        keys = [*self.labels.columns, *(self._id_columns() or _USUAL_IDS)]
+        return set(map(self.files.spelling, keys))
+
     def _features(self, asked: Any) -> Features:
-        names = self.expected.columns
+        names = self.run.columns
+        if isinstance(asked, Mapping):
+            if strays := set(map(str, asked)) - set(names or ()):
+                raise InputError(f"features maps {min(strays)!r}, which is not among {names}.")
+            asked = [asked.get(name, name) for name in names or ()]
         if asked is None and names is not None:
             if not all(name.endswith("]") for name in names):
                 self.files.require(names)
                 return Features([Term(name) for name in names])
             return Features(find_terms(names, self.files))  # columns, or elements of an array
-        keys = [*self.labels.columns, *(self._id_columns() or _USUAL_IDS)]
-        terms = find_terms(asked or "*", self.files, {self.files.find(key) or key for key in keys})
+        terms = find_terms(asked or "*", self.files, self._keys())
         return Features(with_widths(terms, self.files.chunks(columns_of(terms))))
 
     def _dataset_shapes(self) -> dict[int, tuple[int, ...]]:
         """The shape of a dataset's row, for each calibrated n; empty for single observations."""
-        shapes = self.expected.shapes
-        per_row = len(self.expected.columns) if self.expected.columns else self.width
+        shapes = self.run.shapes
+        per_row = len(self.run.columns) if self.run.columns else self.width
         if all(math.prod(shape) == per_row for shape in shapes) or per_row != self.width:
             return {}
         return {
@@ -199,7 +297,7 @@ class ObservationTable:
     def _row_shape(self) -> tuple[int, ...]:
         if self.grouped:
             return next(iter(self.sizes.values()))
-        if fitting := [shape for shape in self.expected.shapes if math.prod(shape) == self.width]:
+        if fitting := [shape for shape in self.run.shapes if math.prod(shape) == self.width]:
             return fitting[0]
         if self.sizes:
             raise InputError(
@@ -207,10 +305,19 @@ class ObservationTable:
                 f"tells them apart, as in id=dataset. The file has {listing(self.files.names)}."
             )
         raise InputError(
-            f"This run takes observations of shape {self.expected.shapes[0]}, and "
+            f"This run takes observations of shape {self.run.shapes[0]}, and "
             f"{listing(self.features.columns)} give {self.width} numbers a row: choose the "
             "columns, in order, with features=[a,b,...]."
         )
+
+
+def _cuts(reading: Mapping[str, Any], ignored: Collection[str]) -> list[Expression]:
+    cuts, names = list(map(Expression, reading.get("cuts", ()))), set(map(canonical, ignored))
+    if strays := names - set(map(canonical, columns_of(cuts))):
+        raise InputError(
+            f"ignore_cuts has {min(strays)!r}, and the run cuts on {listing(columns_of(cuts))}."
+        )
+    return [cut for cut in cuts if not names & set(map(canonical, cut.columns))]
 
 
 def _part(count: int, shard: int, shards: int) -> tuple[int, int]:

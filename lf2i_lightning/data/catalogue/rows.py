@@ -13,6 +13,7 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.data.catalogue.features import Features
 from lf2i_lightning.data.catalogue.labels import UNKNOWN, Labels
+from lf2i_lightning.data.catalogue.reading import FeatureReader
 from lf2i_lightning.data.tables.cells import Chunk
 from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.files import Files
@@ -26,6 +27,8 @@ CAUSES = {
     "outside_bounds": "are outside the declared bounds or categories",
     "invalid_features": "have a feature that is infinite, or missing and not in data.missing",
     "shared_with_held_out": "repeat an object of a held-out file",
+    "copies": "are copies of other rows",
+    "used_by_the_run": "were used to make the run",
 }
 NO_OBJECT = np.uint64(0)
 
@@ -40,10 +43,14 @@ class LabelledRows:
     #: The rows read, and those left out for each of `CAUSES`.
     counts: Counter[str]
 
+    def keeping(self, rows: np.ndarray, cause: str) -> "LabelledRows":
+        counts = self.counts + Counter({cause: len(self.pairs) - len(rows)})
+        return LabelledRows(self.pairs.take(rows), self.objects[rows], self.selected[rows], counts)
+
 
 @dataclass(frozen=True)
 class RowReader:
-    features: Features
+    features: Features | FeatureReader
     labels: Labels
     #: The columns of x that may be NaN.
     missing: Sequence[int] = ()
@@ -68,6 +75,9 @@ class RowReader:
             counts.update(read=len(passed), filtered_out=int((~passed).sum()))
             theta, x = self.labels.read(chunk), self.features.read(chunk)
             kept = np.ones(len(chunk), bool)
+            if isinstance(self.features, FeatureReader):
+                kept = ~self.features.failing(chunk)
+                counts["filtered_out"] += int((~kept).sum())
             for cause, usable in self._usable(theta, x).items():
                 counts[cause] += int((kept & ~usable).sum())
                 kept &= usable
@@ -77,7 +87,7 @@ class RowReader:
             chunk = self.features.unmarked(chunk)[0]
             masks.append(np.column_stack([rule.holds(chunk) for rule in rules])[kept])
         if not spill.rows:
-            raise InputError(f"{files.paths[0]} has no usable row. {describe(counts)}")
+            raise InputError(f"{files.path} has no usable row. {describe(counts)}")
         *groups, selected = np.concatenate(masks).T
         named = dict(zip(self.groups, groups, strict=True))
         pairs = Pairs(np.concatenate(thetas), spill.array(), named)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,18 +15,6 @@ from xopen import xopen
 from lf2i_lightning.data.tables.paths import suffix_of
 
 _TEXT = (pa.string(), pa.large_string())
-
-
-def was_written_here(path: Path) -> bool:
-    """Whether a file starts with the columns of our output."""
-    names = []
-    with suppress(OSError, EOFError, pa.ArrowInvalid):
-        if suffix_of(path) == ".parquet":
-            names = pq.read_schema(path).names
-        else:
-            with xopen(path, "rb", threads=0) as file:
-                names = file.readline(100).decode(errors="replace").strip().split(",")
-    return [name.strip('"') for name in names[:2]] == ["row", "level"]
 
 
 def as_spreadsheet_text(cells: pa.Array) -> pa.Array:

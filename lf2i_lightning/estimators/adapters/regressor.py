@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.pairs import as_array, has_names
+from lf2i_lightning.core.pairs import as_array, column_names
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.adapters.base import Adapter
 from lf2i_lightning.estimators.batches import split_moments
@@ -40,7 +40,7 @@ class Regressor(Adapter):
 
     def moments(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean `(N, p)` and covariance `(N, p, p)`, parameters of interest first."""
-        self.require_columns([str(name) for name in x] if has_names(x) else None)
+        self.require_columns(column_names(x))
         return split_moments(self.evaluate(self._moments, x))
 
     def require_columns(self, columns: Sequence[str] | None) -> None:

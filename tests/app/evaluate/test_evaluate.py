@@ -11,6 +11,7 @@ import pytest
 import lf2i_lightning as lf
 from lf2i_lightning.app import train
 from lf2i_lightning.app.evaluate import labelled, main
+from lf2i_lightning.app.evaluate.outputs import RECORD
 from lf2i_lightning.data.tables import text
 from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.report import run as report
@@ -38,6 +39,7 @@ def runs(tmp_path_factory):
         galaxies(1500, 0).to_csv("cat.csv", index=False)
         table = "experiment=table data.path=cat.csv data.parameters=[z] data.features=[u,g-u]"
         options = ["data.id=name", "data.null_values=[-99]", "data.groups={near:'z < 0.5'}"]
+        options += ["data.filter='u < 2'"]
         train.main([*table.split(), *options, *QUICK, "run_dir=table"])
         train.main(tiny("data.n=[2,3]", "run_dir=datasets", "logger=none"))
     return folder
@@ -59,6 +61,7 @@ def evaluate(runs, folder, monkeypatch):
 
 def bare_report(folder, *args, **kwargs):
     folder.mkdir(parents=True, exist_ok=True)
+    (folder / "report.html").write_text("<html></html>")
     return [folder / "report.html"]
 
 
@@ -81,7 +84,7 @@ def test_the_output_is_what_python_gives(evaluate, runs, folder):
     assert len(pd.read_parquet("pieces.parquet")) == table.pieces.sum()
     ends = output("regions.csv.gz").groupby(["row", "level"]).z.agg(["min", "max"])
     np.testing.assert_allclose(ends, table[["lower", "upper"]], atol=1 / 63)
-    written = {"obs.csv", "sets.csv", "pieces.parquet", "regions.csv.gz", "sets_plot.png"}
+    written = {"obs.csv", "sets.csv", "pieces.parquet", "regions.csv.gz", "sets_plot.png", RECORD}
     assert set(os.listdir()) == written
 
 
@@ -110,7 +113,7 @@ def test_shards_lose_and_double_no_row(evaluate, folder, shards):
     else:  # more shards than rows
         evaluate("shards=25", "output=parts/sets.parquet")
         assert (pd.read_parquet("parts").dtypes == pd.read_parquet("whole.parquet").dtypes).all()
-    assert set(os.listdir()) == {"obs.csv", "whole.parquet", "parts"}
+    assert set(os.listdir()) == {"obs.csv", "whole.parquet", "parts", RECORD}
 
 
 def test_ids_stay_text_in_a_spreadsheet(evaluate):
@@ -134,7 +137,7 @@ def test_rows_that_share_an_id_are_one_dataset(evaluate, runs, folder):
     sets = lf.load(runs / "datasets").confidence_sets([[[1], [2], [3]], [[5], [6]]], 0.9)
     assert output()[["row", "night"]].values.tolist() == [[0, "b"], [1, "a"]]
     np.testing.assert_allclose(output().upper, sets.upper[:, 0], atol=1e-4)
-    evaluate("id=night", "shards=2", "shard=1", run="datasets")
+    evaluate("id=night", "shards=2", "shard=1", "overwrite=true", run="datasets")
     assert output("sets-00001-of-00002.csv")[["row", "night"]].values.tolist() == [[1, "a"]]
 
 
@@ -186,6 +189,10 @@ def test_a_run_that_fails_on_new_rows_is_mended_by_recalibrating(
         (None, ["shards=2", "shard=2"], "below shards"),
         (None, ["id=nmae"], "no column 'nmae'"),
         (None, ["features=[u]"], "give 1 numbers a row"),
+        (None, ["ignore_cuts=[u]"], "can't be ignored"),
+        (None, ["ignore_cuts=[g]"], "the run cuts on ['u']"),
+        (None, ["features={r:g}"], "doesn't for 'r'"),
+        (None, ["statistic=math.hypot"], "none of your own code"),
         (None, ["diagnose=true"], "true value"),
         (None, ["recalibrate=obs.csv"], "new_run"),
         (None, ["recalibrate=obs.csv", "new_run=."], "not empty"),
@@ -228,7 +235,7 @@ def test_a_fault_late_in_the_file_leaves_the_earlier_output(evaluate, folder, mo
     before, sizes, sets_at = contents(folder), [], Procedure.confidence_sets_at
 
     def counted(self, x, levels):
-        sizes.append(len(x))
+        sizes.append(len(getattr(x, "rows", x)))
         return sets_at(self, x, levels)
 
     monkeypatch.setattr(Procedure, "confidence_sets_at", counted)
@@ -236,7 +243,7 @@ def test_a_fault_late_in_the_file_leaves_the_earlier_output(evaluate, folder, mo
         evaluate()
     assert (max(sizes), sum(sizes)) == (7, 14)
     assert contents(folder) == before
-    assert len(os.listdir()) == 2
+    assert len(os.listdir()) == 3
 
 
 def test_a_config_error_comes_before_any_heavy_import(runs, folder):
@@ -245,3 +252,115 @@ def test_a_config_error_comes_before_any_heavy_import(runs, folder):
     *imports, line = result.stderr.splitlines()
     assert (result.returncode, line[:20]) == (1, "error: observations:")
     assert not {"torch", "pyarrow", "pandas"} & {each.split()[-1] for each in imports}
+
+
+def test_the_runs_filter_and_missing_values_hold_under_other_names(evaluate, folder, capsys):
+    (folder / "obs.csv").write_text("a,b\n0.5,1\n2.5,1\n0.5,-99\n0.5,7\n")
+    evaluate("features={u:a,g:b}", "null_values=[7]", "plots=2")
+    assert output()["flags"][1:].tolist() == ["invalid;filtered_out", "invalid", "invalid"]
+    assert output().lower.isna().tolist() == [False, True, True, True]
+    assert "only rows with u < 2" in capsys.readouterr().out
+
+
+def test_a_file_that_the_user_made_or_edited_is_kept(evaluate, folder, monkeypatch):
+    monkeypatch.setattr("lf2i_lightning.report.observations.plot_sets", bare_plot)
+    galaxies(40, 1).to_csv("obs.csv", index=False)
+
+    def is_kept(name):
+        (path := folder / name).parent.mkdir(exist_ok=True)
+        original = path.read_bytes() if path.exists() else b""
+        path.write_bytes(original + b"a note\n")
+        before = contents(folder)
+        with pytest.raises(SystemExit):
+            evaluate("plots=1")
+        same = contents(folder) == before
+        path.write_bytes(original)
+        return same
+
+    assert all(map(is_kept, ["sets_plot.png", "sets_report/report.html"]))
+    evaluate("plots=1")
+    assert all(map(is_kept, ["sets.csv", "sets_plot.png", "sets_report/report.html"]))
+    evaluate("plots=1")
+
+
+def bare_plot(path, *args):
+    path.write_text("a plot")
+    return path
+
+
+@pytest.mark.parametrize(("first", "second"), [(3, 2), (2, 1)])
+def test_another_number_of_shards_doubles_no_row(evaluate, first, second):
+    def every_shard(count, *overrides):
+        for shard in range(count):
+            evaluate(f"shards={count}", f"shard={shard}", "output=parts/sets.parquet", *overrides)
+
+    every_shard(first)
+    with pytest.raises(SystemExit):
+        every_shard(second)
+    every_shard(second, "overwrite=true")
+    assert pd.read_parquet("parts").row.tolist() == list(range(20))
+
+
+def test_recalibrating_takes_no_copy_and_no_training_row_and_keeps_its_filter(evaluate, folder):
+    new = galaxies(400, 5)
+    pd.concat([galaxies(1500, 0), new, new]).to_parquet("new.parquet")
+    options = ["calibrator=chi_squared", "observations=null", "filter='g < 5'", "null_values=[7]"]
+    evaluate("recalibrate=new.parquet", "new_run=again", *options)
+    notes = json.loads((folder / "again/metrics.json").read_text())["notes"]
+    assert (notes["copies"], notes["used_by_the_run"]) == pytest.approx((400, 570), abs=3)
+    rows = pd.DataFrame({"u": [0.5, 3, 0.5, 7, -99], "g": [1, 1, 6, 1, 1]})
+    sets = lf.load("again").confidence_sets(rows, 0.9)
+    assert np.isnan(sets.lower[:, 0]).tolist() == [False, True, True, True, True]
+
+
+OWN_CODE = """
+from lf2i_lightning.estimators.predictor import Predictor
+from lf2i_lightning.statistics.waldo import Waldo
+
+
+class MyEstimator(Predictor):
+    pass
+
+
+class MyStatistic(Waldo):
+    pass
+
+
+def scaled(x, theta, sd=3):
+    return ((x - theta) / sd).square().sum(1)
+
+
+def other(x, theta, sd=3):
+    return (x - theta).abs().sum(1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("training", "named"),
+    [
+        (["estimator._target_=own_code.MyEstimator"], "estimator=own_code.MyEstimator"),
+        (["statistic._target_=own_code.MyStatistic"], "statistic=own_code.py:MyStatistic"),
+        (
+            ["statistic._target_=own_code.scaled", "+statistic.sd=1", "estimator=none"],
+            "statistic._target_=own_code.scaled",
+        ),
+    ],
+)
+def test_a_run_with_the_users_own_code(evaluate, folder, capsys, training, named):
+    (folder / "own_code.py").write_text(OWN_CODE)
+    (folder / "obs.csv").write_text("x\n0.5\n")
+    bare = (
+        ["optimizer.steps", "calibrator=quantile_regression"]
+        if "estimator=none" in training
+        else []
+    )
+    train.main(tiny("statistic=waldo", *training, *bare, "logger=none", "run_dir=own"))
+    with pytest.raises(SystemExit):
+        evaluate(run=folder / "own")
+    assert f"name it, as in {named[:9]}=" in capsys.readouterr().err
+    evaluate(named, run=folder / "own")
+    assert output().lower[0] < 0.5 < output().upper[0]
+    if bare:
+        with pytest.raises(SystemExit):
+            evaluate("statistic=own_code.other", run=folder / "own")
+        assert "does not reproduce" in capsys.readouterr().err

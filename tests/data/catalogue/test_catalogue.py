@@ -241,3 +241,20 @@ def test_files_with_no_header_must_agree(tmp_path, frame):
     frame.iloc[:, 1:].to_csv(tmp_path / "b.csv", header=False, index=False)
     with pytest.raises(InputError, match="no header and 6 columns"):
         Catalogue(tmp_path / "*.csv", ["col2"], ["col3"])
+
+
+def test_copies_of_a_row_count_once_with_no_id(catalogue, frame, tmp_path):
+    frame[:300].to_parquet(tmp_path / "test.parquet")
+    source = catalogue(pd.concat([frame] * 4), diagnostics_path=tmp_path / "test.parquet")
+    train, calibration, *held_out = map(numbers, splits(source))
+    assert sorted(np.concatenate(held_out)) == list(range(300))
+    assert sorted([*train, *calibration]) == list(range(300, ROWS))
+    assert source.notes()["copies"] == 3 * ROWS + 300
+
+
+def test_equal_rows_of_small_counts_all_count(catalogue):
+    random = np.random.default_rng(0)
+    z = random.integers(1, 6, ROWS)
+    source = catalogue(pd.DataFrame({"z": z, "n": random.poisson(z)}), features=["n"])
+    assert sum(map(len, splits(source))) == ROWS
+    assert source.reading()["trained_on"] == ""
