@@ -18,6 +18,7 @@ from lf2i_lightning.core.pairs import Pairs, by_size
 
 _NEAR_STEPS = 3.5
 _MOST_COLUMNS = 24
+_SAMPLE = 1000
 _VALUES_PER_CHUNK = 2**20
 #: Fewer distinct pairs than this show no rate of copying.
 _FEWEST = 10
@@ -79,22 +80,25 @@ def _draws(counts: np.ndarray, theta_keys: np.ndarray, values: np.ndarray) -> np
     """How many times each distinct pair was drawn, of the `counts` times that it occurs."""
     if counts.max() == 1:
         return counts
-    lattice = np.column_stack([_steps(column) for column in values.T])
-    sample = np.arange(0, len(counts), 1 + len(counts) // 20_000)
-    probed = np.union1d(sample, np.flatnonzero(counts > 1))
-    nearest = KDTree(lattice).query(lattice[probed], [2], p=1, distance_upper_bound=_NEAR_STEPS)[0]
-    isolated = np.zeros(len(counts), bool)
-    isolated[probed] = np.isinf(nearest[:, 0])
+    tree = KDTree(lattice := np.column_stack([_steps(column) for column in values.T]))
     # One x that outweighs the others at its θ is a point mass, such as "nothing detected".
     at = np.unique_inverse(theta_keys).inverse_indices
-    others, rows = np.bincount(at)[at] - 1, np.bincount(at, counts)[at] - counts
-    isolated &= counts * others <= 10 * rows
+    others, rest = np.bincount(at)[at] - 1, np.bincount(at, counts)[at] - counts
+    point_mass = counts * others > 10 * rest
 
-    seen = counts[sample][isolated[sample]]
+    def isolated(rows: np.ndarray) -> np.ndarray:
+        nearest = tree.query(lattice[rows], [2], p=1, distance_upper_bound=_NEAR_STEPS)[0]
+        return rows[np.isinf(nearest[:, 0]) & ~point_mass[rows]]
+
+    # The distinct pairs are in order of their hashes, so the first ones are a fair sample.
+    repeated = np.flatnonzero(counts > 1)
+    seen = counts[isolated(np.arange(min(len(counts), _SAMPLE)))]
     rate = seen.clip(max=np.quantile(seen, 0.9)).mean() if (seen > 1).sum() >= _FEWEST else 1
-    if rate < 1.25 and isolated[counts > 1].mean() < 0.5:  # chance explains the few that repeat
-        return counts
-    return np.where(isolated, 1, np.maximum(1, np.round(counts / rate)))
+    if rate < 1.25 and 2 * len(isolated(repeated[:_SAMPLE])) < len(repeated[:_SAMPLE]):
+        return counts  # chance explains those that repeat
+    draws = np.maximum(1, np.round(counts / rate))
+    draws[isolated(np.flatnonzero(draws > 1))] = 1
+    return draws
 
 
 def _steps(column: np.ndarray) -> np.ndarray:
