@@ -63,9 +63,8 @@ def diagnose_run(
     with TemporaryDirectory() as draft:  # so that only what is written here is recorded as ours
         metrics = _report(Path(draft), checked, pairs, levels, facts, stages, request.seed)
         for path in filter(Path.is_file, Path(draft).rglob("*")):
-            (final := request.report / path.relative_to(draft)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            final = request.report / path.relative_to(draft)
+            final.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(final, path.read_bytes())
             record([final])
     print(summary(metrics), f"Report: {request.report / 'report.html'}", sep="\n")
@@ -77,7 +76,7 @@ def recalibrate(procedure: Procedure, table: ObservationTable, request: Request)
     stages, old = Stages(), procedure.space
     # The estimator knows nothing beyond the old box.
     box = {name: bound for name, bound in old.bounds.items() if isinstance(bound, tuple)}
-    metadata = _reading(table)
+    metadata = _reading(procedure, table)
     rows = _labelled(procedure, table, box)
     print(describe(rows.counts))
     sizes = split_sizes(len(rows.pairs), dict.fromkeys(("calibration", "diagnostics", "reserve")))
@@ -118,7 +117,7 @@ def recalibrate(procedure: Procedure, table: ObservationTable, request: Request)
     return new
 
 
-def _reading(table: ObservationTable) -> dict[str, Any]:
+def _reading(procedure: Procedure, table: ObservationTable) -> dict[str, Any]:
     """The run's way from a table to x, with the rules and the filter that were added here."""
     reading, features = dict(table.run.reading), table.definition
     added = table.filter.expressions or table.options.null_values
@@ -126,6 +125,7 @@ def _reading(table: ObservationTable) -> dict[str, Any]:
         if not added or table.sizes or list(table.run.columns or ()) != features.names:
             return reading
         reading |= {"features": features.as_json(), "labels": table.labels.as_json()}
+        reading["missing"] = list(procedure.test_statistic.accepts_missing())
     own = {term.name: name for name, term in table.sources.items() if not term.derived}
 
     def spell(name: str) -> str:

@@ -78,9 +78,8 @@ def read_observations(x: Any, run: RunInputs) -> Selected:
         tables = [{name: _sized(column) for name, column in columns.items()}]
     else:
         given = as_observations(x, run.columns)
-        if not len(given) or not (
-            features.censored or run.reading.get("cuts") or run.reading["null_values"]
-        ):
+        has_rules = features.censored or run.reading.get("cuts") or run.reading["null_values"]
+        if not (has_rules and len(given)):
             return Selected(given)
         _, _, rows = next(by_shape(given, run.shapes))
         tables, is_x = [_columns_of_x(getattr(rows, "store", rows), features)], True

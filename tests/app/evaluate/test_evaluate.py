@@ -364,3 +364,11 @@ def test_a_run_with_the_users_own_code(evaluate, folder, capsys, training, named
         with pytest.raises(SystemExit):
             evaluate("statistic=own_code.other", run=folder / "own")
         assert "does not reproduce" in capsys.readouterr().err
+
+
+def test_a_run_on_simulations_keeps_the_filter_that_it_is_recalibrated_with(evaluate, unbroken):
+    theta = np.linspace(-9, 9, 400)
+    pd.DataFrame({"theta": theta, "x": theta + np.sin(9 * theta)}).to_csv("new.csv", index=False)
+    options = ["calibrator=chi_squared", "observations=null", "filter='x > -5 and theta < 8'"]
+    evaluate("recalibrate=new.csv", "new_run=again", *options, run=unbroken)
+    assert lf.load("again").read([-6, 0, 8.5]).filtered_out.tolist() == [True, False, False]
