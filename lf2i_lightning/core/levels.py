@@ -8,6 +8,8 @@ from lf2i_lightning.core.errors import InputError
 DEFAULT_LEVELS = (0.683, 0.9, 0.95, 0.99)
 # A level needs this many calibration pairs to be expected beyond its critical value.
 TAIL_PAIRS = 10
+#: Where expected limits are given, in standard deviations from their median.
+BAND = (-2, -1, 0, 1, 2)
 
 
 def as_level(value: Any) -> float:

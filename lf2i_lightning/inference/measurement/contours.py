@@ -63,7 +63,7 @@ class Contour:
 
     def _grid(self, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Points over a window `(2, 2)`, and the data's T at each."""
-        points = lattice([np.linspace(*ends, _RESOLUTION) for ends in window.T])
+        points = lattice([np.linspace(low, high, _RESOLUTION) for low, high in window.T])
         theta = self.space.from_cube(points.clip(1e-9, 1 - 1e-9))
         values = self.toys.experiment.score(self.toys.experiment.summary, theta)
         values = np.nan_to_num(values, nan=1e30).clip(-1e30, 1e30)

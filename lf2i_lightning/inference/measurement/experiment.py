@@ -25,10 +25,10 @@ from lf2i_lightning.statistics.function import as_statistic
 from lf2i_lightning.statistics.summaries import observe, score_rows
 
 _PROBES = 8
-# The most rows that it takes to learn x's shape, and to see that the noise is fresh.
-_PROBING_ROWS = 10 * _PROBES
-_DEFAULT_MICROSECONDS = 30e6
-_FEWEST_DEFAULT_TOYS = 20_000
+# The first rows may be tried with each kind of array.
+_RETRIES = 2 * _PROBES
+_DEFAULT_MICROSECONDS = 40e6
+_FEWEST_DEFAULT_TOYS, _SMALLEST_BUDGET = 20_000, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,8 @@ class Experiment:
     n: int | None
     log_likelihood: Callable[[Tensor, Tensor], Any] | None
     budget: int | None
+    #: The rows that it took to try the simulator, which count against every question.
+    probed: int
     seed: int
 
     @classmethod
@@ -62,12 +64,13 @@ class Experiment:
             raise InputError("measure takes a callable statistic(x, theta), an lf.Space, and x.")
         if not (log_likelihood is None or callable(log_likelihood)):
             raise InputError("log_likelihood must be a function of (x, theta), or None.")
-        budget = None if budget is None else as_count(budget, "budget", 2 * _PROBING_ROWS)
-        seed, simulator = as_count(seed, "seed", 0), as_simulator(simulator)
+        budget = None if budget is None else as_count(budget, "budget", _SMALLEST_BUDGET)
+        seed, simulator = as_count(seed, "seed", 0), as_simulator(simulator).steady()
         x = as_array(x, "x")
         theta = place(space, 0.4 + 0.2 * sobol(3 * _PROBES, len(space.names), 0))
         first = simulator(theta[:_PROBES], stream(seed, "probe"))
-        require_fresh_noise(simulator, theta, first, stream(seed, "probe"))
+        probed = _PROBES + _RETRIES
+        probed += require_fresh_noise(simulator, theta, first, stream(seed, "probe"))
         n = _dataset_size(x, first.shape[1:])
         x = x.reshape(1, *([n] if n else []), *first.shape[1:]) if reshape else x[None]
         test = as_statistic(statistic, space, Pairs(theta[:2], x.repeat(2, 0)))
@@ -75,7 +78,7 @@ class Experiment:
         seen = observe(test, x)
         if not seen.valid.all():
             raise InputError("x holds NaN or inf: give the observation's values.")
-        return cls(test, space, x, seen.summary, simulator, n, log_likelihood, budget, seed)
+        return cls(test, space, x, seen.summary, simulator, n, log_likelihood, budget, probed, seed)
 
     @property
     def precision(self) -> float:
@@ -83,12 +86,12 @@ class Experiment:
 
         Toys at fitted nuisances are an approximation already, which more of them can't mend.
         """
-        return 0.01 if self.space.nuisances else 0.005
+        return 0.01 if self.space.nuisances else 0.004
 
     def toys_allowed(self, scores: int) -> int:
         """For one question, in which the statistic is scored so often for each toy."""
         if self.budget is not None:
-            return (self.budget - _PROBING_ROWS) // (self.n or 1)
+            return max(self.budget - self.probed, 0) // (self.n or 1)
         cost = self.statistic.summary_cost + scores * self.statistic.score_cost
         cost += self.x.size * (0.5 if self.simulator.batched else 30)
         return max(_FEWEST_DEFAULT_TOYS, int(_DEFAULT_MICROSECONDS / cost))

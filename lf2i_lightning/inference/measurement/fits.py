@@ -45,12 +45,14 @@ class Fit:
 
     @property
     def error(self) -> float:
-        """The most that the fit's own toys may shift a normal score: √(1.5 / their number).
+        """About the most that the fit's own toys may shift a normal score: √(8 / their number).
 
         A pivotal statistic is not shifted at all.
         """
-        fit = self._fits[0]
-        return math.sqrt(1.5 / fit.count) if isinstance(fit, SimulatedFit) and fit.models else 0.0
+        fits = [fit for fit in self._fits if isinstance(fit, SimulatedFit)]
+        return math.sqrt(
+            8 / max((each.count for fit in fits for each in fit.models), default=math.inf)
+        )
 
     def best(self) -> tuple[np.ndarray, SimulatedFit]:
         """The θ that fits best, and a fit by simulation in its categories."""

@@ -92,7 +92,7 @@ class Belt:
             return
         pool = self.toys.throw(two_sided(experiment, mu), theta[None], [count])
         tied = (pool.values == pool.observed).mean()
-        self._ragged |= bool(self.size / 20 < tied < 3 * self.size)
+        self._ragged |= bool(self.size / 20 < tied and pool.beyond().mean() < 0.99)
         tally = np.array([pool.beyond().sum(), len(pool.values)])
         self._tallies[node] = self._tallies.get(node, 0) + tally
 
@@ -128,12 +128,15 @@ class Belt:
             if self.states[a] == self.states[b]:
                 continue
             run, span = np.arange(a, b + 1), self.nodes[b] - self.nodes[a]
-            p = self.p[run].clip(max=1 - 0.5 / self.counts[run])
+            # Nodes that chance settled would steepen the line, so their near neighbours count too.
+            far = np.r_[0, np.flatnonzero(abs(self.pulls) > 3 * _SURE), len(self.p) - 1]
+            near = np.arange(far[far <= a].max() + 1, far[far >= b].min())
+            fitted = np.union1d(run, near[abs(self.nodes[near] - self.nodes[a]) < 4 * span])
+            p = self.p[fitted].clip(max=1 - 0.5 / self.counts[fitted])
             heights = ndtri(p) - ndtri(self.size)
-            errors = np.sqrt(p * (1 - p) / self.counts[run]) / norm.pdf(ndtri(p))
-            at, error = crossing(
-                self.nodes[run], heights, errors, (heights[-1] - heights[0]) / span
-            )
+            errors = np.sqrt(p * (1 - p) / self.counts[fitted]) / norm.pdf(ndtri(p))
+            slope = np.diff(heights[np.searchsorted(fitted, [a, b])])[0] / span
+            at, error = crossing(self.nodes[fitted], heights, errors, slope)
             if self._ragged:  # a jump may lie anywhere in a gap
                 error = math.hypot(error, np.diff(self.nodes[run]).max() / math.sqrt(12))
             yield _End(np.clip(at, *self.nodes[[a, b]]), min(error, span / 2), run)

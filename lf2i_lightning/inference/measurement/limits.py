@@ -12,10 +12,11 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import norm
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.levels import BAND
 from lf2i_lightning.inference.measurement.distributions import Distributions
 from lf2i_lightning.inference.measurement.fits import Fit
 from lf2i_lightning.inference.measurement.orderings import deficit
-from lf2i_lightning.inference.measurement.results import BAND, Hypotest, UpperLimit
+from lf2i_lightning.inference.measurement.results import Hypotest, UpperLimit
 from lf2i_lightning.inference.measurement.roots import crossing
 from lf2i_lightning.inference.measurement.toys import Toys
 
@@ -28,6 +29,8 @@ _OBSERVED, _MEDIAN = 0, 1 + BAND.index(0)
 _PRIORITY = np.array([25.0, 1, 1, 4, 1, 1])
 # Relative errors past which the observed limit, and an expected one, are not given.
 _WORST_OBSERVED, _WORST_EXPECTED = 0.1, 0.33
+_OBSERVED_PRECISION = 0.004
+_NOTHING = 1e-100
 _MOST_AT_ONCE = 1_000_000
 
 
@@ -58,8 +61,8 @@ def _cls(pool: Distributions, threshold: float, *neighbours: float) -> tuple[flo
     (signal, signal_terms), (background, background_terms) = (
         pool.tail(hypothesis, beyond) for hypothesis in (_SIGNAL, _BACKGROUND)
     )
-    if not (signal and background):
-        return (0 if background else np.nan), np.nan, 0
+    if min(signal, background) < _NOTHING:
+        return (np.nan if background < _NOTHING else 0), np.nan, 0
     # An error in the background's tail moves the threshold, and so the signal's tail as well.
     leverage = 1.0
     if neighbours and neighbours[0] != neighbours[1]:
@@ -91,15 +94,16 @@ class Scan:
         if not np.isnan(observed := self._bracket(_OBSERVED)):
             self.guesses[_OBSERVED] = observed
         spent = np.full(len(_PRIORITY), self.pilot / 2)
+        precision = np.r_[_OBSERVED_PRECISION, np.full(len(BAND), self.toys.experiment.precision)]
         while True:
             limits, errors = np.transpose([self._limit(curve) for curve in range(len(spent))])
             relative = errors / (limits - self.background).clip(1e-300)
             outside = limits - 3 * errors > self.upper
-            open_ = (relative > self.toys.experiment.precision) & ~outside
+            open_ = (relative > precision) & ~outside
             if outside[_OBSERVED] or not open_.any() or self.toys.left < self.pilot:
                 return self._result(limits, errors, relative)
             curve = (open_ * _PRIORITY * relative.clip(max=0.15) ** 2 / spent).argmax()
-            wanted = spent[curve] * (1.2 * relative[curve] / self.toys.experiment.precision) ** 2
+            wanted = spent[curve] * (1.2 * relative[curve] / precision[curve]) ** 2
             count = min(wanted - spent[curve], 3 * spent[curve], self.toys.left / 3, _MOST_AT_ONCE)
             spent[curve] += (count := max(count, self.pilot))
             self._test(min(limits[curve], self.upper), int(count))
@@ -192,6 +196,7 @@ class Scan:
         nearest = min(self.tests, key=lambda test: abs(test.mu - limits[_OBSERVED]))
         return UpperLimit(
             self.level,
+            self.background,
             float(limits[_OBSERVED]),
             float(errors[_OBSERVED]),
             limits[1:],

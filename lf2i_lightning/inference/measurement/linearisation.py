@@ -63,6 +63,7 @@ class Linearisation:
     which for counts and Gaussian measurements are those of maximum likelihood.
     """
 
+    count: int
     centre: np.ndarray
     slopes: np.ndarray
     observed: np.ndarray
@@ -113,7 +114,14 @@ class Linearisation:
             slopes, residuals = np.hstack([slopes, rise]), np.hstack([residuals, rest])
         whitening = plain if residuals.shape[1] == width else _whitening(residuals)
         return cls(
-            centre, slopes @ whitening, observed[0] @ whitening, columns, mean, plain, at_centre
+            count,
+            centre,
+            slopes @ whitening,
+            observed[0] @ whitening,
+            columns,
+            mean,
+            plain,
+            at_centre,
         )
 
     @staticmethod

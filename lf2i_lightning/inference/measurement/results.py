@@ -8,9 +8,6 @@ from scipy.special import ndtri
 
 from lf2i_lightning.inference.sets import ConfidenceSets
 
-#: The expected limits, in standard deviations from the median.
-BAND = (-2, -1, 0, 1, 2)
-
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
@@ -62,6 +59,7 @@ class UpperLimit:
     """An expected limit is inf beyond the parameter's range, and NaN if the toys can't place it."""
 
     level: float
+    background: float
     observed: float
     error: float
     expected: np.ndarray

@@ -10,7 +10,7 @@ _CURVATURE = 0.15
 def crossing(
     at: np.ndarray, heights: np.ndarray, errors: np.ndarray, slope: float
 ) -> tuple[float, float]:
-    """The root of a line through the points, and its standard error.
+    """The root of a gently curved line through the points, and its standard error.
 
     Points far from the root count for less. `slope` is a guess, good to its own size, which
     matters only where the points can't tell.
@@ -20,12 +20,14 @@ def crossing(
     (1.25, 0.02)
     """
     weights = 1 / (errors**2 + (_CURVATURE * heights**2) ** 2).clip(1e-12)
-    centre, height = (np.average(each, weights=weights) for each in (at, heights))
-    offsets = at - centre
-    information = weights @ offsets**2 + 1 / slope**2
-    fitted = (weights @ (offsets * heights) + 1 / slope) / information
-    if fitted / slope < 1e-3:
+    centre = np.average(at, weights=weights)
+    terms = np.column_stack([np.ones(len(at)), slope * (at - centre), _CURVATURE * heights**2])
+    # Both the slope's share of the guess, and the curvature, have a prior of unit variance.
+    covariance = np.linalg.inv(terms.T * weights @ terms + np.diag([0, 1, 1]))
+    height, share, _ = fitted = covariance @ (terms.T * weights @ heights + [0, 1, 0])
+    if share < 1e-3:
         return float(centre), np.inf
-    scatter = weights @ (heights - height - fitted * offsets) ** 2 / max(len(at) - 2, 1)
-    variance = max(scatter, 1) * (1 / weights.sum() + (height / fitted) ** 2 / information)
-    return float(centre - height / fitted), float(np.sqrt(variance) / abs(fitted))
+    scatter = weights @ (heights - terms @ fitted) ** 2 / max(len(at) - 2, 1)
+    at_root = np.array([1, -height / share, 0])
+    error = np.sqrt(max(scatter, 1) * at_root @ covariance @ at_root) / abs(share * slope)
+    return float(centre - height / (share * slope)), float(error)

@@ -12,6 +12,7 @@ from lf2i_lightning.inference.measurement.region import Region
 from lf2i_lightning.inference.measurement.toys import Toys
 
 _MOST_STEPS, _MOST_STARTS = 12, 8
+_MOST_TOYS = 50_000
 #: Up to this many parameters, a look over the whole space can find the right mode.
 SEARCHABLE = 6
 # The share of a question's budget after which a fit is made again only if it must be.
@@ -30,9 +31,9 @@ class SimulatedFit:
 
     @cached_property
     def count(self) -> int:
-        """The toys for one linearisation."""
+        """The toys for one step. The last of a fit takes more, if many are to be thrown there."""
         fewest = Linearisation.fewest_toys(self.toys.experiment, self.region)
-        return max(fewest, min(int(self.allowed / 50), 20_000))
+        return max(fewest, min(int(self.allowed / 50), _MOST_TOYS // 10))
 
     def __call__(self, tested: np.ndarray | None, toys: int) -> tuple[np.ndarray, float]:
         """The best θ with the parameters of interest at `tested`, if given, and its χ².
@@ -46,6 +47,10 @@ class SimulatedFit:
         reach = np.clip(np.sqrt(self.count / max(toys, 1)) / 2, 0.1, 1) if self._may_go_on else 3
         if toys and model.distance(held) > reach and self.toys.left > 3 * self.count:
             self.models.append(model := self._converge(model.solve(held)[0], model.errors, held))
+        count = min(toys // 4, self.toys.left // 4, _MOST_TOYS)
+        if count > 2 * model.count and self._may_go_on:
+            self.models.remove(model)
+            self.models.append(model := self._around(model.solve(held)[0], model.errors, count))
         point, misfit = model.solve(held)
         return self.region.theta(point), misfit
 
@@ -63,7 +68,11 @@ class SimulatedFit:
 
     @property
     def _may_go_on(self) -> bool:
-        return len(self.visited) * self.count < _SHARE * self.allowed
+        return sum(model.count for model in self.visited) < _SHARE * self.allowed
+
+    def _around(self, point: np.ndarray, spread: np.ndarray, count: int) -> Linearisation:
+        self.visited.append(Linearisation.around(self.toys, self.region, point, spread, count))
+        return self.visited[-1]
 
     def _first(self, held: np.ndarray) -> Linearisation:
         """From one start after another, until one ends in a plausible fit."""
@@ -104,12 +113,12 @@ class SimulatedFit:
         """Until the step is within the errors, and the toys were spread about as wide as those."""
         size, steps = max(len(point), 1), []
         for _ in range(_MOST_STEPS):
-            model = Linearisation.around(self.toys, self.region, point, spread, self.count)
-            self.visited.append(model)
+            model = self._around(point, spread, self.count)
             step = model.solve(held)[0] - point
             length = step @ np.linalg.solve(model.errors, step)
             widths = np.linalg.solve(model.errors, spread).trace() / size
-            if not len(point) or (length < 0.5 + size / 10 and 0.25 < widths < 4):
+            noise = 3 * size * (2 + min(model.misfit, 2 * len(model.observed))) / self.count
+            if not len(point) or (length < 0.5 + size / 10 + noise and 0.25 < widths < 4):
                 return model
             steps.append((length * max(widths, 1), model))
             # Only the very first fit must go on whatever it costs.

@@ -90,7 +90,7 @@ def _by_importance(
         pool = Distributions.join(parts)
         value, terms = pool.tail(0, pool.beyond())
         error = value * pool.error(terms / value) if value > 1e-300 else np.inf
-        if error <= _PRECISION * value:
+        if error <= _PRECISION / 2 * value:
             break
         count = 2 * len(pool.values)
     if not parts or error == np.inf or pool.effective_count(0, pool.beyond()) < 2 * TAIL_PAIRS:
