@@ -54,7 +54,7 @@ class Simulated(Source):
         if not isinstance(task, Task):
             raise InputError("Simulated data need a task, such as task=on_off.")
         self.task, self.space, self.seed = task, task.space, seed
-        self.prior = as_prior(prior, self.space)
+        self.prior = as_prior(task.prior if prior is None else prior, self.space)
         self.n = _as_sizes(n)
         self._mean_n = float(np.mean(self.n or 1))
         if calibration is None:  # generous, short of minutes spent on large datasets

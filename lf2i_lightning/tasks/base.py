@@ -21,6 +21,10 @@ class Task(ABC):
     missing: Sequence[str] = ()
     #: One observation to draw in the report.
     observation: Any = None
+    #: log p(x | θ) as `lf.measure` takes it, where it is known.
+    log_likelihood: Any = None
+    #: The training prior where the config names none; None for a uniform one.
+    prior: Any = None
 
     @abstractmethod
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -13,6 +13,7 @@ from lf2i_lightning.data.simulated import Simulated, landmarks
 from lf2i_lightning.statistics.poisson_ratio import PoissonRatio
 from lf2i_lightning.tasks.base import Task
 from lf2i_lightning.tasks.function import FunctionTask
+from lf2i_lightning.tasks.workspace import WorkspaceTask
 from tests.discovery import kinds, target_of
 
 CONFIGS = {
@@ -21,7 +22,8 @@ CONFIGS = {
 }
 
 
-TARGETS = {target_of(kind) for kind in kinds("tasks", Task) if kind is not FunctionTask}
+# These two are made from the user's files, and have tests of their own.
+TARGETS = set(map(target_of, set(kinds("tasks", Task)) - {FunctionTask, WorkspaceTask}))
 NAMES = [name for name, config in CONFIGS.items() if config.get("_target_") in TARGETS]
 
 
