@@ -2,12 +2,16 @@
 
 import io
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+
+from lf2i_lightning.core.errors import InputError
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 _PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#8C6D31")
@@ -119,7 +123,37 @@ def notice(panel: Axes, text: str) -> None:
     panel.text(0.5, 0.5, text, transform=panel.transAxes, ha="center", va="center", bbox=box)
 
 
+def require_drawable(label: str) -> None:
+    figure = Figure((1, 1))
+    figure.text(0, 0, label)
+    try:
+        figure.draw_without_rendering()
+    except ValueError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise InputError(
+            f"The label {label} is not LaTeX that Matplotlib draws: {cause}."
+        ) from None
+
+
+def relabel(figure: Figure, labels: Mapping[str, str]) -> None:
+    """Put the user's LaTeX for each name that a text is, ends with or gives a value to."""
+    texts = [text for each in figure.legends for text in each.get_texts()]
+    texts += [axis.label for panel in figure.axes for axis in (panel.xaxis, panel.yaxis)]
+    drawn = {literal(name): label for name, label in labels.items()}
+    names = "|".join(map(re.escape, drawn))
+    for text in texts if drawn else ():
+        pattern = rf"(?<!\S)(?:{names})$|^(?:{names})(?= = )"
+        text.set_text(re.sub(pattern, lambda found: drawn[found[0]], text.get_text(), count=1))
+
+
 def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def pdf(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    with rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
+        figure.savefig(buffer, format="pdf", metadata={"CreationDate": None})
     return buffer.getvalue()

@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -17,6 +18,7 @@ from lf2i_lightning.diagnostics.coverage_map import coverage_map
 from lf2i_lightning.diagnostics.diagnosis import Diagnosis
 from lf2i_lightning.diagnostics.methods import OURS
 from lf2i_lightning.diagnostics.tally import Tally
+from lf2i_lightning.diagnostics.variables import Variable
 from lf2i_lightning.report.canvas import (
     INK,
     colours,
@@ -31,6 +33,7 @@ from lf2i_lightning.report.wording import percent
 
 _MAX_MAPS = 3
 _MAX_DOTS = 12
+_MAX_LABEL = 36
 _COLOUR_REACH = 0.2
 # A map has hundreds of independent patches, so three standard errors would stipple exact sets.
 _STIPPLE_ERRORS = 4.0
@@ -90,19 +93,31 @@ def coverage_maps(diagnosis: Diagnosis, first: str, second: str) -> Figure:
     return figure
 
 
-def fixed_point_coverage(diagnosis: Diagnosis) -> Figure:
+def fixed_point_table(diagnosis: Diagnosis) -> pd.DataFrame | None:
+    """The fixed θ by number, if they are too long to stand beside a figure."""
+    points = _fixed_points(diagnosis)
+    if max((len(", ".join(point)) for point in points), default=0) <= _MAX_LABEL - 2:
+        return None
+    numbers = pd.RangeIndex(1, len(points) + 1, name="point")
+    return pd.DataFrame(points, numbers, list(diagnosis.layout.space.names))
+
+
+def _fixed_points(diagnosis: Diagnosis) -> list[list[str]]:
     layout = diagnosis.layout
     variables = [layout.variables[name] for name in layout.space.names]
-    labels = [
-        ", ".join(variable.text(value) for variable, value in zip(variables, point, strict=True))
-        for point in layout.points
-    ]
+    return [[*map(Variable.text, variables, point)] for point in layout.points]
+
+
+def fixed_point_coverage(diagnosis: Diagnosis) -> Figure:
+    labels = [f"({', '.join(point)})" for point in _fixed_points(diagnosis)]
+    heading = f"At fixed ({', '.join(diagnosis.layout.space.names)})"
+    if (table := fixed_point_table(diagnosis)) is not None:
+        labels, heading = [f"point {number}" for number in table.index], "At the table's fixed θ"
     tallies = {
         name: method.coverage[diagnosis.level].at_fixed_points()
         for name, method in diagnosis.methods.items()
     }
-    heading = f"At fixed ({', '.join(layout.space.names)})"
-    return _dot_plot(diagnosis, tallies, [f"({label})" for label in labels], heading)
+    return _dot_plot(diagnosis, tallies, labels, heading)
 
 
 def group_coverage(diagnosis: Diagnosis) -> Figure:
@@ -159,7 +174,7 @@ def _dot_plot(
 ) -> Figure:
     """A row for each label or, of many, for those where our sets look worst."""
     shown = np.sort(np.argsort(tallies[OURS].band()[1], kind="stable")[:_MAX_DOTS])
-    texts = [literal(labels[number], 36) for number in shown]
+    texts = [literal(labels[number], _MAX_LABEL) for number in shown]
     height = max(1.4, len(shown) * (0.14 + 0.055 * len(tallies)))
     figure, (panel,) = panels(1, size=(5.4, height), left=0.45 + 0.075 * max(map(len, texts)))
     places = np.arange(len(shown))

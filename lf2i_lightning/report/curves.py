@@ -12,7 +12,7 @@ from lf2i_lightning.diagnostics.tally import Tally
 from lf2i_lightning.report.canvas import INK, legend, literal, name_ticks, panels, title
 from lf2i_lightning.report.wording import percent
 
-MAX_PANELS = 12
+MAX_PANELS = 28  # every parameter that can be calibrated, and some conditions
 _BAND_ERRORS = 1.96
 # Bins with fewer than these are drawn merged with their neighbours, down to this many bins.
 _PAIRS_PER_RATE, _SETS_PER_MEAN, _MIN_BINS = 100, 25, 5
@@ -61,7 +61,10 @@ def curve_figure(
     With `nominal` levels the quantity is a coverage; without, it is a size.
     """
     names = list(curves)[:MAX_PANELS]
-    figure, axes = panels(len(names), 2 if len(names) == 4 else 3)
+    if len(names) > 9:
+        figure, axes = panels(len(names), 4, (1.9, 1.4))
+    else:
+        figure, axes = panels(len(names), 2 if len(names) == 4 else 3)
     drawn = [curve for name in names for curve in curves[name].values()]
     for panel, name in zip(axes, names, strict=True):
         draw_curves(panel, curves[name], colours)

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lf2i_lightning.report.canvas import png
+from lf2i_lightning.report.canvas import pdf, png, relabel
 from lf2i_lightning.storage import write_atomically
 
 _TEMPLATES = jinja2.Environment(
@@ -28,7 +28,7 @@ class Section:
     """A part of a report. `text` is plain, with blank lines between paragraphs.
 
     Each figure is saved under its key. `metrics` are for `metrics.json`, and are not shown. A
-    `status` of `pass`, `fail` or `inconclusive` sets the section off in that colour.
+    `status` of `result`, `pass`, `fail` or `inconclusive` sets the section off in that colour.
     """
 
     title: str
@@ -39,17 +39,26 @@ class Section:
     status: str = ""
 
 
-def write_page(path: Path, title: str, sections: Iterable[Section]) -> list[Path]:
-    """Write the page, and its figures to `figures/` beside it. Returns the page, then those."""
+def write_page(
+    path: Path, title: str, sections: Iterable[Section], labels: Mapping[str, str] | None = None
+) -> list[Path]:
+    """Write the page, and its figures to `figures/` beside it. Returns the page, then those.
+
+    With `labels`, LaTeX by the names that it replaces, the figures are for a paper: also PDF.
+    """
     folder = path.parent / "figures"
     folder.mkdir(parents=True, exist_ok=True)
     written, parts = [path], []
     for section in sections:
         images = {}
         for name, figure in section.figures.items():
+            relabel(figure, labels or {})
             content = png(figure)
             written.append(_unused_path(folder, name, written))
             write_atomically(written[-1], content)
+            if labels is not None:
+                written.append(written[-1].with_suffix(".pdf"))
+                write_atomically(written[-1], pdf(figure))
             images[name] = base64.b64encode(content).decode()
         parts.append(
             {

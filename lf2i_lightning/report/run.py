@@ -1,6 +1,7 @@
 """The report of one run."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from lf2i_lightning.diagnostics.methods import OURS
 from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.report import coverage, tables
 from lf2i_lightning.report.estimator import estimates_figure, loss_figure
+from lf2i_lightning.report.measurement.findings import Findings
+from lf2i_lightning.report.measurement.sections import sections_of
 from lf2i_lightning.report.null import null_figure
 from lf2i_lightning.report.observations import figures_of_sets
 from lf2i_lightning.report.page import Section, write_page
@@ -36,34 +39,52 @@ def write_report(
     example: Any = None,
     facts: Mapping[str, Any] | None = None,
     sections: Sequence[Section] = (),
+    findings: Findings | None = None,
 ) -> list[Path]:
     """Write `report.html` and `figures/*.png`, and return their paths, the page first.
 
     `example` is an observation with a leading axis of 1; by default, a diagnostic pair is shown.
     `facts` is any nested mapping, such as the run's settings and the source's notes.
+    The result is `findings`, those of a measurement, or else the sets of `example`.
     """
     metrics = diagnosis.metrics()
     facts = {**(facts or {}), "calibration": procedure.notes, "pairs": metrics["diagnostic_pairs"]}
+    one = _example(procedure, diagnosis, example)
+    result = list(sections_of(Path(folder), findings)) if findings else []
+    if example is not None and not findings:
+        text = "The confidence sets of the experiment's own observation."
+        result, one = (
+            [Section("Result", text, table=one.table, status="result")],
+            replace(one, table=None),
+        )
     parts = [
+        *result[:1],
         *_verdict(procedure, metrics),
+        *result[1:],
         _comparison(diagnosis, metrics),
         *_coverage(diagnosis, metrics),
         _sizes(diagnosis, metrics),
         *sections,
-        _example(procedure, diagnosis, example),
+        one,
         *_statistic(diagnosis),
         *_health(diagnosis, metrics, losses or diagnosis.health.losses),
         Section("The run", table=tables.facts_table(facts)),
     ]
     title = f"Confidence sets for {', '.join(procedure.space.interest)}"
-    return write_page(Path(folder) / "report.html", title, parts)
+    return write_page(
+        Path(folder) / "report.html", title, parts, findings.labels if findings else None
+    )
 
 
 def _verdict(procedure: Procedure, metrics: Mapping[str, Any]) -> Iterator[Section]:
     if warning := lost_sets_warning(metrics):
         yield Section("Do not rely on the limits", warning, status="fail")
+    yield verdict_section(procedure)
+
+
+def verdict_section(procedure: Procedure) -> Section:
     text = f"{procedure.check.describe()}\n\n{ASSUMPTION}"
-    yield Section(f"Verdict: {procedure.verdict}", text, status=procedure.verdict)
+    return Section(f"Verdict: {procedure.verdict}", text, status=procedure.verdict)
 
 
 def _comparison(diagnosis: Diagnosis, metrics: Mapping[str, Any]) -> Section:
@@ -103,7 +124,7 @@ def _coverage(diagnosis: Diagnosis, metrics: Mapping[str, Any]) -> Iterator[Sect
         "over the other variables. Bands and bars are 95% intervals, so one in twenty misses by "
         "chance."
     )
-    yield Section("Local coverage", text, figures)
+    yield Section("Local coverage", text, figures, coverage.fixed_point_table(diagnosis))
 
     if pairs := coverage.pairs_to_map(diagnosis):
         figures = {
@@ -150,7 +171,7 @@ def _example(procedure: Procedure, diagnosis: Diagnosis, example: Any) -> Sectio
         " Any posterior shown is the estimator's own, under the training prior and uncalibrated."
     )
     if len(procedure.space.interest) > 1:
-        text += " The table has the whole set's limits, which are wider than any slice's."
+        text += " The whole set's limits are wider than any slice's."
     sets = procedure.confidence_sets_at(example, diagnosis.levels)
     figures = figures_of_sets(procedure, example, sets, truth)
     return Section("One observation", text, figures, tables.limits_table(sets, diagnosis.layout))

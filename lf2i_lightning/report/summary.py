@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lf2i_lightning.diagnostics.methods import OURS, headline_level
+from lf2i_lightning.report.measurement.findings import p_text, result_lines
 from lf2i_lightning.report.wording import lost_sets_warning, mean_size, percent, rate, size_name
 
 MEANINGS = {
@@ -14,6 +15,17 @@ MEANINGS = {
 
 
 def summary(metrics: Mapping[str, Any]) -> str:
+    lines = _of_procedure(metrics) if "levels" in metrics else []
+    if found := metrics.get("measurement"):
+        fit = found.get("goodness_of_fit")
+        lines += [*result_lines(found), *([f"Goodness of fit: {p_text(fit)}."] if fit else [])]
+    if seconds := metrics.get("seconds"):
+        stages = ", ".join(f"{stage} {spent:.1f}" for stage, spent in seconds.items())
+        lines.append(f"Seconds: {stages}")
+    return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
+
+
+def _of_procedure(metrics: Mapping[str, Any]) -> list[str]:
     """Our sets at each level, the other methods at the headline level, and any warnings."""
     headline = str(headline_level([float(level) for level in metrics["levels"]]))
     shown = [(OURS, level, figures) for level, figures in metrics["levels"].items()]
@@ -42,7 +54,4 @@ def summary(metrics: Mapping[str, Any]) -> str:
         )
     if warning := lost_sets_warning(metrics):
         lines.append(f"Warning: {warning}")
-    if seconds := metrics.get("seconds"):
-        stages = ", ".join(f"{stage} {spent:.1f}" for stage, spent in seconds.items())
-        lines.append(f"Seconds: {stages}")
-    return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
+    return lines

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from lf2i_lightning.diagnostics.methods import OURS, headline_level
 from lf2i_lightning.report.canvas import colours, legend, literal, panels
 from lf2i_lightning.report.curves import Curve, coverage_axis, curve_figure, draw_curves, size_axis
+from lf2i_lightning.report.measurement.sweep import measured, sweep_sections
 from lf2i_lightning.report.page import Section, write_page
 from lf2i_lightning.report.pooling import Job, Setting, settings_of
 from lf2i_lightning.report.tables import headline_row
@@ -23,7 +24,13 @@ _MAX_LINES = 8
 def write_sweep_report(folder: Path, jobs: Sequence[Job]) -> Path:
     """Write `report.html` and `figures/`. Each job is its varied overrides and its metrics."""
     path = Path(folder) / "report.html"
-    write_page(path, "LF2I sweep", list(_sections(settings_of(jobs))))
+    found = measured(jobs)
+    sections = list(sweep_sections(path.parent, found, len(jobs) - len(found)))
+    if not found or any(run and "levels" in run for _, run in jobs):
+        sections += _sections(
+            settings_of([job for job in jobs if not job[1] or "levels" in job[1]])
+        )
+    write_page(path, "LF2I sweep", sections, found[0][1]["labels"] if found else None)
     return path
 
 
