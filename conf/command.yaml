@@ -5,6 +5,10 @@ defaults:
 
 hydra:
   output_subdir: null
+  hydra_logging:
+    loggers: # these report every modifier and every glyph
+      pyhf: {level: WARNING}
+      fontTools: {level: WARNING}
   job:
     chdir: false
   run:

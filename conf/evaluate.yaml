@@ -2,6 +2,7 @@ defaults:
   - command
   - _self_
   - calibrator: emulated # for recalibrate
+  - measurement: null
 
 run: ??? # the folder of a finished run
 observations: null # a file, a pattern, a folder, or a list of them
@@ -30,6 +31,10 @@ own:
 diagnose: null # true to insist, false to skip
 diagnosed_rows: 20_000 # a random sample of this size, if there are more
 report: null # the folder; null for <output>_report
+
+# With measurement=limit or interval, one observation is measured by toys, into `report`
+measurement: null
+task: {} # changes to the run's task; your own simulator is named again: +task.function=...
 
 # Calibrate the run's statistic again, on the labelled rows of `recalibrate`, and save it as `new_run`
 recalibrate: null
@@ -63,6 +68,7 @@ hydra:
 
         lf2i-evaluate run=runs/a observations=obs.csv levels=[0.683,0.9] output=sets.csv
         lf2i-evaluate run=runs/a recalibrate=labelled.csv new_run=runs/b
+        lf2i-evaluate run=runs/a measurement=limit 'measurement.observation=[93,81]'
         lf2i-evaluate -m run=runs/a observations=large.parquet shards=4 shard=0,1,2,3
 
       == Groups for recalibrating ==

@@ -10,6 +10,7 @@ defaults:
   - embedding: null
   - statistic: auto
   - calibrator: emulated
+  - measurement: null
   - callbacks: default
   - trainer: default
   - logger: default
@@ -37,6 +38,7 @@ sections: []
 task: null
 prior: null
 scheduler: null
+measurement: null
 
 hydra:
   callbacks:
@@ -49,6 +51,7 @@ hydra:
         lf2i-train
         lf2i-train experiment=muon data.granularity=features seed=1 run_dir=runs/a
         lf2i-train experiment=table data.path=cat.csv data.parameters=[z] data.features=[u,g,r,i]
+        lf2i-train experiment=workspace task.path=BkgOnly.json task.patch=signal.json
         lf2i-train -m experiment=gaussian_mixture prior=wide,narrow statistic=waldo,posterior
 
       == Groups: choose with group=option ==

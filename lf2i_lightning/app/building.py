@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
@@ -15,8 +15,12 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import require_calibrable
 from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.data.simulated import Simulated
+from lf2i_lightning.data.training_only import TrainingOnly
 from lf2i_lightning.inference.calibrate import supported_levels
 from lf2i_lightning.protocols import Source
+
+if TYPE_CHECKING:
+    from lf2i_lightning.app.measuring import Plan
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,11 @@ class Parts:
     alternatives: dict[str, Recipe]
     levels: list[float]
     sections: list[Any]
+    measurement: "Plan | None" = None
+
+    @property
+    def calibrates(self) -> bool:
+        return self.method.calibrator is not None
 
 
 def build(node: Any) -> Any:
@@ -83,11 +92,17 @@ def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:
 def build_parts(config: dict[str, Any], resume_in: Path | None = None) -> Parts:
     simulated = config["data"].get("_target_") == f"{Simulated.__module__}.Simulated"
     source = build(config["data"] | ({"resume_in": resume_in} if simulated else {}))
-    require_calibrable(len(source.space.names))
+    plan = _plan(config, source)
+    if config["calibrator"] is None:
+        source = TrainingOnly(source, trains=config["estimator"] is not None)
+    else:
+        require_calibrable(len(source.space.names))
     with seeded(stream(config["seed"], "initial weights")):
         estimator = _estimator(config["estimator"], source)
     main = {key: config[key] for key in ("statistic", "calibrator")}
     method = _method(main, estimator, source)
+    if method.calibrator is None:
+        return Parts(source, estimator, method, {}, [], [], plan)
     alternatives = {
         name: _method(main | changes, estimator, source)
         for name, changes in (config["alternatives"] or {}).items()
@@ -97,7 +112,23 @@ def build_parts(config: dict[str, Any], resume_in: Path | None = None) -> Parts:
     if config["objective"] is not None:
         supported_levels([config["objective"]], source.calibration(), source.space)
     sections = [build(section) for section in config["sections"] or ()]
-    return Parts(source, estimator, method, alternatives, levels, sections)
+    return Parts(source, estimator, method, alternatives, levels, sections, plan)
+
+
+def _plan(config: dict[str, Any], source: Source) -> "Plan | None":
+    if config["calibrator"] is None:
+        if config["measurement"] is None:
+            raise InputError("calibrator=none leaves nothing to do: add measurement=limit.")
+        for key in ("alternatives", "sections", "objective", "levels"):
+            if config[key]:
+                raise InputError(f"{key} needs a calibrator, and this run only measures.")
+    if config["measurement"] is None:
+        return None
+    if not isinstance(source, Simulated):
+        raise InputError("A measurement throws toys, so it needs a task's simulator, not a table.")
+    from lf2i_lightning.app.measuring import Plan  # imports Matplotlib
+
+    return Plan(config["measurement"], source.task, source.simulator, config["seed"], source.n)
 
 
 def signature(target: Any) -> inspect.Signature:
@@ -128,6 +159,6 @@ def completed_statistic(statistic: Any, estimator: Any, space: Any) -> Any:
 
 def _method(nodes: dict[str, Any], estimator: Any, source: Source) -> Recipe:
     statistic = completed_statistic(build(nodes["statistic"]), estimator, source.space)
-    calibrator = build(nodes["calibrator"])
-    calibrator.validate(statistic, source.space)
+    if calibrator := nodes["calibrator"] and build(nodes["calibrator"]):
+        calibrator.validate(statistic, source.space)
     return Recipe(statistic, calibrator)

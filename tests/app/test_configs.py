@@ -17,14 +17,17 @@ from lf2i_lightning.app.train.fit import Fit
 from lf2i_lightning.app.train.folder import RunFolder
 from lf2i_lightning.core.errors import InputError
 from tests.app.runs import ROOT
+from tests.workspaces import one_bin, signal, written
 
 CONF = ROOT / "conf"
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml"))
 SMALL = ["data.train=100", "data.calibration=2000", "data.diagnostics=100"]
 TABLE = ["data.path=cat.csv", "data.parameters=[z]", "data.features=[u]"]
 FUNCTION = ["task.function=numpy.random:normal", "task.bounds={mu:[0,1]}"]
+WORKSPACE = ["experiment=workspace", "task.path=bkg.json", "task.patch=sig.json"]
 # What an option needs beside it. Any other must work with the default experiment.
 COMPANIONS = {
+    "calibrator=none": ["measurement=limit"],
     "data=table": ["experiment=table", *TABLE],
     "data=muon": ["experiment=muon"],
     "data.granularity": ["experiment=muon"],
@@ -40,6 +43,8 @@ COMPANIONS = {
     "statistic=poisson_ratio": ["experiment=feldman_cousins"],
     "task=cosmic_ray": ["statistic=auto"],
     "task=function": FUNCTION,
+    **dict.fromkeys(["task=workspace", "statistic=profile_likelihood"], WORKSPACE),
+    "experiment=workspace": WORKSPACE[1:],
 }
 NEED_A_DOWNLOAD = ("data=gaia_coefficients", "data=gaia_spectra", "experiment=stellar")
 
@@ -48,6 +53,7 @@ NEED_A_DOWNLOAD = ("data=gaia_coefficients", "data=gaia_spectra", "experiment=st
 def test_an_option_composes_and_instantiates(typed_in, option):
     z = np.random.default_rng(0).uniform(size=(3000, 2))
     pd.DataFrame(z, columns=["z", "u"]).to_csv("cat.csv", index=False)
+    written("bkg.json", one_bin()), written("sig.json", signal(10.0))
     companions = COMPANIONS.get(option) or COMPANIONS.get(option.partition("=")[0], [])
     with initialize_config_dir(str(CONF), version_base="1.3"):
         settings = resolve(compose("train", [option, *companions, *SMALL, "run_dir=run"]))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from lf2i_lightning.app.command import heavy_imports, run_command
 
@@ -23,6 +23,10 @@ def evaluate(config: DictConfig) -> None:
     if (hydra := HydraConfig.get()).mode == RunMode.MULTIRUN:
         # Without this record, Hydra's folder for the sweep is empty, and is removed.
         Path(hydra.sweep.dir, "multirun.yaml").unlink(missing_ok=True)
+    if config.measurement is not None:
+        with heavy_imports():
+            from lf2i_lightning.app.evaluate.measured import measure_run
+        return measure_run(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     # What can be refused is refused before torch is imported.
     from lf2i_lightning.app.evaluate.request import Request
 

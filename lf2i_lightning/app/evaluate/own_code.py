@@ -42,7 +42,7 @@ def own_code(run: Path, addresses: Mapping[str, str]) -> dict[str, Any]:
             )
     if addresses and not needed:
         raise InputError(f"This run holds none of your own code: leave out {min(addresses)}=.")
-    own = {role: _imported(address) for role, address in addresses.items()}
+    own = {role: imported(address) for role, address in addresses.items()}
     makers = {role: c for role, c in own.items() if inspect.isclass(c) or inspect.isfunction(c)}
     path = run / "config.yaml"
     config = yaml.safe_load(path.read_bytes()) if makers and path.is_file() else {}
@@ -99,7 +99,7 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
         yield from _nodes(item)
 
 
-def _imported(address: str) -> Any:
+def imported(address: str) -> Any:
     """`file.py:name`, `module:name`, or `module.name` as in a `_target_`."""
     return NamedFunction(
         address if ":" in address else ":".join(address.rsplit(".", 1))

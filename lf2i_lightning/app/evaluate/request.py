@@ -55,6 +55,8 @@ class Request:
         _refuse_strays(given)
         levels = list(dict.fromkeys(map(as_level, as_list(given["levels"]))))
         run = _path(given["run"])
+        if given["task"] or (run / "statistic.json").is_file():
+            raise InputError("That run or task is for toys: add measurement=limit or interval.")
         if not _is_run(run):
             raise InputError(
                 f"run={run} holds no procedure.json: give the folder of a finished run."
@@ -139,7 +141,7 @@ def _without_suffix(path: Path) -> Path:
 def _refuse_strays(given: dict[str, Any]) -> None:
     """Hydra adds any `+key`, which would then do nothing."""
     known = {field.name for kind in (Request, FileOptions) for field in fields(kind)}
-    if strays := set(given) - known - {"output", "pieces", "regions"}:
+    if strays := set(given) - known - {"output", "pieces", "regions", "measurement", "task"}:
         raise InputError(f"There is no key {min(strays)}: --help lists those that there are.")
 
 

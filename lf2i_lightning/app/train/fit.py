@@ -121,6 +121,7 @@ class Fit:
         self.calibrations = [
             self._calibration(calibrate, method, name)
             for name, method in [(None, parts.method), *parts.alternatives.items()]
+            if parts.calibrates
         ]
         validation, sets = self.data and self.data.validation, settings["measured_sets"]
         self.diagnose = diagnose(validation=validation, sets=sets, seed=seed)
@@ -134,7 +135,7 @@ class Fit:
                 LambdaCallback(on_fit_end=self._save_weights),
                 *self.calibrations,
             ],
-            "diagnose": [announce, self.diagnose],
+            "diagnose": [announce, self.diagnose] if parts.calibrates else [],
         }
         callbacks = [
             KeepSigtermHandler(),

@@ -20,6 +20,7 @@ from lf2i_lightning.core.errors import InputError
 _PROCEDURE = ("procedure.json", "procedure.safetensors")
 _CONTENTS = (
     *_PROCEDURE,
+    *("statistic.json", "statistic.safetensors", "measurement"),
     *("metrics.json", "unfinished", "alternatives", "checkpoints"),
     *("report.html", "figures", "logs", "wandb", "config.yaml"),
 )
@@ -54,7 +55,7 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return (self.path / "procedure.json").is_file()
+        return any((self.path / f"{name}.json").is_file() for name in ("procedure", "statistic"))
 
     @property
     def resumes(self) -> bool:
@@ -161,7 +162,9 @@ class RunFolder:
 
     def publish(self) -> None:
         """Renames need no room on the disk, and the last one makes `lf.load` work."""
-        for name in ("procedure.safetensors", "metrics.json", "procedure.json"):
+        # A run that only measures has a statistic, and no procedure.
+        saved = "statistic" if (self.unfinished / "statistic.json").exists() else "procedure"
+        for name in (f"{saved}.safetensors", "metrics.json", f"{saved}.json"):
             (self.unfinished / name).replace(self.path / name)
 
     def _record(self, key: str) -> Any:

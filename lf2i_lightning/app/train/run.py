@@ -10,6 +10,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from lf2i_lightning import storage
 from lf2i_lightning.app.building import Parts, build_parts
 from lf2i_lightning.app.command import handling
 from lf2i_lightning.app.failures import Resuming
@@ -22,6 +23,7 @@ from lf2i_lightning.app.train.objective import objective
 from lf2i_lightning.app.train.provenance import data_digests, digest, provenance
 from lf2i_lightning.app.train.reuse import own_code, require_same_behaviour
 from lf2i_lightning.app.train.trainer import contained_lightning
+from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.report.summary import summary
 from lf2i_lightning.storage import write_atomically
@@ -40,10 +42,13 @@ def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str
         code = own_code(folder.identity, parts)
         was_edited = folder.changed_code(code)
         digests = data_digests(parts.source, trains=parts.estimator is not None)
+        if parts.measurement:
+            digests["measurement"] = digest(parts.measurement.inputs())
         folder.require_same_data(digest(digests.values()))
         stages.begin("setup")
         fit = stack.enter_context(Fit(settings, parts, folder, stages))
-        if done := folder.finished and not folder.overwrite:
+        done = folder.finished and not folder.overwrite
+        if done and parts.calibrates:
             require_same_behaviour(folder, parts, fit.data and fit.data.validation)
         if not is_first:
             if not done:
@@ -61,8 +66,11 @@ def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str
             fit.start_tracking()
             with ranks.launched(fit.trainer, folder):
                 fit.run(digests, code)
+            findings = parts.measurement and parts.measurement.carry_out(
+                fit.procedure if parts.calibrates else parts.method.statistic, stages
+            )
             stages.begin("report")
-            _report(settings, parts, fit, folder, stages)
+            _report(settings, parts, fit, findings, folder, stages)
             folder.publish()
         if folder.unfinished.exists():  # it goes last, so a run killed here is logged next time
             fit.log_results()
@@ -72,6 +80,8 @@ def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str
     if failures := metrics["notes"].get("simulations", {}).get("summary"):
         print(failures)
     print(f"Report: {folder.path / 'report.html'}")
+    if problems := metrics.get("measurement", {}).get("problems"):
+        raise InputError(problems[0])
     return metrics
 
 
@@ -87,20 +97,14 @@ def _begin(settings: dict[str, Any], folder: RunFolder, record: dict[str, Any]) 
 
 
 def _report(
-    settings: dict[str, Any], parts: Parts, fit: Fit, folder: RunFolder, stages: Stages
+    settings: dict[str, Any],
+    parts: Parts,
+    fit: Fit,
+    findings: Any,
+    folder: RunFolder,
+    stages: Stages,
 ) -> None:
-    from lf2i_lightning.report.run import write_report
-
-    source, procedure, diagnosis = parts.source, fit.procedure, fit.diagnosis
-    sections = [
-        hook(procedure=procedure, diagnosis=diagnosis, source=source) for hook in parts.sections
-    ]
-    metrics = diagnosis.metrics()
-    for section in sections:
-        metrics = section.metrics | metrics
-    metrics |= {"notes": source.notes(), "reused": stages.reused}
-    if settings["objective"] is not None:
-        metrics["objective"] = objective(procedure, source, settings["objective"])
+    source = parts.source
     facts = {
         **{key: _kind(settings[key]) for key in ("task", "estimator", "statistic", "calibrator")},
         "seed": settings["seed"],
@@ -111,16 +115,44 @@ def _report(
         },
         "notes": source.notes(),
     }
+    facts = {key: value for key, value in facts.items() if value is not None}
+    metrics = {"measurement": findings.metrics()} if findings else {}
+    if parts.calibrates:
+        metrics |= _report_procedure(settings, parts, fit, findings, folder, facts)
+    else:
+        from lf2i_lightning.report.measurement.sections import write_measurement_report
+
+        write_measurement_report(folder.path, findings, facts, losses=fit.history.losses)
+        storage.save(parts.method.statistic, folder.unfinished, "statistic")
+    metrics |= {"notes": source.notes(), "reused": stages.reused, "seconds": stages.seconds()}
+    _write_json(folder.unfinished / "metrics.json", metrics)
+
+
+def _report_procedure(
+    settings: dict[str, Any], parts: Parts, fit: Fit, findings: Any, folder: RunFolder, facts: Any
+) -> dict[str, Any]:
+    from lf2i_lightning.report.run import write_report
+
+    source, procedure, diagnosis = parts.source, fit.procedure, fit.diagnosis
+    sections = [
+        hook(procedure=procedure, diagnosis=diagnosis, source=source) for hook in parts.sections
+    ]
+    metrics = diagnosis.metrics()
+    for section in sections:
+        metrics = section.metrics | metrics
+    if settings["objective"] is not None:
+        metrics["objective"] = objective(procedure, source, settings["objective"])
     write_report(
         folder.path,
         procedure,
         diagnosis,
         losses=fit.history.losses,
         example=source.example(),
-        facts={key: value for key, value in facts.items() if value is not None},
+        facts=facts,
         sections=sections,
+        findings=findings,
     )
-    _write_json(folder.unfinished / "metrics.json", metrics | {"seconds": stages.seconds()})
+    return metrics
 
 
 def _kind(node: Any) -> str | None:

@@ -96,7 +96,7 @@ class WandbTracker(Logger):
 
             rows = [
                 [method, float(level), *(found.get(name) for name in HEADLINE)]
-                for method, details in metrics["methods"].items()
+                for method, details in metrics.get("methods", {}).items()
                 for level, found in details["levels"].items()
             ]
             results = {
@@ -106,12 +106,12 @@ class WandbTracker(Logger):
             if metrics.get("objective") is not None:
                 results["objective"] = metrics["objective"]
             self.run.log(results)
-            self.run.summary.update(
-                {"verdict": metrics["verdict"]} | flatten({"seconds": metrics["seconds"]})
-            )
+            kept = [key for key in ("verdict", "measurement", "seconds") if key in metrics]
+            self.run.summary.update(flatten({key: metrics[key] for key in kept}))
             artifact = wandb.Artifact(f"procedure-{self.run.id}", type="procedure")
             for name in ("procedure.json", "procedure.safetensors", "metrics.json", "report.html"):
-                artifact.add_file(str(self.folder / name), skip_cache=True, policy="immutable")
+                if (self.folder / name).exists():
+                    artifact.add_file(str(self.folder / name), skip_cache=True, policy="immutable")
             self.run.log_artifact(artifact)
 
     def __enter__(self) -> None:
