@@ -84,3 +84,16 @@ def test_no_file_repeats_a_default_of_python(group):
                 default = json.loads(json.dumps(argument.default))
                 assert node[key] != default, f"{path.name}: {key}"
                 assert node[key] is not None or with_defaults(node)[key] == default
+
+
+@pytest.mark.parametrize("group", ["task", "data"])
+def test_a_problem_is_the_same_from_its_file_as_from_python(group):
+    """These files keep their numbers, which `--help` shows and other keys refer to."""
+    for path in CONF.glob(f"{group}/*.yaml"):
+        node = yaml.safe_load(path.read_text("utf-8"))
+        if "_target_" not in node:
+            continue
+        defaults = with_defaults(dict.fromkeys(node) | {"_target_": node["_target_"]})
+        for key, default in defaults.items():
+            is_reference = "${" in str(node[key])
+            assert is_reference or default in (None, node[key]), f"{path.name}: {key}"
