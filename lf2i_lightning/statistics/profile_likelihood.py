@@ -14,7 +14,7 @@ from lf2i_lightning.tasks.workspace import WorkspaceTask
 class ProfileLikelihood(Statistic):
     """T = −2 log [L(μ, ν̂_μ) / L(μ̂, ν̂)] with μ̂ ≥ 0: t̃_μ of Cowan et al., arXiv:1007.1727.
 
-    The summary is −log L at the best fit, that fit, and x.
+    The summary is −log L at the best fit, μ̂, and x.
     """
 
     chi_squared_factor = 1.0
@@ -23,18 +23,17 @@ class ProfileLikelihood(Statistic):
         if not isinstance(task, WorkspaceTask):
             raise InputError("statistic=profile_likelihood is for task=workspace: choose another.")
         self.task, self._profiler = task, task.log_likelihood.profiler
-        self.score_cost = self.summary_cost = 30 + self._profiler.rates.size / 250
+        self.score_cost = self.summary_cost = 30 + self._profiler.rates.size / 150
 
     def summarize(self, x: Tensor) -> Tensor:
         theta, loss = self._profiler.fit(x.numpy())
-        return torch.from_numpy(np.column_stack([loss, theta, x.numpy()]))
+        return torch.from_numpy(np.column_stack([loss, theta[:, self._profiler.poi], x.numpy()]))
 
     def score(self, summary: Tensor, theta: Tensor) -> Tensor:
         grid = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2])
         rows, mu = (part.expand(*grid, -1).flatten(0, 1).numpy() for part in (summary, theta))
-        least, best, x = np.split(rows, [1, 1 + len(self._profiler.initial)], axis=1)
-        loss = self._profiler.fit(x, mu[:, 0], best)[1]
-        return torch.from_numpy(2 * (loss - least[:, 0]).clip(0)).reshape(grid)
+        loss = self._profiler.fit(rows[:, 2:], mu[:, 0])[1]
+        return torch.from_numpy(2 * (loss - rows[:, 0]).clip(0)).reshape(grid)
 
     def estimate(self, summary: Tensor) -> Tensor:
-        return summary[:, 1 + self._profiler.poi, None]
+        return summary[:, 1:2]

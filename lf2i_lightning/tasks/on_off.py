@@ -1,8 +1,10 @@
 """The On/Off counting experiment."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from scipy.special import xlogy
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.space import Space
@@ -38,6 +40,10 @@ class OnOff(Task):
         mu, nu = theta[..., 0], theta[..., 1]
         background = nu * self.background
         return np.stack([background + mu * self.signal, background * self.tau], -1)
+
+    def log_likelihood(self, x: Any, theta: Any) -> np.ndarray:
+        rates = self.rates(np.asarray(theta))[:, None]
+        return (xlogy(np.asarray(x).reshape(len(x), -1, 2), rates) - rates).sum((1, 2))
 
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.poisson(self.rates(theta))

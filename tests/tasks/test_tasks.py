@@ -58,6 +58,9 @@ def test_on_off_has_poisson_counts_at_its_rates():
     x = draws("on_off", [2, 0.8], tau=2)
     assert x.mean(0) == pytest.approx([86, 112], rel=0.005)
     assert x.var(0) == pytest.approx([86, 112], rel=0.04)
+    theta, counts = np.array([[2, 0.8], [0, 1.2]]), np.array([[90, 70], [90, 70]])
+    exact = stats.poisson.logpmf(counts, [[86, 56], [84, 84]]).sum(1)
+    assert np.diff(build("on_off").log_likelihood(counts, theta)) == pytest.approx(np.diff(exact))
     with pytest.raises(InputError, match="negative"):
         tasks.on_off.OnOff(mu=(-9, 5))
 

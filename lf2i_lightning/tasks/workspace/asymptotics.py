@@ -42,7 +42,7 @@ class Asymptotics:
     def _ratio(self, x: np.ndarray, mu: np.ndarray) -> tuple[np.ndarray, float]:
         """−2 log of the profile likelihood ratio at each μ, and μ̂."""
         best, least = self._profiler.fit(x)
-        losses = self._profiler.fit(x.repeat(len(mu), 0), mu, best.repeat(len(mu), 0))[1]
+        losses = self._profiler.fit(x.repeat(len(mu), 0), mu)[1]
         return 2 * (losses - least).clip(0), best[0, self._profiler.poi]
 
     def _log_cls(self, mu: np.ndarray) -> np.ndarray:

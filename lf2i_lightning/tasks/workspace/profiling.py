@@ -16,6 +16,8 @@ from lf2i_lightning.tasks.workspace.rates import TINY, Expansion, Rates
 _MOST_STEPS, _MOST_RETREATS, _MOST_BOUNDS = 60, 8, 6
 # A fit ends when a step gains less log likelihood than this.
 _TOLERANCE = 1e-3
+_LANDINGS = np.array([-2, -1, 1, 2.0])
+_MOST_JUMPS, _WORTH_A_JUMP = 3, 0.05
 # The Jacobians of a batch of fits should stay in the processor's cache.
 _VALUES_AT_ONCE = 200_000
 
@@ -34,22 +36,27 @@ class Profiler:
         self.lower[fixed] = self.upper[fixed] = self.initial[fixed]
         self.lower[self.poi], self.upper[self.poi], self.initial[self.poi] = 0, np.inf, 0
 
-    def fit(
-        self, x: np.ndarray, mu: Any = None, start: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def fit(self, x: np.ndarray, mu: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The best θ for each row, at `mu` if given, and half of its deviance."""
-        if start is None:
-            theta = np.tile(self.initial, (len(x), 1))
-            theta[:, self.constraints.parameters] = self.constraints.matching(x[:, self.bins :])
-            theta = theta.clip(self.lower, self.upper)
-        else:
-            theta = start.copy()
+        theta = np.tile(self.initial, (len(x), 1))
+        theta[:, self.constraints.parameters] = self.constraints.matching(x[:, self.bins :])
+        theta = theta.clip(self.lower, self.upper)
         held = self.lower == self.upper
         if mu is not None:
             theta[:, self.poi], held[self.poi] = mu, True
         losses = np.zeros(len(x))
         for rows in chunks(len(x), _VALUES_AT_ONCE // (self.bins * len(held)) + 16):
             losses[rows] = self._descend(x[rows], theta[rows], held)
+            active = np.arange(len(x))[rows]
+            for _ in range(_MOST_JUMPS):
+                jumps, trial = self._jumps(x[active], theta[active], held)
+                if not len(active := active[jumps]):
+                    break
+                loss = self._descend(x[active], trial, held)
+                better = loss < losses[active] - _TOLERANCE
+                if not len(active := active[better]):
+                    break
+                theta[active], losses[active] = trial[better], loss[better]
         return theta, losses
 
     def errors(self, theta: np.ndarray) -> np.ndarray:
@@ -92,13 +99,39 @@ class Profiler:
             at = Expansion(*map(np.concatenate, zip(*parts, strict=True)))
         return losses
 
+    def _jumps(
+        self, x: np.ndarray, theta: np.ndarray, held: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that may have a deeper minimum elsewhere, and a start near it for each.
+
+        A one-sided variation is flat on its other side, where a descent stops short. The counts'
+        loss is convex in λ, so its tangent bounds what moving one parameter could gain.
+        """
+        columns = np.flatnonzero(~(self.rates.multiplies | held)[self.constraints.parameters])
+        if not len(columns):
+            return columns, theta[:0]
+        own, at = self.constraints.parameters[columns], self.rates(theta)
+        leverage = self.rates.leverage(at, _pull(x[:, : self.bins], at.counts))[:, :, own]
+        measured, widths = x[:, self.bins + columns], self.constraints.widths[columns]
+        now = (leverage * self.rates.basis(theta[:, own])[0]).sum(1)
+        now += ((theta[:, own] - measured) / widths) ** 2 / 2
+        there = self.rates.basis(_LANDINGS[None])[0][0].T @ leverage
+        there += ((_LANDINGS[:, None] - measured[:, None]) / widths) ** 2 / 2
+        gains = (now[:, None] - there) * (abs(_LANDINGS[:, None] - theta[:, None, own]) > 0.5)
+        gains = gains.reshape(len(x), -1)
+        rows = np.flatnonzero(gains.max(1) > _WORTH_A_JUMP)
+        landing, column = np.divmod(gains[rows].argmax(1), len(own))
+        trial = theta[rows]
+        trial[np.arange(len(rows)), own[column]] = _LANDINGS[landing]
+        return rows, trial.clip(self.lower, self.upper)
+
     def _step(
         self, x: np.ndarray, theta: np.ndarray, at: Expansion, held: np.ndarray, first: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Newton's step within the bounds, and the gain that it promises."""
         counts, mean = x[:, : self.bins], at.counts.clip(TINY)
         jacobian = self.rates.jacobian(at)
-        pull = np.where(counts > 0, 1 - counts / mean, at.counts > -TINY)
+        pull = _pull(counts, at.counts)
         # Far from the fit, Fisher's weights step to the count at once, where Newton's would creep.
         far = first | (counts > 4 * mean)
         weights = np.where(far, 1, np.maximum(counts / mean, 0.1)) / mean
@@ -107,7 +140,8 @@ class Profiler:
         slope, bend = self.constraints.derivatives(x[:, self.bins :], theta)
         own = self.constraints.parameters
         gradient[:, own] += slope
-        diagonal[:, own] = np.maximum(bend + self.rates.curvature(at, pull)[:, own], 0.3 * bend)
+        curvature = (self.rates.leverage(at, pull) * at.bends).sum(1)
+        diagonal[:, own] = np.maximum(bend + curvature[:, own], 0.3 * bend)
 
         below, above = self.lower - theta, self.upper - theta
         pinned = held | ((below > -TINY) & (gradient > 0)) | ((above < TINY) & (gradient < 0))
@@ -123,6 +157,11 @@ class Profiler:
             if not len(rows := rows[share[:, 0] < 1]):
                 break
         return step, abs((gradient * step).sum(1)) / 2
+
+
+def _pull(counts: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """∂(−log L)/∂λ."""
+    return np.where(counts > 0, 1 - counts / mean.clip(TINY), mean > -TINY)
 
 
 def _newton(

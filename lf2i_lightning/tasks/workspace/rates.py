@@ -77,13 +77,17 @@ class Rates:
         """The multiplications in one evaluation."""
         return self._table.size
 
-    def __call__(self, theta: np.ndarray) -> Expansion:
-        inner = theta.clip(-1, 1)
-        powers = np.ones((len(theta), self._polynomials.shape[2], theta.shape[1]))
+    def basis(self, alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """φ, φ′ and φ″ `(N, k, columns)` of parameters that interpolate."""
+        inner = alpha.clip(-1, 1)
+        powers = np.ones((len(alpha), self._polynomials.shape[2], alpha.shape[1]))
         for degree in range(1, powers.shape[1]):
             np.multiply(powers[:, degree - 1], inner, out=powers[:, degree])
         values, slopes, bends = (each @ powers for each in self._polynomials)
-        values += slopes * (theta - inner)[:, None]
+        return values + slopes * (alpha - inner)[:, None], slopes, bends
+
+    def __call__(self, theta: np.ndarray) -> Expansion:
+        values, slopes, bends = self.basis(theta)
         factors = theta[:, self.multiplies].clip(TINY)
         values[:, 0, self.multiplies], slopes[:, 0, self.multiplies] = np.log(factors), 1 / factors
         both = (values.reshape(len(theta), -1) @ self._table).reshape(-1, 2, *self.nominal.shape)
@@ -99,10 +103,10 @@ class Rates:
         by_basis = by_basis.reshape(-1, *at.slopes.shape)
         return np.einsum("bnkp,nkp->nbp", by_basis, at.slopes.astype(np.float32)).astype(float)
 
-    def curvature(self, at: Expansion, weights: np.ndarray) -> np.ndarray:
-        """The part of ∂²(weights · λ)/∂θ_p² that comes from the bends of φ, `(N, parameters)`."""
+    def leverage(self, at: Expansion, weights: np.ndarray) -> np.ndarray:
+        """∂(weights · λ)/∂φ, `(N, k, parameters)`."""
         by_basis = (at.sensitivities * weights[:, None]).reshape(len(weights), -1) @ self._table.T
-        return np.einsum("nkp,nkp->np", by_basis.reshape(at.bends.shape), at.bends)
+        return by_basis.reshape(at.bends.shape)
 
     @staticmethod
     def _factors(config: Any, modifier: dict[str, Any], bins: np.ndarray) -> np.ndarray:

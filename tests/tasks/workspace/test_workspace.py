@@ -8,6 +8,7 @@ from lf2i_lightning.statistics.profile_likelihood import ProfileLikelihood
 from lf2i_lightning.tasks.workspace import WorkspaceTask
 from tests.workspaces import (
     every_modifier,
+    modifier,
     one_bin,
     patch_set,
     sample,
@@ -62,6 +63,16 @@ def test_the_statistic_and_the_asymptotic_limits_are_pyhfs(task):
     assert pyhf.infer.hypotest(limits[0], task.observation, model) == pytest.approx(0.05, rel=0.03)
     _, band = pyhf.infer.hypotest(limits[2], task.observation, model, return_expected_set=True)
     assert band[1] == pytest.approx(0.05, rel=0.03)
+
+
+def test_a_fit_crosses_the_flat_side_of_a_one_sided_variation(tmp_path):
+    shower = modifier("shower", "histosys", {"hi_data": [12.0], "lo_data": [4.0]})
+    background = workspace({"region": [sample("background", [4.0], shower)]}, {"region": [20]})
+    likelihood = task_of(tmp_path, background, signal(1.0)).log_likelihood
+    x, grid = np.array([[20, -1.5]]), np.linspace([0, -5], [0, 5], 501)
+    best = grid[likelihood(x.repeat(len(grid), 0), grid).argmax()]
+    assert best[1] > 0
+    assert likelihood.fit(x, 0)[0] == pytest.approx(best, abs=0.03)
 
 
 @pytest.mark.parametrize("size", [1e-4, 1e4])
