@@ -136,8 +136,8 @@ def profile(experiments=12):
 def coverage(names):
     """How often the 95% limit is at or above a fixed true μ.
 
-    Each statistic is near χ², so an experiment with T < 1.3 at the true μ, whose p-value is near
-    0.13 or more, counts as covered. Every other one is measured.
+    Each statistic is near χ², so an experiment with T < 1 at the true μ, whose p-value is near
+    0.16 or more, counts as covered. Of the others, 250 are measured, evenly spread in T.
     """
 
     def on_off_statistic(x, theta):
@@ -145,11 +145,11 @@ def coverage(names):
 
     def on_off(background, theta):
         task = OnOff(background=background, mu=(0, 12))
-        return on_arrays(on_off_statistic), task.space, task.simulator(), None, theta, 2000
+        return on_arrays(on_off_statistic), task.space, task.simulator(), None, theta, 100_000
 
     def search(theta):
         simulator = lf.Simulator(SEARCH.simulate, arrays="numpy")
-        return on_arrays(SEARCH.statistic), SEARCH_SPACE, simulator, None, theta, 2000
+        return on_arrays(SEARCH.statistic), SEARCH_SPACE, simulator, None, theta, 100_000
 
     def workspace(seed, bins, parameters, limits, pull):
         with tempfile.TemporaryDirectory() as folder:
@@ -160,7 +160,7 @@ def coverage(names):
         whole[constraints.parameters] += pull * signs * constraints.widths
         theta = whole[likelihood.places]
         theta[0] = limits * task.asymptotics.upper_limits(0.95)[3]
-        return ProfileLikelihood(task), task.space, task.simulator(), likelihood, theta, 1500
+        return ProfileLikelihood(task), task.space, task.simulator(), likelihood, theta, 10_000
 
     cases = {
         "on_off, mu 4, nu 0.6": partial(on_off, 70, [4, 0.6]),
@@ -180,20 +180,23 @@ def coverage(names):
         start, mu, simulator = time.process_time(), theta[0], simulator.steady()
         x = simulator(np.tile(theta, (count, 1)), seed=0)
         values = np.asarray(statistic(torch.tensor(x), torch.full((count, 1), mu).double()))
-        missed = 0
-        for row in np.flatnonzero(values >= 1.3):
+        tail = np.flatnonzero(values >= 1)
+        tail, missed = tail[values[tail].argsort()], []
+        for row in tail[((np.arange(250) + 0.5) * len(tail) / 250).astype(int)]:
             options = {"simulator": simulator, "log_likelihood": likelihood, "seed": int(row)}
             if likelihood:  # one test at the true μ, as a whole scan of every one takes too long
                 measurement = lf.measure(statistic, space, x[row], budget=1200, **options)
-                if statistic.estimate(measurement.experiment.summary) < mu:
-                    missed += measurement.hypotest([mu]).cls[0] <= 0.05
+                below = statistic.estimate(measurement.experiment.summary).item() < mu
+                missed.append(below and measurement.hypotest([mu]).cls[0] <= 0.05)
             else:
                 measurement = lf.measure(statistic, space, x[row], budget=12_000, **options)
-                missed += _limit_or_none(measurement) < mu
-        rate = 1 - missed / count
+                missed.append(_limit_or_none(measurement) < mu)
+        missed, weight = np.array(missed, float), len(tail) / count / 250
+        rate = 1 - weight * missed.sum()
+        # Neighbours in T differ only by chance.
+        error = np.sqrt(rate * (1 - rate) / count + weight**2 * (np.diff(missed) ** 2).sum() / 2)
         print(
-            f"{name}: {rate:.3f} ± {np.sqrt(rate * (1 - rate) / count):.3f} of {count} "
-            f"({time.process_time() - start:.0f} s)",
+            f"{name}: {rate:.3f} ± {error:.3f} of {count} ({time.process_time() - start:.0f} s)",
             flush=True,
         )
 

@@ -104,13 +104,13 @@ class Measurement:
         ]
         best = int(np.nan_to_num(each, nan=-np.inf).argmax())
 
-        def tail(question: str, rows: slice) -> PValue:
+        def tail(question: str, rows: slice, share: float) -> PValue:
             ordering = orderings.largest_excess(experiment, nulls[rows], strength)
-            toys, fit = self._ask(question, len(rays[rows]) * orderings.SCORES_PER_MINIMUM)
+            toys, fit = self._ask(question, len(rays[rows]) * orderings.SCORES_PER_MINIMUM, share)
             return tails.p_value(toys, fit, ordering, nulls[best], rays[rows], "largest excess")
 
-        local = tail("a local significance", slice(best, best + 1))
-        found = tail("a global significance", slice(None))
+        local = tail("a local significance", slice(best, best + 1), 0.25)
+        found = tail("a global significance", slice(None), 0.75)
         at = float(nulls[best, scanned])
         return GlobalPValue(found.value, found.error, found.is_bound, found.histogram, local, at)
 
@@ -171,8 +171,8 @@ class Measurement:
         """Whether any θ of the space could have given x. It reads all of x, and not T."""
         return goodness_of_fit(*self._ask("the goodness of fit"))
 
-    def _ask(self, question: str, scores: int = 1) -> tuple[Toys, Fit]:
-        toys = Toys(self.experiment, question, scores)
+    def _ask(self, question: str, scores: int = 1, share: float = 1) -> tuple[Toys, Fit]:
+        toys = Toys(self.experiment, question, scores, share)
         return toys, Fit(toys)
 
     def _single(self, what: str) -> Space:

@@ -49,7 +49,7 @@ class Contour:
             points = self._spread(np.vstack(outlines), count) if outlines else [self._best]
             for done, point in enumerate(points):
                 each = min(share * total / count, self.toys.left / (count - done))
-                self._throw(point, int(max(each, min(self.first, self.toys.left))), share < 0.1)
+                self._throw(point, int(max(each, min(self.first, self.toys.left))))
         found, *replicas = (
             [[self.space.from_cube(line) for line in piece] for piece in each]
             for each in self._outlines(1 + _REPLICAS)
@@ -77,7 +77,7 @@ class Contour:
     def _padded(self, points: np.ndarray, step: np.ndarray | float) -> np.ndarray:
         return (extent([points]) + 2 * np.array([[-1], [1]]) * step).clip(0, 1)
 
-    def _throw(self, point: np.ndarray, count: int, rough: bool) -> None:
+    def _throw(self, point: np.ndarray, count: int, rough: bool = False) -> None:
         theta = self.space.from_cube(point.clip(1e-9, 1 - 1e-9))
         hypothesis = self.fit(theta, 0 if rough else count)
         if (count := min(count, self.toys.left)) < self.first:

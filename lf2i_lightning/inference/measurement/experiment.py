@@ -28,7 +28,8 @@ _PROBES = 8
 # The first rows may be tried with each kind of array.
 _RETRIES = 2 * _PROBES
 _DEFAULT_MICROSECONDS = 40e6
-_FEWEST_DEFAULT_TOYS, _SMALLEST_BUDGET = 20_000, 200
+_DEFAULT_TOYS = 20_000, 10_000_000
+_SMALLEST_BUDGET = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +95,7 @@ class Experiment:
             return max(self.budget - self.probed, 0) // (self.n or 1)
         cost = self.statistic.summary_cost + scores * self.statistic.score_cost
         cost += self.x.size * (0.5 if self.simulator.batched else 30)
-        return max(_FEWEST_DEFAULT_TOYS, int(_DEFAULT_MICROSECONDS / cost))
+        return int(np.clip(_DEFAULT_MICROSECONDS / cost, *_DEFAULT_TOYS))
 
     def equals(self, x: np.ndarray) -> np.ndarray:
         """Which toys are the data itself. They tie with it, however a batch's size rounds them."""

@@ -85,7 +85,8 @@ def _discrepancy(residuals: np.ndarray) -> np.ndarray:
         abs((residuals**3).sum(1)),
         np.concatenate(gaps).clip(_ADJACENT),
     ]
-    return -np.log10(rankdata(-np.array(measures), "max", axis=1).min(0) / len(residuals))
+    logs = -np.log10(rankdata(-np.array(measures), "max", axis=1) / len(residuals))
+    return logs.max(0) + 1e-6 * logs.sum(0)  # the others break ties
 
 
 def _p_value(values: np.ndarray, quantity: str) -> PValue:

@@ -19,7 +19,8 @@ _SURE = 3
 _MOST_SEEDS = 8
 # Nodes across the set; and as many, near its ends, where ties make the p-value jump.
 _NODES, _RAGGED_NODES = 16, 128
-_WORST_ERROR = 0.1
+# An end that is uncertain by more than this share of the set is not given.
+_WORST_ERROR = 0.3
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,25 @@ class Belt:
         #: For each node, the toys beyond the data, and all its toys.
         self._tallies: dict[float, np.ndarray] = {}
         self._ragged = False
+        #: The nodes whose nuisances were extrapolated from afar, which can't decide an end.
+        self._rough: set[float] = set()
         self.estimate = estimate(toys.experiment, toys.experiment.summary)
 
     def pieces(self) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the accepted pieces `(pieces, 2)`, and their errors."""
         self.fit(self.estimate.clip(self.space.lower, self.space.upper))
-        wanted = dict.fromkeys([*self._seeds(), *np.linspace(0, 1, 9)], self.first)
+        seeds, grid = self._seeds(), np.linspace(0, 1, 9)
+        self._rough = set(grid) - set(seeds) if self.fit.error else set()
+        wanted = dict.fromkeys([*seeds, *grid], self.first)
         while wanted and self.toys.left >= self.first:
             scale = min(1, self.toys.left / 2 / sum(wanted.values()))
             for node, count in wanted.items():
                 self._throw(node, max(int(scale * count), self.first))
             self._read()
-            wanted = dict.fromkeys(self._gaps(), self.first) or self._refinements()
+            wanted = (
+                dict.fromkeys([*self._rough_ends()] or self._gaps(), self.first)
+                or self._refinements()
+            )
         ends = [(end.at, end.error) for end in self._ends()]
         ends = [(0, 0)] * int(self.states[0] > 0) + ends + [(1, 0)] * int(self.states[-1] > 0)
         at, errors = np.reshape(ends, (-1, 2)).T
@@ -87,7 +95,7 @@ class Belt:
         experiment, mu = self.toys.experiment, self._mu(np.array(node))
         if not np.isfinite(experiment.score(experiment.summary, mu)[0]):
             mu = self._mu(np.clip(node, 1e-9, 1 - 1e-9))
-        theta = self.fit(mu, count if count > self.first else 0)
+        theta = self.fit(mu, 0 if node in self._rough else count)
         if not (count := min(count, self.toys.left)):
             return
         pool = self.toys.throw(two_sided(experiment, mu), theta[None], [count])
@@ -108,6 +116,14 @@ class Belt:
         self.states[decided] = np.where(self.pulls[decided] > 0, 1, -1)
         near = np.flatnonzero(self.p >= min(self.size / 2, self.p.max()))
         self.width = np.ptp(self.nodes[[max(near[0] - 1, 0), min(near[-1] + 1, len(self.p) - 1)]])
+
+    def _rough_ends(self) -> Iterator[float]:
+        """The rough nodes that are, or lie beside, ones that aren't rejected. They start again."""
+        beside = np.convolve(self.states >= 0, np.ones(3))[1:-1] > 0
+        for node in sorted(self._rough.intersection(self.nodes[beside])):
+            self._rough.remove(node)
+            del self._tallies[node]
+            yield node
 
     def _gaps(self) -> Iterator[float]:
         """The middles of gaps in which the p-value could cross unseen."""

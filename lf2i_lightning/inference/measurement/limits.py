@@ -28,7 +28,7 @@ _OBSERVED, _MEDIAN = 0, 1 + BAND.index(0)
 # How much each curve's squared error counts when the toys are shared out.
 _PRIORITY = np.array([25.0, 1, 1, 4, 1, 1])
 # Relative errors past which the observed limit, and an expected one, are not given.
-_WORST_OBSERVED, _WORST_EXPECTED = 0.1, 0.33
+_WORST_OBSERVED, _WORST_EXPECTED = 0.2, 0.33
 _OBSERVED_PRECISION = 0.004
 _NOTHING = 1e-100
 _MOST_AT_ONCE = 1_000_000
@@ -93,6 +93,8 @@ class Scan:
         self.guesses = self.background + (self.median - self.background) * np.r_[0.5, self.ratios]
         if not np.isnan(observed := self._bracket(_OBSERVED)):
             self.guesses[_OBSERVED] = observed
+        # Extrapolated nuisances only show the way.
+        self.rough = len(self.tests) if self.fit.error else 0
         spent = np.full(len(_PRIORITY), self.pilot / 2)
         precision = np.r_[_OBSERVED_PRECISION, np.full(len(BAND), self.toys.experiment.precision)]
         while True:
@@ -152,6 +154,8 @@ class Scan:
         if not (usable := (beyond >= 3) & (cls < 0.9)).any():
             allowed = mu[cls >= 0.9].max(initial=self.background)
             return max(self.guesses[curve], allowed + (allowed - self.background) / 3), np.inf
+        if settled := usable[self.rough :].any():
+            usable[: self.rough] = False
         scores = _score(cls[usable])
         root, uncertainty = crossing(
             mu[usable],
@@ -160,7 +164,7 @@ class Scan:
             _score(self.size) / (self.median - self.background),
         )
         nearest = (self.background + mu[usable].min()) / 2
-        return (root, uncertainty) if root > nearest else (nearest, np.inf)
+        return max(root, nearest), uncertainty if settled and root > nearest else np.inf
 
     def _result(self, limits: np.ndarray, errors: np.ndarray, relative: np.ndarray) -> UpperLimit:
         name = self.toys.experiment.space.interest[0]
@@ -193,7 +197,7 @@ class Scan:
         # Where counts are few, limits of the band coincide, and noise must not swap them.
         known = np.flatnonzero(~np.isnan(limits))[1:]
         limits[known] = np.sort(limits[known])
-        nearest = min(self.tests, key=lambda test: abs(test.mu - limits[_OBSERVED]))
+        nearest = min(self.tests[self.rough :], key=lambda test: abs(test.mu - limits[_OBSERVED]))
         return UpperLimit(
             self.level,
             self.background,
@@ -201,7 +205,7 @@ class Scan:
             float(errors[_OBSERVED]),
             limits[1:],
             errors[1:],
-            sorted(self.tests, key=lambda test: test.mu),
+            sorted(self.tests[self.rough :], key=lambda test: test.mu),
             nearest.histogram,
             notes,
         )

@@ -1,6 +1,7 @@
 """The simulator near one θ, as features that are Gaussian with a mean linear in θ."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,7 +67,8 @@ class Linearisation:
     count: int
     centre: np.ndarray
     slopes: np.ndarray
-    observed: np.ndarray
+    #: f of the data. Its squared residuals are about the mean at a step from the centre.
+    observed: Callable[[np.ndarray], np.ndarray]
     columns: Columns
     mean: np.ndarray
     whitening: np.ndarray
@@ -102,27 +104,25 @@ class Linearisation:
         toys.require_successes(3 * central.sum() + 2, len(rows), theta[0])
         features, observed = np.concatenate(parts), columns(toys.experiment.x)
         mean, slopes, residuals = _regress(features, offsets, central)
-        observed, width = observed - mean, features.shape[1]
+        gap, width = (observed - mean)[0], features.shape[1]
         plain = _whitening(residuals)
-        at_centre = np.vstack([observed, features[central][:400] - mean]) @ plain
-        if variances and columns.cuts is None and (width <= _SQUARES or width >= 4 * len(region)):
-            # Bounded, so that they can't outweigh the values themselves far from the fit.
-            pulls = 3 * np.tanh(np.vstack([observed, residuals]) / (3 * residuals.std(0) + 1e-6))
-            squares = _second_order(pulls, False)
-            level, rise, rest = _regress(squares[1:], offsets, central)
-            observed = np.hstack([observed, squares[:1] - level])
-            slopes, residuals = np.hstack([slopes, rise]), np.hstack([residuals, rest])
-        whitening = plain if residuals.shape[1] == width else _whitening(residuals)
-        return cls(
-            count,
-            centre,
-            slopes @ whitening,
-            observed[0] @ whitening,
-            columns,
-            mean,
-            plain,
-            at_centre,
-        )
+        at_centre = np.vstack([gap, features[central][:400] - mean]) @ plain
+        rest = columns, mean, plain, at_centre
+        if not variances or columns.cuts is not None or _SQUARES < width < 4 * len(region):
+            return cls(count, centre, slopes @ plain, lambda _: at_centre[0], *rest)
+        scales = 3 * residuals.std(0) + 1e-6
+
+        def squares(residuals: np.ndarray) -> np.ndarray:
+            """Bounded, so that they can't outweigh the values themselves far from the fit."""
+            return _second_order(3 * np.tanh(residuals / scales), False)
+
+        level, rise, scatter = _regress(squares(residuals), offsets, central)
+        whitening = _whitening(np.hstack([residuals, scatter]))
+
+        def observed_at(step: np.ndarray) -> np.ndarray:
+            return np.r_[gap, squares(gap - step @ slopes) - level] @ whitening
+
+        return cls(count, centre, np.hstack([slopes, rise]) @ whitening, observed_at, *rest)
 
     @staticmethod
     def fewest_toys(experiment: Experiment, region: Region) -> int:
@@ -139,7 +139,7 @@ class Linearisation:
     @property
     def misfit(self) -> float:
         """The χ² at the centre."""
-        return float(self.observed @ self.observed)
+        return float((self.observed(0 * self.centre) ** 2).sum())
 
     def distance(self, held: np.ndarray) -> float:
         """From the centre to those values that are not NaN, in standard deviations."""
@@ -151,15 +151,15 @@ class Linearisation:
         """The best point in the cube that agrees with `held` where that is not NaN, and its χ²."""
         free = np.isnan(held)
         step = np.where(free, 0, held - self.centre)
-        if free.any():
+        for _ in range(3 * free.any()):
             # The identity damps only the steps in directions that the data don't see.
             step[free] = lsq_linear(
                 np.vstack([self.slopes[free].T, np.eye(free.sum())]),
-                np.r_[self.observed - step @ self.slopes, np.zeros(free.sum())],
+                np.r_[self.observed(step) - (step * ~free) @ self.slopes, np.zeros(free.sum())],
                 (-self.centre[free], 1 - self.centre[free]),
                 method="bvls",
             ).x
-        misfit = self.observed - step @ self.slopes
+        misfit = self.observed(step) - step @ self.slopes
         return (self.centre + step).clip(0, 1), float(misfit @ misfit)
 
     def residuals(self, x: np.ndarray) -> np.ndarray:

@@ -80,7 +80,7 @@ class SimulatedFit:
         self._starts, found = self._likely_points(held), []
         for start, width in self._starts:
             found.append(model := self._converge(start, _ball(start, width), held, self.count))
-            if model.misfit < chi2.isf(1e-3, len(model.observed)) or not self._may_go_on:
+            if model.misfit < chi2.isf(1e-3, model.slopes.shape[1]) or not self._may_go_on:
                 break
         return min(found, key=lambda model: model.misfit)
 
@@ -117,7 +117,7 @@ class SimulatedFit:
             step = model.solve(held)[0] - point
             length = step @ np.linalg.solve(model.errors, step)
             widths = np.linalg.solve(model.errors, spread).trace() / size
-            noise = 3 * size * (2 + min(model.misfit, 2 * len(model.observed))) / self.count
+            noise = 3 * size * (2 + min(model.misfit, 2 * model.slopes.shape[1])) / self.count
             if not len(point) or (length < 0.5 + size / 10 + noise and 0.25 < widths < 4):
                 return model
             steps.append((length * max(widths, 1), model))

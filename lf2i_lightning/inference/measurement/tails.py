@@ -25,7 +25,7 @@ _MOST_WEIGHTED = 90_000
 # Proposals lie these shares of the way to where half of the toys are beyond the data. Their
 # nuisances move these shares of the way to their fit, as T may pay them any amount of heed.
 _RUNGS, _PULLS = (0.4, 0.7, 1.0), (0.0, 0.5, 1.0)
-_NULL_SHARE = 0.1
+_NULL_SHARE, _EVEN_SHARE = 0.1, 0.2
 
 
 def p_value(
@@ -83,7 +83,6 @@ def _by_importance(
         return None
     # The trial only chooses the mixture, so the estimate is free of that choice's bias.
     shares = _best_shares(pool)
-    hypotheses, shares = hypotheses[shares > 0], shares[shares > 0]
     parts, count = [], trial
     while (count := min(count, toys.left - reserve)) >= len(shares) * 10:
         parts.append(toys.throw(ordering, hypotheses, (shares * count).astype(int), weighted=True))
@@ -124,21 +123,23 @@ def _ladder(
 
 
 def _misses_part_of_tail(pool: Distributions) -> bool:
-    """Whether the null's own most extreme toys lie where no proposal makes them commoner.
+    """Whether many of the null's own most extreme toys lie away from every proposal.
 
     So it is with the far side of a two-sided T, if the null is on a face of the space.
     """
     assert pool.log_likelihoods is not None
-    own = np.flatnonzero(pool.source == 0)
-    extreme = own[pool.values[own] >= np.quantile(pool.values[own], 0.98, method="higher")]
-    logs = pool.log_likelihoods[:, extreme[pool.values[extreme] > pool.values.min()]]
-    return bool((logs[1:].max(0) <= logs[0]).sum() > 0.1 * logs.shape[1])
+    values, logs = pool.values[pool.source == 0], pool.log_likelihoods[:, pool.source == 0]
+    ratios = logs[1:] - logs[0]
+    towards = (ratios > np.quantile(ratios, 0.5, 1, method="lower", keepdims=True)).any(0)
+    extreme = (values >= np.quantile(values, 0.98, method="higher")) & (values > values.min())
+    return bool((extreme & ~towards).sum() > 0.1 * extreme.sum())
 
 
 def _best_shares(pool: Distributions) -> np.ndarray:
     """The mixture nearest to the null's tail in cross-entropy, by expectation-maximisation.
 
-    The null keeps a share, which bounds every weight.
+    The null keeps a share, which bounds every weight, and so does every proposal, as the trial
+    may have missed a part of the tail.
     """
     beyond = pool.beyond()
     # The root favours the lesser parts of the tail, which would otherwise get too few toys.
@@ -147,5 +148,5 @@ def _best_shares(pool: Distributions) -> np.ndarray:
     for _ in range(10):
         shares *= densities @ (target / (shares @ densities).clip(1e-300))
         shares /= shares.sum()
-    shares[shares < 0.05 / len(shares)] = 0
-    return np.r_[_NULL_SHARE, (1 - _NULL_SHARE) * shares / shares.sum()]
+    shares = (1 - _EVEN_SHARE) * shares + _EVEN_SHARE / len(shares)
+    return np.r_[_NULL_SHARE, (1 - _NULL_SHARE) * shares]

@@ -27,11 +27,12 @@ _PATIENCE, _LONGEST = 60, 1800
 
 class Toys:
     """`question` is in words, for messages. It also names the seeds, so that an answer doesn't
-    depend on what was asked before. `scores` is how often each toy's statistic is scored."""
+    depend on what was asked before. Each toy's statistic is scored `scores` times, and `share`
+    is the part of the budget that may be spent."""
 
-    def __init__(self, experiment: Experiment, question: str, scores: int = 1) -> None:
+    def __init__(self, experiment: Experiment, question: str, scores: int, share: float) -> None:
         self.experiment, self.question = experiment, question
-        self.allowed = self.left = experiment.toys_allowed(scores)
+        self.allowed = self.left = int(share * experiment.toys_allowed(scores))
         self._calls, self._start, self._warned = itertools.count(), time.perf_counter(), False
 
     @property

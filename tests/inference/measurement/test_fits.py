@@ -14,7 +14,7 @@ def normal(theta, rng):
 
 
 def off_mean(x, mu):
-    return (x.flatten(1).mean(1) - mu[:, 0]) ** 2
+    return (x.reshape(len(x), -1).mean(1) - mu[:, 0]) ** 2
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -54,6 +54,17 @@ def test_a_nuisance_that_sets_the_noise(as_row):
     sets = lf.measure(off_mean, NORMAL, x, simulator=simulator, budget=budget).confidence_set(0.9)
     exact = stats.t.interval(0.9, 19, x.mean(), stats.sem(x))
     assert sets.intervals(0)[0] == pytest.approx(exact, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "simulator", "end"),
+    [((0.5, 2), normal, 3.92), ((-1, 1), lambda theta, rng: rng.normal(theta.sum(1)), 2.65)],
+    ids=["noise", "shift"],
+)
+def test_a_nuisance_that_nothing_measures_goes_to_its_worst_value(bounds, simulator, end):
+    space = lf.Space({"mu": (-20, 20), "nu": bounds}, ["mu"])
+    measurement = lf.measure(off_mean, space, 0.0, simulator=simulator, budget=100_000)
+    assert measurement.confidence_set(0.95).intervals(0)[0] == pytest.approx([-end, end], rel=0.05)
 
 
 def test_a_categorical_nuisance_is_fitted_too():

@@ -73,7 +73,7 @@ def test_the_global_significance_of_independent_bins():
         [0.3, -1, 0, 4, 1],
         simulator=lambda theta, rng: rng.normal(mean(theta)),
         log_likelihood=lambda x, theta: -squared(x.numpy(), mean(theta)) / 2,
-        budget=12_000,
+        budget=16_000,
     )
     found = measurement.global_significance([0], scan="mass", points=5)
     assert found.at == 3
