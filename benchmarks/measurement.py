@@ -160,7 +160,7 @@ def coverage(names):
         whole[constraints.parameters] += pull * signs * constraints.widths
         theta = whole[likelihood.places]
         theta[0] = limits * task.asymptotics.upper_limits(0.95)[3]
-        return ProfileLikelihood(task), task.space, task.simulator(), likelihood, theta, 10_000
+        return ProfileLikelihood(task), task.space, task.simulator(), likelihood, theta, 20_000
 
     cases = {
         "on_off, mu 4, nu 0.6": partial(on_off, 70, [4, 0.6]),
@@ -179,15 +179,20 @@ def coverage(names):
         statistic, space, simulator, likelihood, theta, count = case()
         start, mu, simulator = time.process_time(), theta[0], simulator.steady()
         x = simulator(np.tile(theta, (count, 1)), seed=0)
-        values = np.asarray(statistic(torch.tensor(x), torch.full((count, 1), mu).double()))
+        at = torch.full((count, 1), mu).double()
+        if likelihood:
+            summary = statistic.summarize(torch.tensor(x))
+            values = statistic.score(summary[:, None], at[:, None])
+            values = (values * (statistic.estimate(summary) < mu))[:, 0].numpy()
+        else:
+            values = statistic(torch.tensor(x), at)
         tail = np.flatnonzero(values >= 1)
         tail, missed = tail[values[tail].argsort()], []
         for row in tail[((np.arange(250) + 0.5) * len(tail) / 250).astype(int)]:
             options = {"simulator": simulator, "log_likelihood": likelihood, "seed": int(row)}
             if likelihood:  # one test at the true μ, as a whole scan of every one takes too long
-                measurement = lf.measure(statistic, space, x[row], budget=1200, **options)
-                below = statistic.estimate(measurement.experiment.summary).item() < mu
-                missed.append(below and measurement.hypotest([mu]).cls[0] <= 0.05)
+                measurement = lf.measure(statistic, space, x[row], budget=2000, **options)
+                missed.append(measurement.hypotest([mu]).cls[0] <= 0.05)
             else:
                 measurement = lf.measure(statistic, space, x[row], budget=12_000, **options)
                 missed.append(_limit_or_none(measurement) < mu)

@@ -124,7 +124,12 @@ def _coverage(diagnosis: Diagnosis, metrics: Mapping[str, Any]) -> Iterator[Sect
         "over the other variables. Bands and bars are 95% intervals, so one in twenty misses by "
         "chance."
     )
-    yield Section("Local coverage", text, figures, coverage.fixed_point_table(diagnosis))
+    if (points := coverage.fixed_point_table(diagnosis)) is None:
+        yield Section("Local coverage", text, figures)
+    else:
+        fixed = {"coverage_fixed_points": figures.pop("coverage_fixed_points")}
+        yield Section("Local coverage", text, figures)
+        yield Section("Coverage at fixed θ", figures=fixed, table=points)
 
     if pairs := coverage.pairs_to_map(diagnosis):
         figures = {

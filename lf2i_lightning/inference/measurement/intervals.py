@@ -65,7 +65,7 @@ class Belt:
         ends = [(end.at, end.error) for end in self._ends()]
         ends = [(0, 0)] * int(self.states[0] > 0) + ends + [(1, 0)] * int(self.states[-1] > 0)
         at, errors = np.reshape(ends, (-1, 2)).T
-        if len(at) and errors[[0, -1]].max() > _WORST_ERROR * np.ptp(at):
+        if len(at) and errors[[0, -1]].max() > _WORST_ERROR * max(np.ptp(at), 1e-6):
             self.toys.refuse(10 * self.toys.allowed)
         sigmas = np.diff(at.reshape(-1, 2)).repeat(2) / (2 * max(-ndtri(self.size / 2), 1))
         errors = np.hypot(errors, self.fit.error * sigmas) * (errors > 0)

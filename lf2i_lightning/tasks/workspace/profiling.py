@@ -45,7 +45,7 @@ class Profiler:
         if mu is not None:
             theta[:, self.poi], held[self.poi] = mu, True
         losses = np.zeros(len(x))
-        for rows in chunks(len(x), _VALUES_AT_ONCE // (self.bins * len(held)) + 16):
+        for rows in chunks(len(x), _VALUES_AT_ONCE // (max(self.bins, 10) * len(held)) + 16):
             losses[rows] = self._descend(x[rows], theta[rows], held)
             active = np.arange(len(x))[rows]
             for _ in range(_MOST_JUMPS):
