@@ -1,28 +1,28 @@
 """Local coverage of the calibrator, as a Markdown table. Errors and shortfalls are in points."""
 
 import argparse
-import ast
 import importlib
 import time
 
 import numpy as np
 
-from benchmarks.coverage import peer, sampling, truth
+from benchmarks.coverage import ablation, peer, sampling, truth
 
 COLUMNS = (
-    *("problem", "parameters", "verdict", "seconds", "error", "CatBoost's", "ratio", "shortfall"),
+    *(
+        "problem",
+        "parameters",
+        "verdict",
+        "CPU seconds",
+        "error",
+        "CatBoost's",
+        "ratio",
+        "shortfall",
+    ),
     *("least at 90%", "mean at 90%", "size at 90%"),
 )
 NINETY = truth.LEVELS.tolist().index(0.9)
 TOLERATED_SHORTFALL = 4
-
-
-def option(text):
-    key, value = text.split("=", 1)
-    try:
-        return key, ast.literal_eval(value)
-    except SyntaxError as error:
-        raise ValueError(text) from error
 
 
 def parse():
@@ -35,7 +35,7 @@ def parse():
     add("--seed", type=int, default=0)
     add("--catboost-only", action="store_true", help="only fill the caches: truth and CatBoost")
     add("--no-catboost-fit", action="store_true", help="leave out figures that aren't on record")
-    add("--option", type=option, nargs="+", action="extend", default=[], metavar="KEY=VALUE")
+    add("--without", choices=ablation.PARTS, help="a part of the calibrator to leave out")
     arguments = parser.parse_intermixed_args()
     suite = importlib.import_module(f"benchmarks.coverage.{arguments.suite}").PROBLEMS
     if unknown := set(arguments.names) - {problem.name for problem in suite}:
@@ -66,11 +66,10 @@ def compare(problems, arguments):
     print_row(*COLUMNS)
     print_row(*["---"] * len(COLUMNS))
     for problem in problems:
-        start = time.perf_counter()
-        procedure = ours.calibrate(
-            problem, arguments.seed, arguments.simulator, dict(arguments.option)
-        )
-        seconds = time.perf_counter() - start
+        start = time.process_time()
+        with ablation.without(arguments.without):
+            procedure = ours.calibrate(problem, arguments.seed, arguments.simulator)
+        seconds = time.process_time() - start
         figures = ours.figures(problem, procedure)
         shortfalls.append(100 * figures.shortfall.max())
         beside = ["–", "–"]

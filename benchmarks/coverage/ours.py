@@ -11,7 +11,7 @@ from benchmarks.coverage.truth import LEVELS
 BUDGETS = {"hole": 1_000_000, "nuisances": 300_000}
 
 
-def calibrate(problem, seed, simulator, options):
+def calibrate(problem, seed, simulator):
     """`simulator` matters to holes only: the other kinds have one source of data each."""
 
     def statistic(x, theta):
@@ -24,10 +24,6 @@ def calibrate(problem, seed, simulator, options):
         }
     else:
         arguments = dict(zip(("theta", "x"), sampling.pairs(problem, seed), strict=True))
-    if options:
-        from lf2i_lightning.calibrators.emulated import Emulated
-
-        arguments["calibrator"] = Emulated(**options)
     space = lf.Space(problem.bounds, interest=list(problem.bounds)[: sampling.interest(problem)])
     return lf.calibrate(statistic, space, seed=seed, **arguments)
 

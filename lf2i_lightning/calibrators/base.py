@@ -46,7 +46,7 @@ class Null(Saveable, ABC):
 class Calibrator(ABC):
     #: The share of a simulation budget to spend, evenly over the space, before `fit`.
     upfront: float = 1.0
-    #: Whether to mend a failed check. Reference methods are left as they are, for comparison.
+    #: Whether to repair a failed check. Reference methods are left as they are, for comparison.
     repairs: bool = False
     #: Whether the null is learned, so that the number of pairs limits the levels.
     learns: bool = True
@@ -56,3 +56,7 @@ class Calibrator(ABC):
 
     @abstractmethod
     def fit(self, problem: "Problem") -> Null: ...
+
+    def repair(self, null: Null, problem: "Problem") -> Null:
+        """If it `repairs`: `null`, raised where the pairs of a failed check show it short."""
+        return null

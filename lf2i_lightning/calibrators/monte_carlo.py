@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
-from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable, Squash, fine_quantiles
+from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable, fine_quantiles
+from lf2i_lightning.calibrators.nulls.scales import Squash
 from lf2i_lightning.calibrators.nulls.surfaces import Nodes
 from lf2i_lightning.calibrators.nulls.tables import ranks, without_nuisances
 from lf2i_lightning.calibrators.problem import Problem
@@ -51,4 +52,4 @@ class MonteCarlo(Calibrator):
                 y[node, : len(own)] = own
             quantiles.append(fine_quantiles(y))
         table = QuantileTable.from_fine(nodes, torch.cat(quantiles), squash)
-        return without_nuisances([table], nodes, problem)
+        return without_nuisances([table], problem)

@@ -32,7 +32,12 @@ class Sample:
         x: Rows,
         conditions: Sequence[int],
     ) -> "Sample":
-        summaries = observe(statistic, x, conditions)
+        return cls.scored(statistic, space, theta, observe(statistic, x, conditions))
+
+    @classmethod
+    def scored(
+        cls, statistic: Statistic, space: Space, theta: np.ndarray, summaries: Summaries
+    ) -> "Sample":
         if not summaries.valid.all():
             theta, summaries = theta[summaries.valid.numpy()], summaries[summaries.valid]
         if not len(summaries):

@@ -8,9 +8,9 @@ from lf2i_lightning.calibrators.nulls.quantiles import (
     COARSE,
     KNOTS,
     QuantileTable,
-    Squash,
     fine_quantiles,
 )
+from lf2i_lightning.calibrators.nulls.scales import Squash
 from lf2i_lightning.calibrators.nulls.surfaces import NetworkSurface, Nodes
 from lf2i_lightning.calibrators.nulls.tables import ranks, without_nuisances
 from lf2i_lightning.calibrators.problem import Problem
@@ -43,4 +43,4 @@ class QuantileRegression(Calibrator):
         descend(network.parameters(), pinball, len(y), min(self.steps, len(y) // 8 + 100), 5e-3)
         nodes = Nodes.about(min(4096, 129**problem.dimensions), problem.dimensions)
         surface = network if nodes.axes is None else nodes.surface(network(nodes.points).detach())
-        return without_nuisances([QuantileTable(surface, KNOTS, squash)], nodes, problem)
+        return without_nuisances([QuantileTable(surface, KNOTS, squash)], problem)

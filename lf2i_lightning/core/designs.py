@@ -25,6 +25,16 @@ def with_faces(count: int, dimensions: int, seed: int, share: float = 0.15) -> n
     return points
 
 
+def near_faces(count: int, dimensions: int, seed: int) -> np.ndarray:
+    """`with_faces`, with half of what is on a face moved just inside, evenly in the logarithm.
+
+    A statistic may change fastest there, and the face itself, where it may be constant, hides that.
+    """
+    points, rng = with_faces(count, dimensions, seed), np.random.default_rng(seed)
+    depth = 10 ** rng.uniform(-3.5, -1.5, points.shape) * (rng.random((count, 1)) < 0.5)
+    return np.where(points == 0, depth, np.where(points == 1, 1 - depth, points))
+
+
 def lattice(axes: list[np.ndarray]) -> np.ndarray:
     """Every combination of the axes' values, `(points, len(axes))`, the last axis fastest."""
     if not axes:

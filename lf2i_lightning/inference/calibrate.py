@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,9 @@ from lf2i_lightning.inference.verdict import Check
 from lf2i_lightning.protocols import Budget, Source
 from lf2i_lightning.statistics.function import as_statistic
 from lf2i_lightning.statistics.requirements import require_fit_to_calibrate
-from lf2i_lightning.statistics.summaries import Summaries
+from lf2i_lightning.statistics.summaries import Observed, Summaries
 
-_ENOUGH_ROWS = 100_000
+_FEWEST_PAIRS, _ENOUGH_ROWS = 25, 100_000
 
 
 def calibrate(
@@ -97,7 +98,7 @@ def calibrate(
     strata = list(splits.strata(reduce, calibrator.upfront))
     used = sum(len(part.sample) for part in strata)
     pairs = min(len(part.sample) + part.spare for part in strata)
-    if min(len(part.sample) for part in strata) < 25:
+    if min(len(part.sample) for part in strata) < _FEWEST_PAIRS:
         raise InputError(
             f"Only {used:,} pairs are free of NaN and inf, too few to calibrate on: "
             "fix the simulator or the table."
@@ -107,33 +108,27 @@ def calibrate(
         known, torch.cat([each.sample.summaries.conditions for each in strata])
     )
 
-    parts: dict[Stratum, list[Null]] = defaultdict(list)
-    for number, part in enumerate(strata):
-        own_seed = stream(seed, "calibrator", number)
-        problem = Problem(
+    problems = [
+        Problem(
             test.for_shape(part.shape),
             space,
             part.shape,
             part.categories,
             axes,
             part.sample,
-            own_seed,
+            stream(seed, "calibrator", number),
             part.simulate,
             part.spare,
             _training_rows(training, space, part),
         )
-        stratum = (
-            part.shape,
-            tuple(part.categories[name] for name in space.of_interest.categories),
-        )
-        # Lightning's hooks may call us in inference mode, where nothing could be fitted.
-        with seeded(own_seed), torch.inference_mode(False):
-            parts[stratum].append(calibrator.fit(problem))
+        for number, part in enumerate(strata)
+    ]
+    nulls = [_fitted(calibrator.fit, problem) for problem in problems]
 
     procedure = Procedure(
         test_statistic=test,
         space=space,
-        nulls={key: WorstOf(own) if len(own) > 1 else own[0] for key, own in parts.items()},
+        nulls=_by_stratum(problems, nulls),
         typicality={
             shape: Typicality.of(
                 Summaries.join(
@@ -150,10 +145,18 @@ def calibrate(
         columns=None if columns is None else list(columns),
         metadata=dict(metadata or {}),
     )
+
+    def repair(failed: Pairs) -> Procedure:
+        given = failed.theta, procedure.observe(failed.x)
+        raised = [
+            _repaired(calibrator, *each, *given) for each in zip(nulls, problems, strict=True)
+        ]
+        return replace(procedure, nulls=_by_stratum(problems, raised))
+
     if check is None:
         check, reserve = splits.check(), splits.reserve
-    procedure = checked(procedure, check, reserve if calibrator.repairs else None)
-    return replace(procedure, notes=splits.notes(used), reference_values=references.values())
+    judged = checked(procedure, check, reserve if calibrator.repairs else None, repair)
+    return replace(judged, notes=splits.notes(used), reference_values=references.values())
 
 
 def calibrate_source(
@@ -194,6 +197,37 @@ def supported_levels(
     """Before any work: `levels`, or the default ones that `data` supports, checks aside."""
     splits = _splits(data, space, 0, own_check=False)
     return checked_levels(levels, splits.pairs, splits.budget)
+
+
+def _fitted(fit: Callable[[Problem], Null], problem: Problem) -> Null:
+    # Lightning's hooks may call us in inference mode, where nothing could be fitted.
+    with seeded(problem.seed), torch.inference_mode(False):
+        return fit(problem)
+
+
+def _repaired(
+    calibrator: Calibrator, null: Null, problem: Problem, theta: np.ndarray, observed: Observed
+) -> Null:
+    """`null`, raised on those of the pairs that are in its stratum."""
+    for rows, shape, summaries in observed.parts:
+        own = rows_of(problem.space, theta[rows], problem.categories)
+        own = np.random.default_rng(0).permutation(own[problem.space.holds(theta[rows[own]])])
+        if shape == problem.shape and len(own) >= _FEWEST_PAIRS:
+            sample = Sample.scored(
+                problem.statistic, problem.space, theta[rows[own]], summaries[own]
+            )
+            fresh = replace(problem, sample=sample, simulate=None, spare=0)
+            return _fitted(partial(calibrator.repair, null), fresh)
+    return null
+
+
+def _by_stratum(problems: Sequence[Problem], nulls: Sequence[Null]) -> dict[Stratum, Null]:
+    """The worst case over any categorical nuisances."""
+    parts: dict[Stratum, list[Null]] = defaultdict(list)
+    for problem, null in zip(problems, nulls, strict=True):
+        categories = (problem.categories[name] for name in problem.space.of_interest.categories)
+        parts[problem.shape, tuple(categories)].append(null)
+    return {key: WorstOf(own) if len(own) > 1 else own[0] for key, own in parts.items()}
 
 
 def _splits(

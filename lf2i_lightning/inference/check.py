@@ -4,35 +4,30 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from scipy.special import ndtri
 
-from lf2i_lightning.calibrators.emulated.margins import unvisited
-from lf2i_lightning.calibrators.nulls.combined import Raised
-from lf2i_lightning.calibrators.problem import continuous
-from lf2i_lightning.core.designs import place, with_faces
+from lf2i_lightning.calibrators.sparsity import unvisited
+from lf2i_lightning.core.designs import place, sobol, with_faces
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.inference.procedure import Procedure
-from lf2i_lightning.inference.verdict import Check, Shortfall, check_coverage, worst_shortfall
-from lf2i_lightning.statistics.summaries import Observed
-
-_MOST_PATCHES = 12
-_AROUND_POINT = 0.05
+from lf2i_lightning.inference.verdict import Check, Shortfall, check_coverage
 
 
 @dataclass(frozen=True)
 class _Evidence:
     """Valid pairs inside the space. `axes` holds θ, then the conditions, then any dataset size."""
 
-    theta: np.ndarray
-    observed: Observed
     axes: np.ndarray
     names: list[str]
+    covered: np.ndarray
 
     @classmethod
-    def of(cls, procedure: Procedure, pairs: Pairs) -> "_Evidence":
+    def of(cls, procedure: Procedure, pairs: Pairs) -> "_Evidence | None":
+        if not len(pairs):
+            return None
         observed = procedure.observe(pairs.x)
         rows = np.flatnonzero(procedure.space.holds(pairs.theta) & observed.gather("valid"))
+        if not len(rows):
+            return None
         columns = [pairs.theta, observed.gather("conditions")]
         known = procedure.columns
         names = [known[i] if known else f"x[{i}]" for i in procedure.conditions]
@@ -41,92 +36,61 @@ class _Evidence:
             for own, shape, _ in observed.parts:
                 sizes[own] = shape[0]
             columns, names = [*columns, sizes[:, None]], [*names, "n"]
-        axes = np.hstack(columns)[rows]
-        return cls(pairs.theta[rows], observed.take(rows), axes, [*procedure.space.names, *names])
+        covered = procedure.covered(Pairs(pairs.theta[rows], observed.take(rows)), procedure.levels)  # type: ignore[arg-type]
+        return cls(np.hstack(columns)[rows], [*procedure.space.names, *names], covered)
 
 
 def check(procedure: Procedure, pairs: Pairs) -> Check:
     """The verdict of labelled pairs that the procedure has never seen."""
-    if not len(pairs):
-        return Check("inconclusive", 0)
-    evidence, space = _Evidence.of(procedure, pairs), procedure.space
-    if not len(evidence.theta):
-        return Check("inconclusive", 0)
-    covered = procedure.covered(Pairs(evidence.theta, evidence.observed), procedure.levels)  # type: ignore[arg-type]
-    probes = place(space, with_faces(512, len(space.names), seed=0))
+    return _judged(procedure, _Evidence.of(procedure, pairs))[0]
+
+
+def checked(
+    procedure: Procedure,
+    pairs: Pairs,
+    reserve: Callable[[], Pairs] | None,
+    repair: Callable[[Pairs], Procedure],
+) -> Procedure:
+    """With its verdict. Given a `reserve`, a failure is repaired and checked on those pairs.
+
+    It is lifted only if they had the power to see the same hole again.
+    """
+    first, hole = _judged(procedure, _Evidence.of(procedure, pairs))
+    if hole is None or reserve is None:
+        return replace(procedure, check=first)
+    repaired = repair(pairs)
+    if (evidence := _Evidence.of(repaired, reserve())) is None:
+        return replace(procedure, check=first)
+    second = _judged(repaired, evidence)[0]
+    missed = ~evidence.covered[:, list(procedure.levels).index(hole.level)]
+    gone = hole.is_gone(evidence.axes, missed)
+    if second.verdict != "fail" and gone is None:
+        second = replace(first, unconfirmed=True)
+    elif second.verdict != "fail" and not gone:
+        coverage = float(1 - missed[hole.holds(evidence.axes)].mean())
+        second = replace(first, pairs=second.pairs, coverage=coverage)
+    return replace(repaired, check=replace(second, repaired=True))
+
+
+def _judged(procedure: Procedure, evidence: _Evidence | None) -> tuple[Check, Shortfall | None]:
+    if evidence is None:
+        return Check("inconclusive", 0), None
+    space, spans, even = procedure.space, True, None
+    width = len(space.names)
     # A learned space is, by its making, the one that labels like these reach.
-    spans = (
-        bool(space.support) or not unvisited(*map(space.to_cube, (evidence.theta, probes))).any()
+    if space.support is None:
+        probes = place(space, with_faces(512, width, seed=0))
+        spans = not unvisited(*map(space.to_cube, (evidence.axes[:, :width], probes))).any()
+        even = np.random.default_rng(0).choice(evidence.axes, 4096)
+        spread = [i for i, name in enumerate(space.names) if name not in space.categories]
+        even[:, spread] = space.from_cube(sobol(len(even), width, 0))[:, spread]
+    result, hole = check_coverage(
+        evidence.axes, evidence.covered, procedure.levels, evidence.names, spans, even
     )
-    result = check_coverage(evidence.axes, covered, procedure.levels, evidence.names, spans)
     where = result.where and {
         name: list(space.categories[name][int(low) : int(high) + 1])
         if name in space.categories
         else [low, high]
         for name, (low, high) in result.where.items()
     }
-    return replace(result, where=where)
-
-
-def checked(procedure: Procedure, pairs: Pairs, reserve: Callable[[], Pairs] | None) -> Procedure:
-    """With its verdict. Given a `reserve`, a failure is repaired and checked on those pairs."""
-    result = check(procedure, pairs)
-    if result.verdict == "fail" and reserve is not None and len(fresh := reserve()):
-        procedure = repaired(procedure, pairs)
-        result = replace(check(procedure, fresh), repaired=True)
-    return replace(procedure, check=result)
-
-
-def repaired(procedure: Procedure, pairs: Pairs) -> Procedure:
-    """Raise the thresholds in the worst region, and again, until `pairs` show none short."""
-    evidence, levels = _Evidence.of(procedure, pairs), np.sort(procedure.levels)
-    interest = evidence.theta[:, procedure.space.columns(procedure.space.interest)]
-    values = procedure.statistic(evidence.observed, interest)
-    for _ in range(_MOST_PATCHES):
-        scores = procedure.normal_score(evidence.observed, interest)
-        worst = worst_shortfall(evidence.axes, scores[:, None] <= ndtri(levels), levels.tolist())
-        # Readier than the verdict, but no more: a patch may put its region into every set.
-        if worst is None or worst.p_value > 0.1:
-            break
-        own = scores[worst.rows]
-        target = (levels + np.sqrt(levels * (1 - levels) / len(own))).clip(max=1)
-        filled = (len(own) * (1 - levels) >= 3) | (levels == worst.level)
-        # Each level gets its own shift: a few wild outliers must not swell the lower ones.
-        knots, needed = ndtri(levels)[filled], np.quantile(own, target, method="higher")[filled]
-        raised = np.maximum(needed, knots) + 1e-3 * np.arange(1, len(knots) + 1)
-        # Where T's quantiles are steep in z, a shift overshoots every value that called for it.
-        summaries = values[worst.rows]
-        ceilings = np.array([summaries[own <= each].max() for each in raised])
-        ceilings += 1e-3 * (np.std(summaries) + 1e-3 * abs(ceilings)) * np.arange(1, len(knots) + 1)
-        procedure = _raised(procedure, evidence, worst, np.stack([knots, raised, ceilings]))
-    return procedure
-
-
-def _raised(
-    procedure: Procedure, evidence: _Evidence, worst: Shortfall, move: np.ndarray
-) -> Procedure:
-    space, inside = procedure.space, evidence.axes[worst.rows]
-    limited = np.isin(np.arange(inside.shape[1]), worst.axes)
-    lower, upper = inside.min(0), inside.max(0)
-    # A window that reaches the last pair reaches the face.
-    lower[~limited | (lower == evidence.axes.min(0))] = -np.inf
-    upper[~limited | (upper == evidence.axes.max(0))] = np.inf
-    box, width = np.stack([lower, upper]), len(space.names)
-    conditions = torch.from_numpy(box[:, width : width + len(procedure.conditions)])
-    unit = np.hstack(
-        [
-            space.to_cube(box[:, :width])[:, continuous(space, space.interest)],
-            procedure.condition_axes.to_unit(conditions).numpy(),
-        ]
-    )
-    # A shortfall at one θ is no narrower than that: only no pairs were near to show it.
-    unit = (unit + np.c_[[-_AROUND_POINT, _AROUND_POINT]] * (unit[0] == unit[1]).all()).tolist()
-    discrete = space.columns(list(space.of_interest.categories))
-    nulls = dict(procedure.nulls)
-    for shape, categories in nulls:
-        sized = len(procedure.shapes) == 1 or lower[-1] <= shape[0] <= upper[-1]
-        if sized and ((lower[discrete] <= categories) & (categories <= upper[discrete])).all():
-            nulls[shape, categories] = Raised(
-                nulls[shape, categories], unit[0], unit[1], *torch.from_numpy(move)
-            )
-    return replace(procedure, nulls=nulls)
+    return replace(result, where=where), hole

@@ -40,6 +40,7 @@ from lf2i_lightning.inference.inversion.acceptance import AcceptanceRegion, scor
 from lf2i_lightning.inference.inversion.neyman import NeymanInversion
 from lf2i_lightning.inference.measurement import Measurement
 from lf2i_lightning.inference.measurement.experiment import Experiment
+from lf2i_lightning.inference.p_values import PValues
 from lf2i_lightning.inference.reference_values import ReferenceValues, reproduces
 from lf2i_lightning.inference.sets import BITS, ConfidenceSets
 from lf2i_lightning.inference.typicality import Typicality
@@ -141,10 +142,10 @@ class Procedure(Saveable):
             values[rows] = value.masked_fill(~summaries.valid, torch.nan).numpy()
         return values
 
-    def p_value(self, x: Any, theta: Any) -> np.ndarray:
-        """Never smaller than the calibration pairs can show. NaN for an invalid row."""
+    def p_value(self, x: Any, theta: Any) -> PValues:
+        """NaN for an invalid row. `.is_bound` marks those smaller than the pairs can vouch for."""
         floor = 0 if self.pairs is None else 0.99 * TAIL_PAIRS / self.pairs
-        return ndtr(-self.normal_score(x, theta)).clip(floor)
+        return PValues(ndtr(-self.normal_score(x, theta)), floor)
 
     def normal_score(self, x: Any, theta: Any) -> np.ndarray:
         """Φ⁻¹(1 − p), with no floor on p: past the supported levels it is only a guide."""

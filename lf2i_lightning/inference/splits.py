@@ -14,7 +14,7 @@ import numpy as np
 from lf2i_lightning.calibrators.problem import Sample
 from lf2i_lightning.core.batching import chunks
 from lf2i_lightning.core.copies import without_copies
-from lf2i_lightning.core.designs import place, sobol, with_faces
+from lf2i_lightning.core.designs import near_faces, place, sobol, with_faces
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
 from lf2i_lightning.core.pairs import Datasets, Pairs, Rows, by_size
@@ -202,7 +202,9 @@ class SimulatedPairs:
 
     def _design(self, rows: int, *purpose: str | int) -> np.ndarray:
         seed = stream(self._seed, "design", *purpose)
-        unit = with_faces(rows, len(self.space.names), seed)
+        unit = (near_faces if "calibration" in purpose else with_faces)(
+            rows, len(self.space.names), seed
+        )
         return place(self.space, unit[np.random.default_rng(seed).permutation(rows)])
 
     def _simulate(self, theta: np.ndarray, n: int | None) -> np.ndarray:

@@ -1,38 +1,28 @@
-"""One test for under-coverage anywhere in the space, at all levels together.
+"""One test for under-coverage anywhere in the space, at all levels together, and its power.
 
-Windows of many sizes slide over every axis, pair and triple of axes, and a θ that repeats is a
-window too. Each gets an exact binomial test, and a share of the false-alarm rate; the shares
-add up to `FALSE_ALARMS`.
+In a window of n pairs, the misses at level 1 − α are at most Binomial(n, α + tolerance). Each
+window and level gets that exact test, with its share of `FALSE_ALARMS` (Bonferroni).
+
+The power is worked out for the very pairs at hand: holes are laid over them at random, and each is
+deepened until the window that matches it best would fail nine times in ten.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
-from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc
+from scipy.special import bdtrc, ndtri
+from scipy.stats import binom
 
 from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.inference.scan import Membership, Ranks, Windows, distances, heights, scan
 
-FALSE_ALARMS = 0.01
-#: Enough to find a 10-point hole in a tenth of the space at the 90% level, nine times in ten.
+FALSE_ALARMS, POWER = 0.01, 0.9
 PAIRS_TO_PASS = 5000
-# By the number of axes: the bins along each, and the windows' widths in bins.
-_WINDOWS = {
-    1: (80, (1, 2, 4, 8, 16, 40, 80)),
-    2: (18, (1, 2, 3, 4, 6, 9)),
-    3: (14, (2, 3, 5, 7)),
-    4: (6, (2, 3)),
-    5: (5, (2, 3)),
-}
-# The repeats that make a θ a window, and the share of the false alarms for all such.
-_FEWEST_REPEATS, _FIXED_SHARE = 30, 0.25
-
-#: Windows of one kind: the axes that they limit; for each, its count of pairs and its misses at
-#: each level; the rows in the window at an index; and their share of the false alarms.
-Family = tuple[tuple[int, ...], np.ndarray, Callable[[Any], np.ndarray], float]
+#: The holes that the power is stated for: their share of the space, and how many of each shape.
+HOLE, _HOLES = 0.05, 8
 
 
 def tolerance(level: float) -> float:
@@ -41,46 +31,51 @@ def tolerance(level: float) -> float:
 
 
 @dataclass(frozen=True)
-class Shortfall:
-    """The most significant window: its `rows`, the `axes` that it limits, and its corrected p."""
-
-    rows: np.ndarray
-    axes: tuple[int, ...]
-    level: float
-    coverage: float
-    p_value: float
-
-
-@dataclass(frozen=True)
 class Check(Saveable):
-    """`where` bounds the region that failed, and `level` and `coverage` say how."""
+    """`where` bounds the `window` that failed, and `level` and `coverage` say how.
+
+    A hole in 5% of the space that is `detectable` short at `detectable_at`, a level, would have
+    failed it nine times in ten.
+    """
 
     verdict: str
     pairs: int
     where: dict[str, Any] | None = None
     level: float | None = None
     coverage: float | None = None
-    #: Whether a first check failed, so that this is the repaired procedure's, on fresh pairs.
+    #: Whether a first check failed, and the thresholds were raised before a second.
     repaired: bool = False
+    window: str = "box"
+    detectable: float | None = None
+    detectable_at: float | None = None
+    #: Whether the second check was too weak to see that hole again, so that the first stands.
+    unconfirmed: bool = False
 
     @property
     def tolerance(self) -> float:
         return tolerance(0.9)
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"tolerance": self.tolerance, "false_alarms": FALSE_ALARMS}
+        facts = {"tolerance": self.tolerance, "false_alarms": FALSE_ALARMS}
+        return asdict(self) | facts | {"text": self.describe()}
 
     def describe(self) -> str:
         after = " A first check failed, and the thresholds were raised there." * self.repaired
         if self.verdict == "pass":
             return (
                 f"On {self.pairs:,} unused pairs, no region covers significantly less than claimed "
-                f"(tolerance: 1 point, or half of 1 − level if that is smaller).{after}"
+                f"(tolerance: 1 point, or half of 1 − level if that is smaller)."
+                f"{self._reach()}{after}"
             )
         if self.verdict == "inconclusive":
             return (
                 f"No under-coverage showed on {self.pairs:,} unused pairs, but a pass takes "
-                f"{PAIRS_TO_PASS:,} that reach every part of the space.{after}"
+                f"{PAIRS_TO_PASS:,} that reach every part of the space.{self._reach()}{after}"
+            )
+        if self.unconfirmed:
+            after = (
+                " The thresholds were then raised, but the fresh pairs are too few to tell whether "
+                "that was enough: calibrate on more."
             )
         limits = (
             f"{name} in {bound}"
@@ -88,10 +83,41 @@ class Check(Saveable):
             else "{1:.4g} ≤ {0} ≤ {2:.4g}".format(name, *bound)
             for name, bound in (self.where or {}).items()
         )
+        place = "where" if self.window in ("box", "point") else f"in a {self.window} within"
         return (
-            f"Sets at level {self.level} cover only {self.coverage:.3f} where "
+            f"Sets at level {self.level} cover only {self.coverage:.3f} {place} "
             f"{' and '.join(limits)} ({self.pairs:,} unused pairs in all).{after}"
         )
+
+    def _reach(self) -> str:
+        if self.detectable_at is None:
+            return ""
+        hole = f" A box, ball or slab of {HOLE:.0%} of the space"
+        if self.detectable is None:
+            return f"{hole} could have been missed, however short it fell."
+        return (
+            f"{hole} that was {100 * self.detectable:.0f} points short at the "
+            f"{100 * self.detectable_at:g}% level would have been found, nine times in ten."
+        )
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """The most significant window, and which θ it `holds`."""
+
+    kind: str
+    axes: tuple[int, ...]
+    holds: Membership
+    level: float
+    coverage: float
+
+    def is_gone(self, theta: np.ndarray, missed: np.ndarray) -> bool | None:
+        """On fresh pairs and their misses at this level; None if they couldn't have seen it."""
+        inside = self.holds(theta)
+        most = binom.isf(FALSE_ALARMS, inside.sum(), _allowed(self.level))
+        if missed[inside].sum() > most:
+            return False
+        return True if binom.sf(most, inside.sum(), 1 - self.coverage) >= POWER else None
 
 
 def check_coverage(
@@ -100,77 +126,102 @@ def check_coverage(
     levels: Sequence[float],
     names: Sequence[str],
     spans_space: bool = True,
-) -> Check:
-    """`theta` `(N, names)` may hold conditions too; `covered` is `(N, levels)`."""
-    worst = worst_shortfall(theta, covered, levels)
-    if worst is None or worst.p_value >= FALSE_ALARMS:
+    even: np.ndarray | None = None,
+) -> tuple[Check, Shortfall | None]:
+    """`theta` `(N, names)` may hold conditions too; `covered` is `(N, levels)`.
+
+    `even` holds rows like `theta`'s that fill the space evenly; by default, `theta`'s own.
+    """
+    ranks = Ranks(even := theta if even is None else even)
+    missed, rates = ~covered.reshape(len(theta), -1), 1 - np.asarray(levels)
+    stated = int(abs(rates - 0.1).argmin())
+    # Where sets over-cover, as with nuisances, a hole's surroundings help to hide it.
+    power = _Power(levels[stated], min(rates[stated], missed[:, stated].mean()), len(levels))
+    holes = _holes(ranks(theta), ranks(even))
+    residual = missed @ np.sqrt(1 / (rates * (1 - rates)).clip(0.04))
+    worst, strongest = None, (FALSE_ALARMS, 0.0)
+    for windows in scan(theta, np.hstack([missed, holes]), ranks, residual):
+        power.add(windows)
+        strength, shortfall = _most_significant(windows, levels)
+        if strength < strongest:
+            worst, strongest = shortfall, strength
+    reach: dict[str, Any] = {"detectable": power.depth(), "detectable_at": float(levels[stated])}
+    if worst is None:
         enough = spans_space and len(theta) >= PAIRS_TO_PASS
-        return Check("pass" if enough else "inconclusive", len(theta))
-    inside = theta[worst.rows]
+        return Check("pass" if enough else "inconclusive", len(theta), **reach), None
+    inside = theta[worst.holds(theta)]
     where = {names[i]: [float(inside[:, i].min()), float(inside[:, i].max())] for i in worst.axes}
-    return Check("fail", len(theta), where, worst.level, worst.coverage)
+    failed = Check(
+        "fail", len(theta), where, worst.level, worst.coverage, window=worst.kind, **reach
+    )
+    return failed, worst
 
 
-def worst_shortfall(
-    theta: np.ndarray, covered: np.ndarray, levels: Sequence[float]
-) -> Shortfall | None:
-    """None if no window is short by more than the tolerance."""
-    if not len(theta):
+def _allowed(level: float) -> float:
+    return min(1 - level + tolerance(level), 1)
+
+
+def _most_significant(
+    windows: Windows, levels: Sequence[float]
+) -> tuple[tuple[float, float], Shortfall]:
+    """Its strength orders by p-value and then, as that underflows far out, by the excess in σ."""
+    allowed = np.array([_allowed(level) for level in levels])
+    count, misses = windows.sums[..., :1], windows.sums[..., 1 : 1 + len(levels)]
+    excess = (misses - count * allowed) / np.sqrt(count * allowed * (1 - allowed) + 1e-9)
+    p_value, short = np.ones(misses.shape), np.nonzero(excess > 2)
+    p_value[short] = bdtrc(misses[short] - 1, count[short[:-1]][:, 0], allowed[short[-1]])
+    tied = np.where(p_value == p_value.min(), excess, -np.inf)
+    *start, level = index = np.unravel_index(tied.argmax(), tied.shape)
+    corrected = float(p_value[index] * p_value.size / windows.share)
+    coverage = float(1 - misses[index] / max(count[*start, 0], 1))
+    holds = windows.at(tuple(start))
+    shortfall = Shortfall(windows.kind, windows.axes, holds, levels[int(level)], coverage)
+    return (corrected, -float(excess[index])), shortfall
+
+
+def _holes(unit: np.ndarray, even: np.ndarray) -> np.ndarray:
+    """`(N, holes)`: which pairs are in each of some random boxes, balls and slabs."""
+    rng, dimensions, even = np.random.default_rng(1), unit.shape[1], even[:4096]
+    both = np.vstack([unit, even])
+    centres, directions = rng.random((_HOLES, dimensions)), rng.normal(size=(_HOLES, dimensions))
+    half = HOLE ** (1 / dimensions) / 2
+    cubes = [abs(both - (half + centre * (1 - 2 * half))).max(1) for centre in centres]
+    slabs = abs(heights(directions, both) - (directions * centres).sum(1))
+    gauges = np.column_stack([*cubes, distances(centres, both), slabs])
+    return gauges[: len(unit)] <= np.quantile(gauges[len(unit) :], HOLE, axis=0)
+
+
+class _Power:
+    """For each hole, the window so far in which it would show first."""
+
+    def __init__(self, level: float, rate_outside: float, levels: int) -> None:
+        self.level, self.outside, self.levels = level, rate_outside, levels
+        #: By hole: roughly the rise in its miss rate that would show; the window's pairs, those
+        #: of them in the hole, and its false-alarm rate.
+        self.best = np.tile([[np.inf], [1.0], [0.0], [1.0]], 3 * _HOLES)
+
+    def add(self, windows: Windows) -> None:
+        if windows.kind == "learned window":  # another hole would have taught another window
+            return
+        sums, allowed = windows.sums.reshape(-1, windows.sums.shape[-1]), _allowed(self.level)
+        count, overlap = sums[:, 0], sums[:, 1 + self.levels :]
+        alarms = FALSE_ALARMS * windows.share / (len(count) * self.levels)
+        z = ndtri(POWER) - ndtri(alarms)
+        needed = count * (allowed - self.outside) + z * np.sqrt(count * allowed) + z**2 / 3
+        chosen = (overlap.T / needed).argmax(1)
+        own = overlap[chosen, np.arange(len(chosen))]
+        found = np.stack(
+            [needed[chosen] / (own + 1e-9), count[chosen], own, np.full(len(own), alarms)]
+        )
+        self.best = np.where(found[0] < self.best[0], found, self.best)
+
+    def depth(self) -> float | None:
+        """The least shortfall, in whole points, at which every hole is found often enough."""
+        _, count, overlap, alarms = self.best
+        most = binom.isf(alarms, count, _allowed(self.level))
+        for points in range(1, math.floor(100 * self.level) + 1):
+            rise = 1 - self.level + points / 100 - self.outside
+            rate = (self.outside + rise * overlap / count.clip(1)).clip(max=1)
+            if (binom.sf(most, count, rate) >= POWER).all():
+                return points / 100
         return None
-    allowed = np.array([1 - level + tolerance(level) for level in levels]).clip(max=1)
-    missed = ~covered.reshape(len(theta), -1)
-    best, strongest = None, (np.inf, 0.0)
-    for axes, sums, rows_of, share in _windows(theta, missed):
-        count, misses = sums[..., :1], sums[..., 1:]
-        excess = (misses - count * allowed) / np.sqrt(count * allowed * (1 - allowed) + 1e-9)
-        p_value = np.ones(misses.shape)
-        short = np.nonzero(excess > 0)
-        p_value[short] = bdtrc(misses[short] - 1, count[short[:-1]][:, 0], allowed[short[-1]])
-        # Far out, p underflows to zero, and the excess says which window is worse.
-        tied = np.where(p_value == p_value.min(), excess, -np.inf)
-        *start, level = index = np.unravel_index(tied.argmax(), tied.shape)
-        strength = (p_value[index] * p_value.size / share, -excess[index])
-        if excess[index] > 0 and strength < strongest:
-            rows = rows_of(start)
-            coverage = float(1 - missed[rows, level].mean())
-            best = Shortfall(rows, axes, levels[int(level)], coverage, float(strength[0]))
-            strongest = strength
-    return best
-
-
-def _windows(theta: np.ndarray, missed: np.ndarray) -> Iterator[Family]:
-    subspaces = list(_subspaces(theta.shape[1]))
-    _, point, repeats = np.unique(theta, axis=0, return_inverse=True, return_counts=True)
-    fixed = np.flatnonzero(repeats >= _FEWEST_REPEATS)
-    share = (1 - _FIXED_SHARE * bool(len(fixed))) / len(subspaces)
-
-    def tallies(part: np.ndarray, parts: int) -> np.ndarray:
-        return np.stack([np.bincount(part, w, parts) for w in (None, *missed.T)], -1).astype(int)
-
-    if len(fixed):
-        every, sums = tuple(range(theta.shape[1])), tallies(point, len(repeats))[fixed]
-        yield every, sums, lambda at: point == fixed[at[0]], _FIXED_SHARE
-    ranks = np.stack([np.searchsorted(np.sort(axis), axis) for axis in theta.T], 1) / len(theta)
-    for axes in subspaces:
-        side, widths = _WINDOWS[len(axes)]
-        bins, shape = (ranks[:, axes] * side).astype(int), (side,) * len(axes)
-        cells = tallies(np.ravel_multi_index(tuple(bins.T), shape), side ** len(axes))
-        for width in widths:
-            sums = _window_sums(cells.reshape(*shape, -1), width)
-            yield axes, sums, partial(_in_window, bins, width), share / len(widths)
-
-
-def _in_window(bins: np.ndarray, width: int, start: Any) -> np.ndarray:
-    return np.asarray(((bins >= start) & (bins < np.add(start, width))).all(1))
-
-
-def _subspaces(dimensions: int) -> Iterator[tuple[int, ...]]:
-    for size in _WINDOWS:
-        if size <= 2 or size == dimensions or (size == 3 and dimensions <= 7):
-            yield from combinations(range(dimensions), size)
-
-
-def _window_sums(tallies: np.ndarray, width: int) -> np.ndarray:
-    for axis in range(tallies.ndim - 1):
-        tallies = np.lib.stride_tricks.sliding_window_view(tallies, width, axis).sum(-1)
-    return tallies

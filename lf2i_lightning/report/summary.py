@@ -7,11 +7,21 @@ from lf2i_lightning.diagnostics.methods import OURS, headline_level
 from lf2i_lightning.report.measurement.findings import p_text, result_lines
 from lf2i_lightning.report.wording import lost_sets_warning, mean_size, percent, rate, size_name
 
-MEANINGS = {
-    "pass": "no under-coverage was found anywhere in the space",
-    "fail": "the sets under-cover somewhere; do not publish them",
-    "inconclusive": "there were too few pairs to check coverage everywhere",
-}
+
+def _verdict(metrics: Mapping[str, Any]) -> list[str]:
+    """The check's own words, and how they bear on the worst regions in the table."""
+    advice = " Do not publish these sets." * (metrics["verdict"] == "fail")
+    lines = [f"Verdict: {metrics['verdict']}. {metrics['check'].get('text', '')}{advice}"]
+    if advice:
+        return lines
+    lines.append("The worst of many noisy regions is low even for exact sets: see 'if exact'.")
+    for level, figures in metrics["levels"].items():
+        if (worst := figures["worst"])["beyond_chance"]:
+            lines.append(
+                f"At {percent(float(level))}, {rate(worst)} where {worst['where']} is lower than "
+                "chance explains, though not by enough to fail: more pairs would tell."
+            )
+    return lines
 
 
 def summary(metrics: Mapping[str, Any]) -> str:
@@ -34,13 +44,16 @@ def _of_procedure(metrics: Mapping[str, Any]) -> list[str]:
         for name, method in metrics["methods"].items()
         if name != OURS
     ]
-    rows = [["sets", "level", "coverage", f"mean {size_name(metrics)}", "worst coverage", "where"]]
+    rows = [
+        ["sets", "level", "coverage", f"mean {size_name(metrics)}", "worst", "if exact", "where"]
+    ]
     for name, level, figures in shown:
         numbers = [rate(figures), mean_size(figures), rate(figures["worst"])]
+        numbers.append(f"{figures['worst']['by_chance']:.3f}")
         rows.append([name, percent(float(level)), *numbers, figures["worst"]["where"]])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
-        f"Verdict: {metrics['verdict']} ({MEANINGS[metrics['verdict']]})",
+        *_verdict(metrics),
         *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
         *(f"Estimator: {finding}" for finding in metrics["health"]["findings"]),
     ]

@@ -3,7 +3,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hydra.utils import instantiate
 from omegaconf import OmegaConf
 from scipy.stats import norm
 
@@ -11,13 +10,16 @@ import lf2i_lightning as lf
 from benchmarks import calibration_cases as cases
 from benchmarks import exact_coverage
 from benchmarks import learned_spaces as learned
+from lf2i_lightning.app.building import build
 from lf2i_lightning.calibrators.emulated import Emulated
 from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.monte_carlo import MonteCarlo
 from lf2i_lightning.core.designs import lattice, with_faces
+from tests.binomial import binomial, margin
 from tests.problems import LINE, box, gaussian_pairs, shrunk, shrunk_coverage
 
 CONFIGS = sorted((Path(__file__).parents[2] / "conf" / "calibrator").glob("*.yaml"))
+CONFIGS = [path for path in CONFIGS if path.stem != "none"]
 
 
 def noisy(theta):
@@ -36,7 +38,7 @@ def test_every_calibrator_covers_a_pivot_and_survives_saving(path, tmp_path):
         return (x - theta).square().sum(1)
 
     pivot.chi_squared_factor = 1
-    calibrator = instantiate(OmegaConf.load(path))
+    calibrator = build(OmegaConf.to_container(OmegaConf.load(path)))
     procedure = lf.calibrate(pivot, LINE, simulator=noisy, budget=60_000, calibrator=calibrator)
     theta = np.linspace(-10, 10, 41)
     coverage = 2 * norm.cdf(procedure.critical_value(theta, theta, 0.9) ** 0.5) - 1
@@ -55,8 +57,6 @@ def test_validity_does_not_rest_on_the_emulator(monkeypatch, shift, stretch):
 
     def wrong(self, points, count, seed):
         draws = honest(self, points, count, seed)
-        if float(self._columns._upper[0]) < 10:  # the emulator of T itself, not of x
-            return draws
         centre = draws.mean(1, keepdim=True)
         return centre + shift * points[:, None] + stretch * (draws - centre)
 
@@ -123,7 +123,9 @@ def test_five_nuisances(rule):
     probes = space.from_unit(np.vstack([extremes, with_faces(16, 6, 5)])).repeat(4000, 0)
     x = simulate(probes, rng)
     coverage = procedure.contains(x, probes[:, :1], 0.9).reshape(-1, 4000).mean(1)
-    assert coverage.min() > (0.84 if rule == "plug_in" else 0.875)
+    if rule != "plug_in":  # which promises nothing
+        assert coverage.min() > 0.9 - margin(0.9, 4000, 12_000 / 5, among=len(coverage))
+    assert coverage.mean() > 0.9 - margin(0.9, 12_000 / 5)
     size = procedure.confidence_sets(x[::100], 0.9).size.mean()
     assert size > 4.2 if rule == "maximum" else size < 3.8
 
@@ -208,7 +210,10 @@ def test_conditions_hold_where_they_are_rare():
     )
     probes = lattice([np.array([-10.0, 0, 10]), np.array([1, 2.4, 3.6])])
     reach = procedure.critical_value(probes, probes[:, :1], 0.9)
-    assert 2 * norm.cdf(reach / probes[:, 1]) - 1 == pytest.approx(0.9, abs=0.025)
+    coverage = 2 * norm.cdf(reach / probes[:, 1]) - 1
+    assert coverage.min() > 0.9 - margin(0.9, 20_000 / 9, among=9)
+    # A corner of the rare fifth rests on a ninth of its pairs, and gets a margin for that.
+    assert coverage == binomial(0.9, 4000 / 9)
     assert "atypical" in procedure.confidence_sets([[0, 5.0]], 0.9).flags[0]
 
 
@@ -221,13 +226,14 @@ def test_monte_carlo_refuses_labelled_pairs():
 @pytest.mark.parametrize("name", ["arc_wide_x", "arc_3"])
 def test_coverage_holds_where_the_labels_thin_out(name):
     (dense, *thinner, thinnest, size), _ = learned.measure(learned.CASES[name], 12_000, seed=5)
-    assert dense == pytest.approx(0.9, abs=0.015)
+    assert dense == binomial(0.9, 12_000 / 3)
+    assert np.dot([*thinner, thinnest], [0.7, 0.2, 0.1]) > 0.9 - margin(0.9, 1200)
     assert min(thinner) > 0.87
-    assert thinnest > 0.84
+    assert thinnest > 0.9 - margin(0.9, 2 * 120)
     assert size < {"arc_wide_x": 1.6, "arc_3": 3.2}[name]
 
 
-def test_a_fringe_survives_saving_and_agrees_with_the_p_value(tmp_path):
+def test_a_learned_space_survives_saving_and_agrees_with_the_p_value(tmp_path):
     rng = np.random.default_rng(0)
     theta = rng.standard_normal((3000, 2))
     x = np.pad(rng.normal(theta, 0.3), [(0, 0), (0, 70)])  # too wide to emulate
@@ -237,7 +243,7 @@ def test_a_fringe_survives_saving_and_agrees_with_the_p_value(tmp_path):
         return (x[:, :2] / 2 - theta).square().sum(1)
 
     procedure = lf.calibrate(pulled, space, theta=theta, x=x)
-    assert procedure.nulls[(72,), ()].tables[0].fringe is not None
+    assert procedure.nulls[(72,), ()].tables[0].surface.density is not None
     procedure.save(tmp_path)
     x, theta = x[space.holds(theta)], theta[space.holds(theta)]
     p_value = lf.load(tmp_path, statistic=pulled).p_value(x, theta)
@@ -245,9 +251,9 @@ def test_a_fringe_survives_saving_and_agrees_with_the_p_value(tmp_path):
     assert np.array_equal(p_value > 0.1, procedure.contains(x, theta, 0.9))
 
 
-def test_labels_on_a_grid_calibrate_without_a_fringe():
+def test_labels_on_a_grid_calibrate():
     rng = np.random.default_rng(0)
     theta = rng.integers(-4, 5, (3000, 2)).astype(float)
     space = lf.Space.from_labels(theta, ["a", "b"])
     procedure = lf.calibrate(shrunk, space, theta=theta, x=rng.normal(theta))
-    assert procedure.contains(rng.normal(theta), theta, 0.9).mean() == pytest.approx(0.91, abs=0.03)
+    assert procedure.contains(rng.normal(theta), theta, 0.9).mean() == binomial(0.9, 3000, 3000)

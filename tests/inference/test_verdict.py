@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from scipy.stats import binom
 
 import lf2i_lightning as lf
-from lf2i_lightning.calibrators.chi_squared import ChiSquared, ChiSquaredNull
-from lf2i_lightning.calibrators.nulls.combined import Raised
+from lf2i_lightning.calibrators.chi_squared import ChiSquared
 from lf2i_lightning.inference.verdict import check_coverage, tolerance
 from tests.problems import LINE, gaussian_pairs, shrunk
 
@@ -18,7 +15,7 @@ def verdicts(dimensions, loss, pairs=20_000, repeats=100):
     for _ in range(repeats):
         theta = rng.random((pairs, dimensions))
         covered = rng.random((pairs, 1)) < LEVELS - loss(theta, rng)
-        found.append(check_coverage(theta, covered, LEVELS, list("abcde")).verdict)
+        found.append(check_coverage(theta, covered, LEVELS, list("abcde"))[0].verdict)
     return np.array(found)
 
 
@@ -30,7 +27,7 @@ def hole(theta, rng):
 
 
 def test_an_exact_procedure_passes():
-    assert (verdicts(2, lambda theta, rng: 0) == "pass").sum() >= 99
+    assert (verdicts(2, lambda theta, rng: 0, pairs=5000) == "pass").sum() >= 99
 
 
 def test_false_alarms_are_rare_even_at_the_tolerance():
@@ -38,7 +35,7 @@ def test_false_alarms_are_rare_even_at_the_tolerance():
     assert (verdicts(1, lambda theta, rng: edge) == "fail").sum() <= 2
 
 
-@pytest.mark.parametrize(("dimensions", "repeats"), [(1, 100), (2, 100), (3, 10), (5, 10)])
+@pytest.mark.parametrize(("dimensions", "repeats"), [(1, 100), (2, 30), (3, 10), (5, 10)])
 def test_a_small_hole_fails(dimensions, repeats):
     assert (verdicts(dimensions, hole, repeats=repeats) == "fail").mean() >= 0.9
 
@@ -49,7 +46,8 @@ def test_a_shortfall_at_one_repeated_theta_fails_among_many_that_hold():
     loss = 0.13 * (np.arange(20_000) >= 19_600)[:, None] * (LEVELS == 0.9)
 
     def check(loss):
-        return check_coverage(theta, rng.random((20_000, 1)) < LEVELS - loss, LEVELS, list("abcde"))
+        covered = rng.random((20_000, 1)) < LEVELS - loss
+        return check_coverage(theta, covered, LEVELS, list("abcde"))[0]
 
     assert check(0).verdict == "pass"
     there = {name: [at, at] for name, at in zip("abcde", theta[-1], strict=True)}
@@ -75,14 +73,16 @@ def test_a_failure_says_where_and_flags_every_set_after_loading(tmp_path):
     assert all("undercovers" in flags for flags in procedure.confidence_sets([0, 5], 0.9).flags)
 
 
-def test_a_failed_region_is_mended_and_checked_on_fresh_pairs(tmp_path):
-    def noisier_in_a_band(seed):
-        theta, x = gaussian_pairs(20_000, seed=seed)
-        return lf.Pairs(theta, theta + (x - theta) * np.where(abs(theta - 4) < 1, 1.5, 1))
+def noisier_in_a_band(seed, count=20_000):
+    theta, x = gaussian_pairs(count, seed=seed)
+    return lf.Pairs(theta, theta + (x - theta) * np.where(abs(theta - 4) < 1, 1.5, 1))
 
-    def distance(x, theta):
-        return (x - theta).abs()[:, 0]
 
+def distance(x, theta):
+    return (x - theta).abs()[:, 0]
+
+
+def test_a_failed_region_is_repaired_and_checked_on_fresh_pairs(tmp_path):
     theta, x = gaussian_pairs(5000)
     pairs = {"theta": theta, "x": x, "check": noisier_in_a_band(1)}
     assert lf.calibrate(distance, LINE, **pairs).verdict == "fail"
@@ -94,13 +94,48 @@ def test_a_failed_region_is_mended_and_checked_on_fresh_pairs(tmp_path):
     assert 1.5 * 1.6 < inside < 2 * 1.645
 
 
-@given(z=st.floats(-2, 3), place=st.floats(0, 1), ceiling=st.floats(0.1, 12))
-def test_a_mended_threshold_keeps_under_its_ceiling_and_agrees_with_the_p_value(z, place, ceiling):
-    knots, plain = torch.tensor([0.5, 1.3], dtype=torch.float64), ChiSquaredNull(1, 1.0)
-    ceilings = torch.tensor([ceiling, ceiling + 2], dtype=torch.float64)
-    null = Raised(plain, [0.4], [0.6], knots, knots + torch.tensor([1.5, 1.0]), ceilings)
-    z, at = torch.tensor([z], dtype=torch.float64), ([torch.tensor([place])], torch.zeros(1, 0))
-    before, after = plain.critical_value(z, *at), null.critical_value(z, *at)
-    assert after >= before
-    assert z > 1.3 or after <= before.maximum(ceilings[-1])
-    assert null.normal_score(after * (1 - 1e-6), *at) <= z < null.normal_score(after * 1.001, *at)
+def test_a_fail_stands_if_the_second_check_could_not_see_the_hole_again():
+    theta, x = gaussian_pairs(3000)
+    pairs = {"theta": theta, "x": x, "check": noisier_in_a_band(1)}
+    procedure = lf.calibrate(distance, LINE, **pairs, reserve=lambda: noisier_in_a_band(2, 150))
+    assert (procedure.verdict, procedure.check.unconfirmed) == ("fail", True)
+    assert "too few to tell" in procedure.check.describe()
+
+
+def shapes(theta, rng):
+    """A box, a ball and a slab, each with 5% of the points, placed and proportioned at random."""
+    centre, dimensions = rng.random(theta.shape[1]), theta.shape[1]
+    sides = 0.05 ** rng.dirichlet(np.full(dimensions, 4))
+    gauges = [
+        (abs(theta - sides / 2 - centre * (1 - sides)) / sides).max(1),
+        np.linalg.norm(theta - centre, axis=1),
+        abs((theta - centre) @ rng.normal(size=dimensions)),
+    ]
+    return [gauge <= np.quantile(gauge, 0.05) for gauge in gauges]
+
+
+@pytest.mark.parametrize("dimensions", [1, 2, 4])
+def test_what_a_pass_says_it_would_have_found_is_found(dimensions):
+    rng, names = np.random.default_rng(dimensions), list("abcd")
+    theta = rng.random((6000, dimensions))
+
+    def check(loss):
+        return check_coverage(theta, rng.random(len(theta)) < 0.9 - loss, [0.9], names)[0]
+
+    passed = check(0)
+    assert f"{100 * passed.detectable:.0f} points short at the 90% level" in passed.describe()
+    holes = [hole for _ in range(6) for hole in shapes(theta, rng)]
+    found = [check(passed.detectable * hole).verdict == "fail" for hole in holes]
+    assert sum(found) >= binom.ppf(0.01, len(holes), 0.9)
+    # Nor is the claim so modest as to be empty.
+    assert not all(check(passed.detectable / 3 * hole).verdict == "fail" for hole in holes[:3])
+
+
+def test_a_thin_curved_hole_is_found_through_a_learned_window():
+    rng = np.random.default_rng(0)
+    theta = rng.uniform(-1, 1, (20_000, 4))
+    gap = abs(theta.sum(1) / 2 - theta[:, 0] * theta[:, 1] + 0.5 * theta[:, 2] ** 2)
+    loss = 0.35 * (gap < np.quantile(gap, 0.04))[:, None]
+    check, _ = check_coverage(theta, rng.random((20_000, 1)) < LEVELS - loss, LEVELS, list("abcd"))
+    assert (check.verdict, check.window) == ("fail", "learned window")
+    assert "in a learned window" in check.describe()

@@ -1,40 +1,37 @@
-"""The default calibrator: an emulated null, corrected on real pairs that it never saw."""
+"""The default calibrator. `docs/method.md` gives the construction in formulas.
 
+1. `emulation`: a first guess at the law of T given θ, from an emulator of x.
+2. `law`: a cross-fitted regression of it on real pairs, raised by the fit's own uncertainty.
+3. With nuisances, the same for T's p-value at their estimate, and then the worst case over them.
+4. With a simulator, more pairs where the fit is least sure, and the regression again.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
 import torch
-from scipy.spatial import KDTree
+from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
-from lf2i_lightning.calibrators.emulated.bounding import bounded
-from lf2i_lightning.calibrators.emulated.candidate import Candidate
 from lf2i_lightning.calibrators.emulated.emulation import emulate
-from lf2i_lightning.calibrators.emulated.margins import (
-    face_margin,
-    scatter_margin,
-    sparse_margin,
-    tail_margin,
-)
-from lf2i_lightning.calibrators.emulated.views import views
+from lf2i_lightning.calibrators.emulated.law import Law
+from lf2i_lightning.calibrators.nulls.combined import WorstOf
+from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
+from lf2i_lightning.calibrators.nulls.surfaces import Nodes
 from lf2i_lightning.calibrators.nulls.tables import TableNull, ranks, worst_case
 from lf2i_lightning.calibrators.problem import Problem, Sample
-from lf2i_lightning.core.designs import with_faces
+from lf2i_lightning.calibrators.sparsity import margin_or_nothing
+from lf2i_lightning.core.batching import in_chunks
+from lf2i_lightning.core.designs import near_faces
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.seeds import stream
 
 RULES = ("pivot", "maximum", "average", "plug_in")
-_PROBES = 128
-_FIT_SHARE, _MOST_FITTED = 0.66, 400_000
-# An emulation that needed less correction than this, in z, has no rival worth fitting. Given
-# pairs hardly reach the faces of a box, where regressing T does badly, so there the bar is higher.
-# So it is if nuisances are pivoted on, which a regression of T can't do.
-_SMALL_SHIFT, _SMALL_SHIFT_IN_BOX, _SMALL_SHIFT_WITH_PIVOT = 0.04, 0.2, 0.1
+ROUNDS, _AIMS = 3, 2**16
 
 
 class Emulated(Calibrator):
-    """Learn the law of x given θ, which is far simpler in θ than T's quantiles, and draw from it.
-
-    `nuisances` says how they are removed:
+    """Emulate the null, and correct it on real pairs. `nuisances` says how they are removed:
 
     - `pivot`: score T at their estimate, then take the worst case over them. Valid and tight.
     - `maximum`: the largest critical value over them. Valid, and wider.
@@ -42,7 +39,7 @@ class Emulated(Calibrator):
     - `plug_in`: the critical value at their estimate. Approximate.
     """
 
-    upfront = 0.7
+    upfront = 0.5
 
     def __init__(self, nuisances: str = "pivot") -> None:
         if nuisances not in RULES:
@@ -51,82 +48,98 @@ class Emulated(Calibrator):
         self.repairs = nuisances in ("pivot", "maximum")
 
     def fit(self, problem: Problem) -> Null:
-        if self.rule == "average":
-            problem = replace(problem, pooled=True)
+        problem = replace(problem, pooled=self.rule == "average")
+        sample = problem.sample
         if problem.dimensions == 0:
-            return ranks(Sample.join([problem.sample, *_extra(problem, None)]).value)
-        total = len(problem.sample) + problem.spare
-        fitted = min(int(_FIT_SHARE * min(total, 1.4 * len(problem.sample))), _MOST_FITTED)
-        fit, held = problem.sample[:fitted], problem.sample[fitted:]
-        faces_unseen = problem.space.support is None and problem.simulate is None
-        small = _SMALL_SHIFT_IN_BOX if faces_unseen else _SMALL_SHIFT
-        if problem.nuisances and self.rule == "pivot":
-            small = max(small, _SMALL_SHIFT_WITH_PIVOT)
+            more = [_simulated(problem, problem.spare, 0)] if problem.spare else []
+            return ranks(Sample.join([sample, *more]).value)
 
-        best = None
-        for view in views(problem):
-            rival = Candidate.of(view, emulate(view, fit, self.rule, total), held)
-            # Only a direct model resolves a fringe, so there the burden of proof is reversed.
-            stays = best and (best.beats(rival, 0) if view.fringe else not rival.beats(best, small))
-            best = best if best and stays else rival
-            if np.sqrt(np.mean(best.correction.shift**2)) < small:
-                break
-        assert best is not None
-        # Along a single axis, the correction is as fine as any probe could be.
-        probes = problem.spare >= _PROBES * 40 and problem.dimensions > 1 and self.repairs
-        probing = problem.spare // 2 if probes else 0
-        if extra := _extra(replace(problem, spare=problem.spare - probing), best):
-            best = Candidate.of(best.view, best.emulation, Sample.join([held, *extra]))
-        return self._assemble(best, problem, _unresolved(problem, best, probing))
+        profiled = bool(problem.nuisances) and self.rule in ("pivot", "plug_in")
+        emulation, points = emulate(problem, profiled), problem.points(sample)
+        guess, profile = emulation.table, emulation.profile
+        if not profiled or self.rule == "plug_in":
+            law = _hunted(problem, lambda pairs: pairs.value, guess)
+            if profiled:
+                tables = _tables(law, problem)
+                return TableNull(tables, profile, len(tables))
+            return TableNull(_worst(law, problem))
 
-    def _assemble(self, best: Candidate, problem: Problem, unresolved: np.ndarray) -> Null:
-        emulation, correction = best.emulation, best.correction
-        points, nodes = problem.points(problem.sample), emulation.nodes
-        sparse = sparse_margin(points.numpy(), nodes.points.numpy(), problem.parameter_axes)
-        if best.view.field is None and problem.space.support is None:
-            sparse += face_margin(points.numpy(), nodes.points.numpy())
-        margin = tail_margin(correction.knots, len(best.held)) + unresolved + 0.3 * correction.error
-        margin = margin + sparse[:, None]
-        if problem.space.support is None or emulation.table.surface.stepped:
-            tables = [emulation.table, best.table(margin)]
-        else:
-            tables = [bounded(best, margin, problem, sparse > 0.02)]
-        if not problem.nuisances:
-            return TableNull(tables)
-        if self.rule == "plug_in":
-            return TableNull(tables, emulation.profile, profiled=len(tables))
-        worst = worst_case(tables, nodes, problem)
-        if emulation.pivot is None:
-            return TableNull([worst])
-        return TableNull([emulation.pivot, worst], emulation.profile, profiled=1)
+        first = [guess] if guess else Law(problem, points, sample.value).tables()
+        pivot = TableNull(first, profile, len(first))
+        second = emulation.pivoted
+        # An emulated law of the score holds its ties. A regression needs them scattered.
+        law = _hunted(
+            problem, lambda pairs: _scores(pivot, problem, pairs, not second), second, True
+        )
+        return TableNull([*first, *_worst(law, problem)], profile, len(first))
+
+    def repair(self, null: Null, problem: Problem) -> Null:
+        """The same regression on the scores of `null`, where it raises their quantiles."""
+        assert isinstance(null, TableNull)
+        if problem.dimensions == 0:
+            return WorstOf([null, ranks(problem.sample.value)])
+        values = _scores(null, problem, problem.sample, spread=True)
+        law = Law(problem, problem.points(problem.sample), values, scores=True)
+        tables = [*null.tables, *_worst(law, problem)]
+        return WorstOf([null, TableNull(tables, null.profile, null.profiled)])
 
 
-def _extra(problem: Problem, best: Candidate | None) -> list[Sample]:
-    """The rest of the budget, spent where the correction was largest or least sure."""
-    if problem.simulate is None or not problem.spare:
-        return []
-    every = replace(problem, pooled=False)  # pooled nuisances must still be drawn
-    points = with_faces(problem.spare * (1 if best is None else 3), every.dimensions, problem.seed)
-    if best is not None:
-        correction = best.correction
-        doubt = correction.shift + correction.error[:, len(correction.knots) // 2]
-        nodes = best.emulation.nodes.points.numpy()
-        nearest = KDTree(nodes).query(points[:, : problem.dimensions], eps=1)[1]
-        weight = (doubt + 0.3 * doubt.mean() + 1e-3)[nearest]
-        race = np.random.default_rng(problem.seed).exponential(size=len(weight)) / weight
-        points = points[np.argpartition(race, problem.spare)[: problem.spare]]
-    return [problem.simulate(every.theta_at(torch.from_numpy(points)))]
+def _scores(null: TableNull, problem: Problem, sample: Sample, spread: bool) -> Tensor:
+    def of(rows: slice) -> Tensor:
+        part = sample[rows]
+        at = problem.points(part)[:, : problem.known].unbind(1)
+        return null.normal_score(part.value, at, null.context(part.summaries), spread)
+
+    return in_chunks(of, len(sample), 2**15)
 
 
-def _unresolved(problem: Problem, best: Candidate, budget: int) -> np.ndarray:
-    """A margin for errors finer than the correction can follow, seen by repeating a few θ."""
-    knots = best.correction.knots
-    if problem.simulate is None or not budget:
-        return np.zeros_like(knots)
-    every = replace(problem, pooled=False)
-    probes = torch.from_numpy(with_faces(_PROBES, every.dimensions, problem.seed + 1, share=0.3))
-    sample = problem.simulate(every.theta_at(probes).repeat(budget // _PROBES, 0))
-    points = problem.points(sample)
-    scores = best.plain_table.normal_score(best.emulation.scores(sample, points), points.unbind(1))
-    probe = np.unique(sample.theta, axis=0, return_inverse=True)[1]
-    return scatter_margin(knots, scores.numpy(), probe)
+def _hunted(
+    problem: Problem,
+    values_of: Callable[[Sample], Tensor],
+    guess: QuantileTable | None,
+    scores: bool = False,
+) -> Law:
+    """The law of a value, on the pairs at hand and then on the rest of the budget."""
+    sample, spare = problem.sample, problem.spare
+    law = Law.best(problem, problem.points(sample), values_of(sample), guess, scores)
+    for left in range(ROUNDS, 0, -1):
+        # With no hole in sight, there is nothing to learn between rounds.
+        count = spare // left if law.regression.ensemble.windows else spare
+        if count and len(sample := _simulated(problem, count, left, law)):
+            law.learn(problem.points(sample), values_of(sample))
+        spare -= count
+    return law
+
+
+def _simulated(problem: Problem, count: int, turn: int, law: Law | None = None) -> Sample:
+    """New pairs: a third of them evenly, and the rest in proportion to the law's variance σ²."""
+    assert problem.simulate is not None
+    every, seed = replace(problem, pooled=False), stream(problem.seed, "round", turn)
+    # The conditions come with x, and can't be aimed.
+    aims = law is not None and not len(problem.conditions)
+    points = torch.from_numpy(near_faces(_AIMS if aims else count, every.dimensions, seed)).float()
+    if law is not None and aims:
+        at, ensemble = points[:, : problem.dimensions], law.regression.ensemble
+        variance = in_chunks(lambda rows: ensemble.predict(at[rows])[2], len(at), 4096).square()
+        weights = (variance / (variance.mean() + 1e-12)).clamp(max=20) + 0.5
+        points = points[torch.multinomial(weights, count, replacement=True)]
+    return problem.simulate(every.theta_at(points[torch.randperm(count)]))
+
+
+def _tables(law: Law, problem: Problem) -> list[QuantileTable]:
+    """With a last margin wherever the pairs leave part of a declared space thin or empty."""
+    tables = law.tables(for_worst_case=bool(problem.nuisances))
+    if problem.space.support is not None:
+        return tables
+    nodes = Nodes.about(min(2048, 65**problem.dimensions), problem.dimensions)
+    points = problem.points(problem.sample).numpy()
+    margin = margin_or_nothing(points, nodes.points.numpy(), problem.parameter_axes)
+    if not margin.any():
+        return tables
+    knots = torch.linspace(-TOP, TOP, 9, dtype=torch.float64)
+    return [*tables, QuantileTable(nodes.surface(knots + torch.from_numpy(margin)[:, None]), knots)]
+
+
+def _worst(law: Law, problem: Problem) -> list[QuantileTable]:
+    tables = _tables(law, problem)
+    return [worst_case(tables, problem)] if problem.nuisances else tables

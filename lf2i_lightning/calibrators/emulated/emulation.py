@@ -1,4 +1,8 @@
-"""The law of T at the nodes, from an emulator's draws."""
+"""The law of T at the nodes of a lattice, from an emulator's draws.
+
+T's quantiles can change sharply with θ, where the law of x given θ is simple. So that is learned,
+and T is computed on its draws. It is only a first guess, which real pairs then correct.
+"""
 
 from dataclasses import dataclass
 
@@ -8,121 +12,123 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.emulated.emulators.discrete import DiscreteEmulator
-from lf2i_lightning.calibrators.emulated.margins import sparse_margin
-from lf2i_lightning.calibrators.emulated.views import View
 from lf2i_lightning.calibrators.nulls.profile import Profile
-from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable, Squash, fine_quantiles
-from lf2i_lightning.calibrators.nulls.surfaces import Nodes
-from lf2i_lightning.calibrators.problem import Problem, Sample
-from lf2i_lightning.core.batching import chunks, in_chunks
-from lf2i_lightning.core.designs import with_faces
-from lf2i_lightning.statistics.summaries import rows_per_chunk
+from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable, fine_quantiles
+from lf2i_lightning.calibrators.nulls.scales import Squash
+from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, Nodes
+from lf2i_lightning.calibrators.problem import Problem
+from lf2i_lightning.calibrators.sparsity import sparse_margin
+from lf2i_lightning.core.batching import in_chunks
+from lf2i_lightning.statistics.summaries import Summaries, rows_per_chunk
 
+MAX_WIDTH = 64
+# Past this width, a summary that may be emulated is the easier of the two. But it tells too
+# little about nuisances for their estimate to shorten the sets.
+_NARROW = 8
+_ENOUGH_ROWS, _MOST_ROWS = 60_000, 400_000
 # Microseconds to spend on draws, and the fewest and most draws that this may buy.
 _EFFORT, _DRAWS = 5e6, (300_000, 3_000_000)
 
 
 @dataclass(frozen=True)
 class Emulation:
-    """`table` holds the law of T, or with a `pivot`, that of T's score under it at ν̂."""
+    """`table` holds the law of T; `pivoted`, that of its normal score at the `profile`'s ν̂."""
 
-    nodes: Nodes
-    table: QuantileTable
-    profile: Profile | None
-    pivot: QuantileTable | None
-
-    def pivoted(self, sample: Sample, points: Tensor) -> Tensor:
-        """The quantity whose law `table` holds, for real pairs."""
-        if self.pivot is None or self.profile is None:
-            return sample.value
-        at = points[:, : points.shape[1] - self.profile.count].unbind(1)
-        estimates = self.profile.nuisances(self.profile.coefficients(sample.summaries), at)
-        return self.pivot.normal_score(sample.value, [*at, *estimates])
-
-    def scores(self, sample: Sample, points: Tensor) -> Tensor:
-        """Standard normal at every point, if the emulator is right."""
-        return torch.cat(
-            [
-                self.table.spread_score(
-                    self.pivoted(sample[rows], points[rows]), points[rows].unbind(1)
-                )
-                for rows in chunks(len(sample), 2**15)
-            ]
-        )
+    table: QuantileTable | None = None
+    profile: Profile | None = None
+    pivoted: QuantileTable | None = None
 
 
-def emulate(view: View, sample: Sample, rule: str, pairs: int) -> Emulation:
-    """Fit an emulator of `view` on `sample`. `rule` says how nuisances will be removed.
+def emulate(problem: Problem, profiled: bool) -> Emulation:
+    """There is no table where x is too wide to emulate, or the cube too large for a lattice."""
+    field, tabulated = _field(problem), problem.dimensions <= MAX_GRID_DIMENSIONS
+    if field is None and profiled:
+        sample = problem.sample
+        field = "x" if sample.summaries.x.shape[1] else "summary"
+        rows = getattr(sample.summaries, field)
+        return Emulation(profile=Profile.fitted(problem, field, rows, problem.points(sample)))
+    if field is None or not (tabulated or profiled):
+        return Emulation()
+    points, rows = _pairs(problem, field)
+    given = problem.conditions.columns if field == "x" else ()
+    data = rows[:, [column for column in range(rows.shape[1]) if column not in given]]
+    emulator = (DiscreteEmulator if DiscreteEmulator.suits(data) else ContinuousEmulator)(
+        points, data
+    )
+    profile = (
+        Profile.fitted(problem, field, rows, points, emulator.log_likelihood) if profiled else None
+    )
+    if not tabulated:
+        return Emulation(profile=profile)
 
-    With more real `pairs` in all, a finer table is worth its cost.
-    """
-    problem = view.problem
-    points, rows = view.data(sample)
-    data = rows[:, view.emulated_columns(rows.shape[1])]
-    kind = DiscreteEmulator if DiscreteEmulator.suits(data) else ContinuousEmulator
-    emulator = kind(points, data)
-
-    profile = None
-    if problem.nuisances and (rule == "plug_in" or (rule == "pivot" and view.field)):
-        axes, most = (len(problem.interest), problem.known), 100_000
-        if view.field:
-            profile = Profile.fitted(
-                view.field, rows[:most], points[:most], axes, emulator.log_likelihood
-            )
-        else:
-            field = "x" if sample.summaries.x.shape[1] else "summary"
-            profile = Profile.fitted(field, getattr(sample.summaries, field), points, axes, None)
-    pivots = profile is not None and rule == "pivot"
-
-    total = max(np.clip(_EFFORT / (view.cost + pivots), *_DRAWS), min(4 * pairs, 12_000_000))
+    statistic, squash = problem.statistic, Squash.of(problem.sample.value)
+    cost = 0.4 + 0.05 * rows.shape[1] + statistic.score_cost + profiled
+    cost += statistic.summary_cost if field == "x" else 0
+    # With more real pairs in all, a finer table is worth its cost.
+    pairs = len(problem.sample) + problem.spare
+    total = max(np.clip(_EFFORT / cost, *_DRAWS), min(4 * pairs, 12_000_000))
     nodes, count = _layout(problem.dimensions, total, emulator.atoms)
-    if nodes.axes is None and view.field is None and pairs > 100_000:
-        nodes, count = Nodes.about(24_000, problem.dimensions), 256  # T alone needs few draws
-    if emulator.atoms is None:
-        nodes = _within_support(nodes, problem)
 
     def draw(chosen: slice) -> Tensor:
         """For each draw: T, then ν̂ if it is needed."""
         at = nodes.points[chosen]
-        if isinstance(emulator, DiscreteEmulator):
-            draws = emulator.atoms[None]
-        else:
-            draws = emulator.draw(at, count, problem.seed + emulator.noisy * chosen.start)
-        values, summaries = view.evaluate(draws, at)
-        columns = [view.squash(values).float()]
-        if pivots and profile is not None and summaries is not None:
+        draws = emulator.draw(at, count, problem.seed + emulator.noisy * chosen.start)
+        values, summaries = _evaluate(problem, field, draws, at)
+        columns = [squash(values).float()]
+        if profile is not None:
             coefficients = profile.coefficients(summaries).unflatten(0, (-1, count))
             columns += profile.nuisances(coefficients, at[..., None].unbind(1))
         return torch.stack(torch.broadcast_tensors(*columns), 2)
 
-    width = max(rows.shape[1], sample.summaries.summary.shape[1] if view.field else 1)
+    width = max(rows.shape[1], problem.sample.summaries.summary.shape[1])
     drawn = in_chunks(draw, len(nodes), 2 * rows_per_chunk(width) // count, "Emulating the null")
-    weights = None
-    if isinstance(emulator, DiscreteEmulator):
-        weights = emulator.log_probabilities(nodes.points).exp()
+    weights = emulator.weights(nodes.points)
+    sparse = sparse_margin(points.numpy(), nodes.points.numpy())
 
-    sparse = sparse_margin(problem.points(sample).numpy(), nodes.points.numpy(), [])
-    trusted = sparse <= sparse.min() + 0.05
+    def tabulate(y: Tensor, scale: Squash) -> QuantileTable:
+        quantiles, trusted = fine_quantiles(y, weights), sparse <= sparse.min() + 0.05
+        return QuantileTable.from_fine(nodes, quantiles, scale, emulator.noisy, trusted)
 
-    def tabulate(y: Tensor, squash: Squash) -> QuantileTable:
-        quantiles = fine_quantiles(y, weights)
-        return QuantileTable.from_fine(
-            nodes, quantiles, squash, emulator.noisy, trusted, view.fringe
-        )
-
-    table = tabulate(drawn[..., 0], view.squash)
-    if not pivots:
-        return Emulation(nodes, table, profile, None)
+    table = tabulate(drawn[..., 0], squash)
+    if profile is None:
+        return Emulation(table)
 
     def pivoted(chosen: slice) -> Tensor:
         y, *estimates = drawn[chosen].unbind(2)
         known = nodes.points[chosen, : problem.known, None].unbind(1)
-        z = table.normal_score(view.squash.undo(y), [*known, *estimates])
-        return squash(z).float().masked_fill(y.isnan(), torch.nan)
+        z = table.normal_score(squash.undo(y), [*known, *estimates])
+        return gentle(z).float().masked_fill(y.isnan(), torch.nan)
 
-    squash = Squash(0.0, 10.0)
+    gentle = Squash(0.0, 10.0)
     scores = in_chunks(pivoted, len(nodes), 2**15 // count)
-    return Emulation(nodes, tabulate(scores, squash), profile, table)
+    return Emulation(table, profile, tabulate(scores, gentle))
+
+
+def _field(problem: Problem) -> str | None:
+    """What of `Summaries` to emulate."""
+    summaries = problem.sample.summaries
+    width = summaries.x.shape[1]
+    whole_rows = len(problem.shape) <= 1 or not len(problem.conditions)
+    x_suits = len(problem.conditions) < width <= MAX_WIDTH and whole_rows
+    summary_suits = problem.statistic.free_summary and summaries.summary.shape[1] <= MAX_WIDTH
+    x_is_better = width <= _NARROW or bool(problem.nuisances) or not summary_suits
+    if x_suits and x_is_better and summaries.x.isfinite().all():
+        return "x"
+    return "summary" if summary_suits else None
+
+
+def _pairs(problem: Problem, field: str) -> tuple[Tensor, Tensor]:
+    """Points and rows to fit the emulator on. For x, the training pairs serve too."""
+    lattice = problem.dimensions <= MAX_GRID_DIMENSIONS  # an estimate of ν alone takes far fewer
+    sample = problem.sample[: _MOST_ROWS if lattice else _ENOUGH_ROWS // 2]
+    points, rows = problem.points(sample), getattr(sample.summaries, field)
+    if field != "x" or problem.training is None or len(rows) >= _ENOUGH_ROWS:
+        return points, rows
+    theta, x = problem.training
+    theta, x = theta[: _ENOUGH_ROWS - len(rows)], x[: _ENOUGH_ROWS - len(rows)]
+    points = torch.cat([points, problem.locate(theta, x[:, list(problem.conditions.columns)])])
+    order = torch.randperm(len(points))
+    return points[order], torch.cat([rows, x])[order]
 
 
 def _layout(dimensions: int, total: float, atoms: Tensor | None) -> tuple[Nodes, int]:
@@ -130,20 +136,30 @@ def _layout(dimensions: int, total: float, atoms: Tensor | None) -> tuple[Nodes,
     if atoms is not None:
         most = 2049 if dimensions == 1 else 6000
         return Nodes.about(int(np.clip(total / len(atoms), 400, most)), dimensions), len(atoms)
-    each = {1: 16_384, 2: 2048, 3: 1024}.get(dimensions, 512)
-    fewest, most = {1: (100, 265), 2: (500, 2000), 3: (2197, 6000)}.get(dimensions, (2048, 8192))
+    each, fewest, most = {1: (16_384, 100, 265), 2: (2048, 500, 2000), 3: (1024, 2197, 6000)}[
+        dimensions
+    ]
     nodes = Nodes.about(int(np.clip(total / each, fewest, most)), dimensions)
     return nodes, 2 ** int(np.clip(np.round(np.log2(total / len(nodes))), 8, 16))
 
 
-def _within_support(nodes: Nodes, problem: Problem) -> Nodes:
-    """In three dimensions or more, labels fill too little of their box for nodes spread over it.
-
-    The worst case over nuisances is sought in the whole box, so there they stay.
-    """
-    space = problem.space
-    if space.support is None or problem.nuisances or len(problem.interest) < 2 or problem.known < 3:
-        return nodes
-    theta = space.from_unit(space.support.scatter(len(nodes), problem.seed))
-    conditions = torch.from_numpy(with_faces(len(nodes), len(problem.conditions), problem.seed))
-    return Nodes(problem.locate(theta, problem.conditions.from_unit(conditions)), None)
+@torch.no_grad()
+def _evaluate(
+    problem: Problem, field: str, draws: Tensor, points: Tensor
+) -> tuple[Tensor, Summaries]:
+    """T `(nodes, draws)` for emulated `(nodes or 1, draws, width)`, and their summaries."""
+    space, conditions = problem.space, list(problem.conditions.columns)
+    if field == "x" and conditions:  # they are given, not drawn
+        width = draws.shape[2] + len(conditions)
+        drawn, draws = draws, draws.new_empty(len(points), draws.shape[1], width)
+        given = problem.conditions.from_unit(points[:, len(problem.interest) : problem.known])
+        draws[..., [column for column in range(width) if column not in conditions]] = drawn
+        draws[..., conditions] = given[:, None]
+    rows = summary = draws.flatten(0, 1)
+    if field == "x":
+        summary = problem.statistic.summarize(rows.reshape(-1, *problem.shape))
+    # Just inside the faces, on which a statistic may be undefined.
+    theta = problem.theta_at(points.double().clamp(1e-9, 1 - 1e-9))
+    interest = torch.from_numpy(theta[:, None, space.columns(space.interest)])
+    values = problem.statistic.score(summary.unflatten(0, draws.shape[:2]), interest)
+    return values.expand(len(points), -1), Summaries(summary, rows, rows[:, :0], rows[:, 0])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lf2i_lightning.calibrators.base import Coordinates
+from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.networks.fitting import descend, perceptron
 from lf2i_lightning.statistics.summaries import Summaries
@@ -40,19 +41,18 @@ class Profile(nn.Module, Saveable):
     @classmethod
     def fitted(
         cls,
+        problem: Problem,
         field: str,
         features: Tensor,
         points: Tensor,
-        axes: tuple[int, int],
-        log_likelihood: Callable[[Tensor, Tensor], Tensor] | None,
+        log_likelihood: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> "Profile":
         """Regress ν on (μ, x), then climb `log_likelihood(rows, points)`, if there is one.
 
         The regression alone shrinks away from the faces, where the worst case usually is.
-        `axes` counts the parameters of interest, and those with the conditions.
         """
-        interest, known = axes
-        features = features.nan_to_num()
+        interest, known, points = len(problem.interest), problem.known, points[:100_000]
+        features = features[: len(points)].nan_to_num()
         low, centre, high = features[:50_000].quantile(features.new_tensor([0.1, 0.5, 0.9]), 0)
         scaling = torch.stack([centre, (high - low).where(high > low, 1)])
         profile = cls(field, scaling, interest, points.shape[1] - known)

@@ -8,14 +8,13 @@ from torch import Tensor
 from torch.special import ndtr, ndtri
 
 from lf2i_lightning.calibrators.base import Coordinates
-from lf2i_lightning.calibrators.nulls.fringe import Fringe
+from lf2i_lightning.calibrators.nulls.scales import LARGEST, Squash, scattered_scores
 from lf2i_lightning.calibrators.nulls.surfaces import Nodes, Surface
 from lf2i_lightning.core.levels import DEFAULT_LEVELS
 from lf2i_lightning.core.saveable import Saveable
 
 #: No normal score is larger, so a threshold past it accepts everything.
 TOP = 8.0
-_LARGEST = 60.0
 
 
 def _knots(*stretches: tuple[float, float, float]) -> Tensor:
@@ -32,39 +31,11 @@ FINE_KNOTS = _knots((-3, 0, 0.05), (0, 3, 0.01), (3, 6.01, 0.025))
 COARSE = torch.bucketize(KNOTS - 1e-9, FINE_KNOTS)
 
 
-class Squash(Saveable):
-    """y = asinh((T − centre) / scale): linear in the bulk, and tame in any tail."""
-
-    def __init__(self, centre: float, scale: float) -> None:
-        self.centre, self.scale = centre, scale
-
-    @classmethod
-    def of(cls, values: Tensor) -> "Squash":
-        low, centre, high = np.quantile(values[:100_000].numpy(), [0.1, 0.5, 0.9])
-        spread = high - low or float(values.max() - values.min()) or 1.0
-        return cls(float(centre), float(spread))
-
-    def __call__(self, value: Tensor) -> Tensor:
-        return ((value.double() - self.centre) / self.scale).asinh().clamp(-_LARGEST, _LARGEST)
-
-    def undo(self, y: Tensor) -> Tensor:
-        return y.double().sinh() * self.scale + self.centre
-
-
 class QuantileTable(Saveable):
-    """Channel k of `surface` is the quantile at normal score `knots[k]`.
+    """Channel k of `surface` is the quantile at normal score `knots[k]`, after any `squash`."""
 
-    It is that of the value after any `squash`, and with the rise across any `fringe` taken out.
-    """
-
-    def __init__(
-        self,
-        surface: Surface,
-        knots: Tensor,
-        squash: Squash | None = None,
-        fringe: Fringe | None = None,
-    ) -> None:
-        self.surface, self.knots, self.squash, self.fringe = surface, knots, squash, fringe
+    def __init__(self, surface: Surface, knots: Tensor, squash: Squash | None = None) -> None:
+        self.surface, self.knots, self.squash = surface, knots, squash
         # How far rounding, of T or of the table, may move a tied value. Without heavy ties it is
         # kept small, as T's spread at some θ may be a tiny part of its whole range.
         offset = abs(squash.centre) / squash.scale if squash else 0
@@ -78,7 +49,6 @@ class QuantileTable(Saveable):
         squash: Squash,
         noisy: bool = False,
         trusted: np.ndarray | slice = slice(None),
-        fringe: Fringe | None = None,
     ) -> "QuantileTable":
         """From squashed quantiles at `FINE_KNOTS`.
 
@@ -87,18 +57,23 @@ class QuantileTable(Saveable):
         """
         usual = quantiles[trusted][:, (FINE_KNOTS > 0.3) & (FINE_KNOTS < 2)]
         tied = (usual[:, 5:] - usual[:, :-5] < 1e-7).double().mean()
-        if tied > 0.1 and nodes.axes is not None:
-            return cls(nodes.surface(quantiles, stepped=True), FINE_KNOTS, squash, fringe)
+        if tied > 0.01 and nodes.axes is not None:
+            return cls(nodes.surface(quantiles, stepped=True), FINE_KNOTS, squash)
         surface = nodes.surface(quantiles[:, COARSE], noisy=noisy)
-        return cls(surface, FINE_KNOTS[COARSE], squash, fringe)
+        return cls(surface, FINE_KNOTS[COARSE], squash)
 
     def scaled(self, value: Tensor, at: Coordinates) -> Tensor:
         """`value` on the scale of the surface."""
-        y = self.squash(value) if self.squash else value
-        return self.fringe.flatten(y, at) if self.fringe else y
+        return self.squash(value) if self.squash else value
+
+    def unscaled(self, y: Tensor, at: Coordinates) -> Tensor:
+        return self.squash.undo(y + self._tolerance) if self.squash else y.double()
 
     def quantile(self, z: Tensor, at: Coordinates) -> Tensor:
         """The largest value whose normal score is within `z`."""
+        return self.unscaled(self.scaled_quantile(z, at), at)
+
+    def scaled_quantile(self, z: Tensor, at: Coordinates) -> Tensor:
         lookup, last = self.surface.at(at), len(self.knots) - 1
         z = z.contiguous()
         if self.surface.stepped:
@@ -108,17 +83,16 @@ class QuantileTable(Saveable):
             cell = torch.bucketize(z, self.knots[1:-1])
             fraction = (z - self.knots.take(cell)) / self.knots.diff().take(cell)
             y, beyond = lookup(cell).lerp(lookup(cell + 1), fraction.float()), z >= TOP
-        value = y.double()
-        if self.squash:
-            y = y + self._tolerance
-            value = self.squash.undo(self.fringe.restore(y, at) if self.fringe else y)
-        return value.masked_fill(beyond, math.inf) if beyond.any() else value
+        return y.masked_fill(beyond, math.inf) if beyond.any() else y
 
     def normal_score(self, value: Tensor, at: Coordinates, past_ties: bool = False) -> Tensor:
         """Φ⁻¹ of the probability below `value`; with `past_ties`, of that up to and at it."""
         y = value
         if self.squash:
             y = self.scaled(value, at) + (1 if past_ties else -1) * self._tolerance
+        return self._score(y, at, past_ties)
+
+    def _score(self, y: Tensor, at: Coordinates, past_ties: bool = False) -> Tensor:
         lookup, last = self.surface.at(at, lowest=past_ties), len(self.knots) - 1
         below = torch.tensor(-1)  # the last knot whose quantile is under y, by bisection
         for power in reversed(range((last + 1).bit_length())):
@@ -133,9 +107,12 @@ class QuantileTable(Saveable):
 
     def spread_score(self, value: Tensor, at: Coordinates) -> Tensor:
         """A score that is standard normal even with ties, which are spread over their share."""
-        low = self.normal_score(value, at)
         if not self.surface.stepped:
-            return low
+            if self.squash is None:
+                return self._score(value, at)
+            y = self.squash.spread(value)
+            return scattered_scores(lambda y: self._score(y, at), y, self.squash.floor)
+        low = self.normal_score(value, at)
         high = self.normal_score(value, at, past_ties=True)
         high = self.knots.take(torch.bucketize(high, self.knots[:-1], right=True))
         return ndtri(ndtr(low).lerp(ndtr(high), torch.rand_like(low))).clamp(-TOP, TOP)
@@ -151,7 +128,7 @@ def fine_quantiles(y: Tensor, weights: Tensor | None = None) -> Tensor:
         y, order = y.sort(1)
         mass = weights.gather(1, order).double().masked_fill(y.isnan(), 0).cumsum(1)
         index = torch.searchsorted(mass, ndtr(FINE_KNOTS) * mass[:, -1:])
-        return y.gather(1, index.clamp(max=y.shape[1] - 1)).nan_to_num(_LARGEST).float()
+        return y.gather(1, index.clamp(max=y.shape[1] - 1)).nan_to_num(LARGEST).float()
     y = torch.from_numpy(np.sort(y.float().numpy(), 1))
     count = (~y.isnan()).sum(1, keepdim=True).clamp(min=1)
 
@@ -165,4 +142,4 @@ def fine_quantiles(y: Tensor, weights: Tensor | None = None) -> Tensor:
     # A curved squash would overshoot: T itself grows about linearly or quadratically in z.
     straight = outer.sinh() + (outer.sinh() - inner.sinh()) / 0.6 * (FINE_KNOTS - edge)
     quantiles = at(FINE_KNOTS).where(edge >= FINE_KNOTS, straight.asinh().float())
-    return quantiles.nan_to_num(_LARGEST).clamp(-_LARGEST, _LARGEST)
+    return quantiles.nan_to_num(LARGEST).clamp(-LARGEST, LARGEST)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from lf2i_lightning.networks.fitting import descend, perceptron
 MAX_GRID_DIMENSIONS = 3
 # Points whose activations stay in the cache.
 _TILE = 2048
+#: How near to a face a trend can be told from its value on it.
+FACE = 2e-4
 #: Reads chosen channels of a surface, at points that were located once.
 Lookup = Callable[[Tensor], Tensor]
 
@@ -138,20 +141,28 @@ class NetworkSurface(nn.Module, Saveable):
         descend(surface.parameters(), loss, len(points), steps * (3 if many else 1), batch=192)
         return surface
 
-    @torch.no_grad()
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
-        stacked = torch.stack(torch.broadcast_tensors(*points), -1).float()
-        rows = stacked.reshape(-1, len(points))
-        values = torch.empty(len(rows), len(self.shape))
-        for part in chunks(len(rows), _TILE):
-            values[part] = self(rows[part])
-            values[part].numpy().sort()
-        flat = values.reshape(-1)
-        start = torch.arange(0, len(flat), len(self.shape)).reshape(stacked.shape[:-1])
-        return lambda channel: flat.take(start + channel)
+        return tiled_lookup(self, points, len(self.shape))
 
 
-Surface = GridSurface | NetworkSurface
+@torch.no_grad()
+def tiled_lookup(network: Callable[[Tensor], Tensor], points: Coordinates, channels: int) -> Lookup:
+    """Of the values that `network` gives at `points`, put in order."""
+    stacked = torch.stack(torch.broadcast_tensors(*points), -1).float()
+    rows = stacked.reshape(-1, len(points))
+    values = torch.empty(len(rows), channels)
+    for part in chunks(len(rows), _TILE):
+        values[part] = network(rows[part])
+        values[part].numpy().sort()
+    flat = values.reshape(-1)
+    start = torch.arange(0, len(flat), channels).reshape(stacked.shape[:-1])
+    return lambda channel: flat.take(start + channel)
+
+
+class Surface(Protocol):
+    stepped: bool
+
+    def at(self, points: Coordinates, lowest: bool = False) -> Lookup: ...
 
 
 @dataclass(frozen=True)
@@ -175,6 +186,13 @@ class Nodes:
         closer = {1: [2, 4, 8, 16], 2: [2, 5, 15], 3: [3, 12]}[dimensions]
         cells = max(4, 2 * round((count ** (1 / dimensions) - 2 * len(closer) - 1) / 2))
         near = 1 / (cells * np.array(closer))
+        return cls.on([np.sort(np.r_[np.linspace(0, 1, cells + 1), near, 1 - near])] * dimensions)
+
+    @classmethod
+    def graded(cls, dimensions: int) -> "Nodes":
+        """A lattice as fine as a network's trend, which may be logarithmic towards a face."""
+        cells, closer = {1: (128, 8), 2: (48, 6), 3: (18, 4)}[dimensions]
+        near = np.geomspace(0.5 / cells, 2 * FACE, closer)
         return cls.on([np.sort(np.r_[np.linspace(0, 1, cells + 1), near, 1 - near])] * dimensions)
 
     def __len__(self) -> int:

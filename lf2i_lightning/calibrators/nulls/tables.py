@@ -9,10 +9,12 @@ from torch.special import ndtri
 
 from lf2i_lightning.calibrators.base import Coordinates, Null
 from lf2i_lightning.calibrators.nulls.profile import Profile
-from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable, Squash
+from lf2i_lightning.calibrators.nulls.quantiles import KNOTS, QuantileTable
+from lf2i_lightning.calibrators.nulls.scales import LARGEST, Squash
 from lf2i_lightning.calibrators.nulls.surfaces import GridSurface, Nodes
 from lf2i_lightning.calibrators.problem import Problem
-from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.batching import in_chunks
+from lf2i_lightning.core.designs import with_faces
 from lf2i_lightning.statistics.summaries import Summaries
 
 _MAX_RANKS = 50_000
@@ -34,9 +36,12 @@ class TableNull(Null):
     def context(self, summaries: Summaries) -> Tensor:
         return self.profile.coefficients(summaries) if self.profile else super().context(summaries)
 
-    def normal_score(self, value: Tensor, at: Coordinates, context: Tensor) -> Tensor:
+    def normal_score(
+        self, value: Tensor, at: Coordinates, context: Tensor, spread: bool = False
+    ) -> Tensor:
+        """With `spread`, tied values are scattered at random over the scores that they span."""
         for table, points in self._stages(at, context):
-            value = table.normal_score(value, points)
+            value = (table.spread_score if spread else table.normal_score)(value, points)
         return value
 
     def critical_value(self, z: Tensor, at: Coordinates, context: Tensor) -> Tensor:
@@ -58,29 +63,45 @@ def ranks(values: Tensor) -> TableNull:
     return TableNull([QuantileTable(surface, ndtri(rank.double() / (len(values) + 1)), squash)])
 
 
-def worst_case(tables: Sequence[QuantileTable], nodes: Nodes, problem: Problem) -> QuantileTable:
-    """The chain's largest quantiles over the nuisances, at each value of the other axes."""
-    first, known = tables[0], problem.known
-    if nodes.axes is None:
-        outer = Nodes.about(min(1024, 65**known), known)
-        inner = Nodes.about(min(512, 12 ** len(problem.nuisances)), len(problem.nuisances))
+def worst_case(tables: Sequence[QuantileTable], problem: Problem) -> QuantileTable:
+    """The chain's largest quantiles over the nuisances, at each value of the other axes.
+
+    On a lattice they are at its nodes. Else they are sought among spread points and corners, and
+    from the worst of those along each nuisance in turn.
+    """
+    first, known, count = tables[0], problem.known, len(problem.nuisances)
+    knots = first.knots if first.surface.stepped else KNOTS
+    usual = (knots > 0.4) & (knots < 1.7)
+    if axes := getattr(first.surface, "axes", None):
+        outer, inner, sweeps = Nodes.on(axes[:known]), Nodes.on(axes[known:]).points, 0
     else:
-        outer, inner = Nodes.on(nodes.axes[:known]), Nodes.on(nodes.axes[known:])
-    largest = []
-    for rows in chunks(len(outer), 4096 // len(inner)):
-        count = rows.stop - rows.start
-        points = torch.cat(
-            [outer.points[rows].repeat_interleave(len(inner), 0), inner.points.repeat(count, 1)], 1
-        )
+        outer = Nodes.about(min(1024, 129**known), known)
+        inner, sweeps = torch.from_numpy(with_faces(128, count, seed=0, share=0.5)).float(), 2
+
+    def quantiles(rows: slice, nuisances: Tensor) -> Tensor:
+        """`(rows, candidates, knots)`, for candidates `(rows or 1, candidates, nuisances)`."""
+        own = outer.points[rows, None].expand(-1, nuisances.shape[1], -1)
+        points = torch.cat([own, nuisances.expand(len(own), -1, -1)], 2).flatten(0, 1)
         at = points[..., None].unbind(1)
-        value = first.scaled(TableNull(tables).critical_value(first.knots, at, points), at)
-        value = value.reshape(count, len(inner), -1)
-        held = torch.from_numpy(problem.space.holds(problem.theta_at(points))).reshape(count, -1)
-        held |= ~held.any(1, keepdim=True)
-        largest.append(value.masked_fill(~held[..., None], -torch.inf).amax(1))
-    surface = outer.surface(torch.cat(largest), stepped=first.surface.stepped)
-    return QuantileTable(surface, first.knots, first.squash, first.fringe)
+        y = first.scaled_quantile(TableNull(tables[1:]).critical_value(knots, at, points), at)
+        held = torch.from_numpy(problem.space.holds(problem.theta_at(points))).view(len(own), -1, 1)
+        y = y.unflatten(0, (len(own), -1)).clamp(max=LARGEST)
+        return y.where(held, y - 4 * LARGEST)  # outside the space, only if nothing is inside
+
+    def largest(rows: slice) -> Tensor:
+        candidates, found = inner.expand(rows.stop - rows.start, -1, -1), []
+        for axis in [*range(count)] * sweeps + [0]:
+            y = quantiles(rows, candidates)
+            found.append(y.amax(1))
+            worst = y[..., usual].mean(2).argmax(1)
+            candidates = candidates[torch.arange(len(y)), worst, None].repeat(1, 6, 1)
+            candidates[:, 1:, axis] = torch.linspace(0, 1, 5)
+        y = torch.stack(found).amax(0)
+        return y.where(y > -2 * LARGEST, y + 4 * LARGEST)
+
+    values = in_chunks(largest, len(outer), 8192 // len(inner))
+    return QuantileTable(outer.surface(values, stepped=first.surface.stepped), knots, first.squash)
 
 
-def without_nuisances(tables: Sequence[QuantileTable], nodes: Nodes, problem: Problem) -> TableNull:
-    return TableNull([worst_case(tables, nodes, problem)] if problem.nuisances else tables)
+def without_nuisances(tables: Sequence[QuantileTable], problem: Problem) -> TableNull:
+    return TableNull([worst_case(tables, problem)] if problem.nuisances else tables)

@@ -46,6 +46,9 @@ class ContinuousEmulator:
         """Of the fitted data's `rows`, had they come from `points`."""
         return self._model.log_prob(self._model.features(points), self._data[rows])
 
+    def weights(self, points: Tensor) -> None:
+        """All draws count alike."""
+
     @torch.no_grad()
     def draw(self, points: Tensor, count: int, seed: int) -> Tensor:
         """`(len(points), count, width)`."""

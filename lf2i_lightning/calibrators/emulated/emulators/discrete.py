@@ -44,6 +44,13 @@ class DiscreteEmulator:
         counts = _distinct(data)[2]
         return len(counts) <= _MAX_ATOMS and int((counts == 1).sum()) <= 0.004 * len(data)
 
+    def draw(self, points: Tensor, count: int, seed: int) -> Tensor:
+        """Every atom once, `(1, atoms, width)`: `weights` says how much each counts."""
+        return self.atoms[None]
+
+    def weights(self, points: Tensor) -> Tensor:
+        return self.log_probabilities(points).exp()
+
     def log_probabilities(self, points: Tensor) -> Tensor:
         """`(len(points), atoms)`."""
         square = self._scaled.square().sum(1, keepdim=True)

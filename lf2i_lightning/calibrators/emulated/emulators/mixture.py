@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from lf2i_lightning.calibrators.nulls.density import LabelDensity
+
 # Starting partitions, as (shells around the centre, slices along the widest direction).
 _STARTS = ((1, 1), (2, 1), (4, 1), (1, 3), (1, 8), (2, 6))
 _ROWS = 5000
@@ -65,8 +67,19 @@ class ResidualMixture(nn.Module):
         return means.gather(1, index) + stretch.exp().gather(1, index) * own
 
 
+def label_density(points: Tensor) -> LabelDensity:
+    rows = points[: 2 * _ROWS].double()
+    # In units of a twentieth of the labels' spread, where a unit covariance is a small one.
+    unit = rows.std(0).clamp(min=1e-3) / 20
+    slices = min(max(len(rows) // 500, 1), 20)
+    _, weights, means, covariances = _expectation_maximisation(rows / unit, 1, slices, floor=10)
+    whiteners = torch.linalg.inv(torch.linalg.cholesky(covariances)) / unit
+    parts = weights.float(), (means * unit).float(), whiteners.float()
+    return LabelDensity(*parts, float(LabelDensity(*parts, 0).log_prob(points[:_ROWS]).median()))
+
+
 def _expectation_maximisation(
-    rows: Tensor, shells: int, slices: int
+    rows: Tensor, shells: int, slices: int, floor: float = 0.1
 ) -> tuple[float, Tensor, Tensor, Tensor]:
     """The log-likelihood, weights, means and covariances."""
     count, width = rows.shape
@@ -80,7 +93,7 @@ def _expectation_maximisation(
         means = shares @ rows / totals[:, None]
         gaps = rows - means[:, None]
         # A little of a unit covariance keeps a component from collapsing onto a few rows.
-        scatter = (gaps * shares[..., None]).mT @ gaps + 0.1 * torch.eye(width)
+        scatter = (gaps * shares[..., None]).mT @ gaps + floor * torch.eye(width)
         covariances = scatter / totals[:, None, None]
         covariances = covariances + 1e-8 * covariances.diagonal(dim1=1, dim2=2).diag_embed()
         whiteners = torch.linalg.inv(torch.linalg.cholesky(covariances))

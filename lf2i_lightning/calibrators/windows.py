@@ -1,0 +1,110 @@
+"""The search for a region in which residuals are high, whatever its shape and direction.
+
+A window is ω(u) = (1 + q(u)²)⁻², for a quadratic q. Its matched filter is
+Z = Σ rᵢ (ωᵢ − ω̄) / ‖ω − ω̄‖, which is standard normal for a fixed window and pure noise r. A
+network fitted to r seldom finds a thin hole, as no gradient leads there from afar. Hundreds of
+windows that each climb their own Z do, at a like cost.
+"""
+
+import torch
+from torch import Tensor
+
+from lf2i_lightning.calibrators.nulls.ensemble import quadratics
+from lf2i_lightning.core.batching import chunks
+
+# Each round keeps the best windows, and lets them narrow: (windows, rows in a step, step length,
+# largest ‖q‖). A wide window has a wide basin.
+_ROUNDS = ((256, 2048, 0.3, 3.0), (32, 4096, 0.15, 8.0), (8, 8192, 0.05, 50.0))
+_STEPS = 130
+MOST_ROWS = 200_000
+
+
+def window(points: Tensor, quadratic: Tensor) -> Tensor:
+    """ω at `points`."""
+    return _bump(quadratic @ quadratics(points.T))
+
+
+def matched_filter(points: Tensor, residual: Tensor, quadratic: Tensor) -> float:
+    return float(_filters(quadratics(points.T).T, _standard(residual), quadratic[:, None]))
+
+
+def best_window(points: Tensor, residual: Tensor) -> Tensor:
+    """The coefficients of q. The rows must be in random order."""
+    terms = quadratics(points[:MOST_ROWS].T).T.contiguous()
+    residual = _standard(residual[:MOST_ROWS])
+    dimensions = points.shape[1]
+    # Along few axes there are few ways to place a window, so some can afford to start narrow.
+    count = _ROUNDS[0][0] if dimensions > 1 else 32
+    narrowing = torch.logspace(0, max(1 - dimensions / 6, 0), count)
+    windows, free = _starts(terms, dimensions, count)
+    windows *= narrowing
+    for count, batch, rate, sharpest in _ROUNDS:
+        if count < windows.shape[1]:
+            windows = windows[:, _filters(terms, residual, windows).topk(count).indices]
+        most = windows[1:].norm(dim=0).clamp(min=sharpest)
+        windows = _climb(terms, residual, windows, free, batch, rate * (sharpest / most), most)
+        free = torch.ones(())
+    return windows[:, _filters(terms, residual, windows).argmax()]
+
+
+def _starts(terms: Tensor, dimensions: int, count: int) -> tuple[Tensor, Tensor]:
+    """Slabs, spheres and any quadratics, through random pairs; and which coefficients may move."""
+    windows, free = torch.randn(terms.shape[1], count), torch.ones(terms.shape[1], count)
+    first, second = torch.triu_indices(dimensions, dimensions)
+    curved = slice(1 + dimensions, None)
+    windows[curved] /= 2
+    windows[curved, 0::4] = free[curved, 0::4] = 0
+    windows[curved, 1::4] = 1.5 * (first == second)[:, None]
+    windows[0] = 0
+    windows *= _ROUNDS[0][3] / windows.norm(dim=0)
+    windows[0] = -(terms[torch.randint(len(terms), (count,))] * windows.T).sum(1)
+    return windows, free
+
+
+def _climb(
+    terms: Tensor,
+    residual: Tensor,
+    windows: Tensor,
+    free: Tensor,
+    batch: int,
+    rate: Tensor,
+    sharpest: Tensor,
+) -> Tensor:
+    """Least squares for r ≈ β (ω − ω̄) with β ≥ 0, by steps in proportion to each ‖q‖."""
+    batches = chunks(len(terms), -(-len(terms) // -(-len(terms) // batch)))
+    momentum, power, height = torch.zeros_like(windows), torch.zeros(()), torch.zeros(())
+    for step in range(_STEPS):
+        rows = batches[step % len(batches)]
+        q = terms[rows] @ windows
+        root = q.square().add_(1).reciprocal_()
+        bump = root.square()
+        centred = bump - bump.mean(0)
+        fitted = residual[rows] @ centred / (centred.square().sum(0) + 1e-4 * len(q))
+        height = 0.8 * height + 0.2 * fitted
+        error = centred.mul_(height.clamp(min=0)).sub_(residual[rows, None])
+        gradient = terms[rows].T @ error.mul_(q).mul_(bump).mul_(root) * free
+        momentum = 0.8 * momentum + 0.2 * gradient
+        power = 0.9 * power + 0.1 * gradient.square().sum(0)
+        length = rate * min(1, 2 * (1 - step / _STEPS)) * windows[1:].norm(dim=0)
+        windows = windows + length * momentum / (power / (1 - 0.9 ** (step + 1)) + 1e-12).sqrt()
+        windows = windows * (sharpest / windows[1:].norm(dim=0)).clamp(max=1)
+    return windows
+
+
+def _filters(terms: Tensor, residual: Tensor, windows: Tensor) -> Tensor:
+    """Z for each window. A few pairs' worth is added to ‖ω‖², so that no outlier is a window."""
+    signal = total = squares = torch.zeros(())
+    for rows in chunks(len(terms), 4096):
+        bump = _bump(terms[rows] @ windows)
+        signal, total = signal + residual[rows] @ bump, total + bump.sum(0)
+        squares = squares + bump.square().sum(0)
+    return signal / (squares - total.square() / len(terms) + 5).sqrt()
+
+
+def _bump(q: Tensor) -> Tensor:
+    return q.square().add_(1).reciprocal_().square_()
+
+
+def _standard(residual: Tensor) -> Tensor:
+    residual = residual.float()
+    return (residual - residual.mean()) / (residual.std() + 1e-9)

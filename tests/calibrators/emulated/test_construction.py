@@ -1,0 +1,110 @@
+"""The default calibrator on problems whose coverage is known in closed form."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chi2, norm
+
+import lf2i_lightning as lf
+from lf2i_lightning.core.designs import with_faces
+from tests.binomial import margin
+from tests.problems import LINE, box, gaussian_pairs
+
+SPACE = box(4, half=1)
+
+
+def noise(theta):
+    """60% higher along a thin saddle that fills about 5% of the space."""
+    gap = theta.sum(1) / 2 + 0.5 * (theta[:, 0] ** 2 - theta[:, 1] ** 2)
+    return 1 + 0.6 * np.exp(-((gap / 0.05) ** 2))
+
+
+def in_a_hole(theta, rng):
+    return rng.normal(theta, noise(np.asarray(theta))[:, None])
+
+
+def squared_distance(x, theta):
+    return (x - theta).square().sum(1)
+
+
+@pytest.mark.parametrize("source", ["pairs", "simulator"])
+def test_a_hole_that_follows_no_axis_is_repaired(source, tmp_path):
+    rng = np.random.default_rng(0)
+    theta = rng.uniform(-1, 1, (40_000, 4))
+    data = {"theta": theta, "x": in_a_hole(theta, rng)}
+    if source == "simulator":
+        data = {"simulator": in_a_hole, "budget": 60_000}
+    lf.calibrate(squared_distance, SPACE, **data).save(tmp_path)
+    procedure = lf.load(tmp_path, statistic=squared_distance)
+    probes = SPACE.from_unit(with_faces(4096, 4, seed=7))
+    coverage = chi2.cdf(procedure.critical_value(probes[0], probes, 0.9) / noise(probes) ** 2, 4)
+    assert chi2.cdf(chi2.ppf(0.9, 4) / noise(probes).max() ** 2, 4) < 0.5
+    assert coverage.min() >= 0.85
+    assert coverage.mean() <= 0.93
+    x = in_a_hole(probes, rng)
+    assert np.array_equal(procedure.p_value(x, probes) > 0.1, procedure.contains(x, probes, 0.9))
+
+
+def test_a_scale_over_decades_is_covered_down_to_its_lower_face():
+    rng = np.random.default_rng(0)
+    theta = rng.uniform(0.02, 10, (20_000, 1))
+    x = np.pad(rng.normal(0, theta), [(0, 0), (0, 70)])  # too wide to emulate
+    procedure = lf.calibrate(
+        lambda x, theta: x[:, 0].abs(), lf.Space({"width": (0.02, 10)}), theta=theta, x=x
+    )
+    widths = np.geomspace(0.02, 10, 30)
+    coverage = 2 * norm.cdf(procedure.critical_value(x[0], widths, 0.9) / widths) - 1
+    assert coverage.min() >= 0.86
+    assert coverage[widths > 0.5].max() <= 0.9 + margin(0.9, 20_000 / 10, among=10)
+
+
+def test_a_one_sided_statistic_with_nuisances_is_covered_and_not_far_more():
+    space = lf.Space({"mu": (0, 5)} | {f"nu{i}": (-2, 2) for i in range(3)}, interest=["mu"])
+
+    def simulate(theta, rng):
+        x = rng.normal(theta, [1, 0.3, 0.3, 0.3])
+        x[:, 0] += 0.3 * theta[:, 1:].sum(1)
+        return x
+
+    def deficit(x, mu):
+        """Like q̃: 0 half of the time, and always at μ = 0."""
+        estimate = x[:, 0] - 0.25 * x[:, 1:].sum(1)
+        return (mu[:, 0] - estimate).clamp(min=0) ** 2 - estimate.clamp(max=0) ** 2
+
+    procedure = lf.calibrate(deficit, space, simulator=simulate, budget=60_000)
+    probes = space.from_unit(with_faces(32, 4, seed=3))
+    probes[:, 0] = np.geomspace(0.003, 5, 32)
+    theta = probes.repeat(4000, 0)
+    x = simulate(theta, np.random.default_rng(1))
+    coverage = procedure.contains(x, theta[:, :1], 0.9).reshape(32, -1).mean(1)
+    assert coverage.min() >= 0.9 - margin(0.9, 4000, 60_000 / 10, among=32)
+    assert coverage[probes[:, 0] > 0.1].mean() <= 0.93
+    assert procedure.contains(x[:100], [0.0], 0.9).all()
+
+
+def test_a_far_tail_rests_on_real_pairs_where_the_emulator_has_none(monkeypatch):
+    honest = "lf2i_lightning.calibrators.emulated.emulators.continuous.ContinuousEmulator.draw"
+
+    def without_tails(self, points, count, seed):
+        draws = torch.from_numpy(norm.ppf((np.arange(count) + 0.5) / count)).clamp(-1.9, 1.9)
+        return (20 * points - 10)[:, None] + draws[:, None]
+
+    monkeypatch.setattr(honest, without_tails)
+    theta, x = gaussian_pairs(2000)
+    procedure = lf.calibrate(lambda x, mu: (x - mu).abs()[:, 0], LINE, theta=theta, x=x)
+    reach = procedure.critical_value([0], np.linspace(-10, 10, 21), 0.99)
+    assert (2 * norm.cdf(reach) - 1).min() >= 0.99 - margin(0.99, 2000)
+
+
+def test_a_p_value_says_when_it_is_only_a_bound(line):
+    p_value = line.p_value([0.0, 9.0, np.nan], [0.0])
+    assert p_value.is_bound.tolist() == [False, True, False]
+    assert p_value[1:].is_bound.tolist() == [True, False]
+    assert not line.supports(1 - p_value[1])
+    assert type(p_value < 0.1) is np.ndarray
+    assert not line.with_chi_squared(lf.Waldo(Exact(), LINE)).p_value([9.0], [0.0]).is_bound.any()
+
+
+class Exact:
+    def moments(self, x):
+        return x, torch.ones(len(x), 1, 1)
