@@ -38,6 +38,10 @@ def squared_distance(x, theta):
     return (x[:, :2] - theta).square().sum(1)
 
 
+def total_distance(x, theta):
+    return (x - theta).abs().sum(1)
+
+
 def first_column(x):
     return x[:, 0]
 
@@ -97,6 +101,7 @@ OWN = {
     "raised": {"statistic": distance},
     "ranks": {"statistic": Doubled(Nearest(), KINDS)},
     "sbi": {"model": FlowMatchingField(1.3)},
+    "uneven": {"statistic": total_distance},
     "zuko": {"model": AffineFlow(1.8)},
 }
 

@@ -71,7 +71,7 @@ def on_line(statistic, **options) -> lf.Procedure:
 
 
 def raised(name: str) -> lf.Procedure:
-    """The checking pairs are noisier in one stretch, which fails and is mended."""
+    """The checking pairs are noisier in one stretch, which fails and is repaired."""
     check, reserve = line_pairs(6000, 1, bump=0.5), partial(line_pairs, 6000, 2, bump=0.4)
     return on_line(OWN[name]["statistic"], check=check, reserve=reserve)
 
@@ -95,8 +95,15 @@ def fringe(name: str) -> lf.Procedure:
 
 
 def padded(x) -> np.ndarray:
-    """Too wide to be emulated, so that T's own law is learned, with its fringe."""
+    """Too wide to be emulated, so that T's own law is learned."""
     return np.pad(x, [(0, 0), (0, 63)])
+
+
+def uneven(name: str) -> lf.Procedure:
+    """The pairs leave the corners of a declared space of four parameters thin."""
+    rng, space = np.random.default_rng(0), lf.Space(dict.fromkeys("abcd", (-3, 3)))
+    theta = rng.normal(size=(1500, 4)).clip(-3, 3)
+    return lf.calibrate(OWN[name]["statistic"], space, theta=theta, x=rng.normal(theta, 0.3))
 
 
 def failed(name: str) -> lf.Procedure:
@@ -207,6 +214,7 @@ def runs(table: pd.DataFrame) -> dict:
             " calibrator=quantile_regression",
             *wide,
         ),
+        "uneven": (uneven, [[0, 0, 0, 0.4], [2, 1, 0, 1]], [[0.2, 0, 0, 0], [2.5, 1.5, 0, 1]]),
         "raised": (raised, *line),
         "failed": (failed, [[0.3, mean] for (mean,) in line[0]], line[1]),
         "sbi": (sbi, *line),

@@ -19,4 +19,5 @@ PROBLEMS: list[Problem] = [
     Problem(f"held-{kind}-{number:02}", kind, **family(np.random.default_rng([7130, k, number])))
     for k, (kind, families) in enumerate(FAMILIES.items())
     for number, family in enumerate(families, 1)
+    if family is not None
 ]

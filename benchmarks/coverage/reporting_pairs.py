@@ -1,7 +1,7 @@
 """Held-out families with one to three parameters and an imperfect statistic."""
 
 import numpy as np
-from scipy.special import expit, xlogy
+from scipy.special import expit
 
 
 def fields(bounds, simulate, statistic, **others):
@@ -101,54 +101,6 @@ def quasar(draw):
     return fields(bounds, simulate, statistic)
 
 
-def emission_line(draw):
-    """A line in a noisy spectrum, by the moments of the pixels above a cut."""
-    pixels = np.linspace(-1, 1, draw.integers(40, 64))
-    cut = draw.uniform(1, 1.5)
-
-    def simulate(theta, rng):
-        height, centre, width = theta.T[:, :, None]
-        line = height * np.exp(-0.5 * ((pixels - centre) / width) ** 2)
-        return line + np.sqrt(1 + 0.1 * line) * rng.standard_normal(line.shape)
-
-    def statistic(x, theta):
-        height, centre, width = theta.T
-        weight = (x - cut).clip(0) ** 2 + 1e-3
-        weight /= weight.sum(1, keepdims=True)
-        mean = weight @ pixels
-        spread = np.sqrt(weight @ pixels**2 - mean**2)
-        flux = x.sum(1) - height * width * np.sqrt(2 * np.pi) / (pixels[1] - pixels[0])
-        shape = ((mean - centre) / 0.03) ** 2 + (np.log(spread / (0.7 * width)) / 0.25) ** 2
-        return flux**2 / len(pixels) + shape
-
-    bounds = {"height": (3, draw.uniform(12, 18)), "centre": (-0.6, 0.6), "width": (0.06, 0.3)}
-    return fields(bounds, simulate, statistic)
-
-
-def bump_limit(draw):
-    """An upper limit on a bump over a falling spectrum. T is 0 for an excess."""
-    centres = np.linspace(0, 1, 12)
-    background = draw.uniform(40, 80) * np.exp(-draw.uniform(3.5, 4.5) * centres)
-    width = draw.uniform(0.07, 0.11)
-
-    def shape(theta):
-        bump = np.exp(-0.5 * ((centres - theta[:, 1:]) / width) ** 2)
-        return bump / bump.sum(1, keepdims=True)
-
-    def simulate(theta, rng):
-        return rng.poisson(background + theta[:, :1] * shape(theta)).astype(float)
-
-    def statistic(x, theta):
-        bump = shape(theta)
-        weight = bump / background
-        fitted = (((x - background) * weight).sum(1) / (bump * weight).sum(1)).clip(0)
-        best, tested = (background + s[:, None] * bump for s in (fitted, theta[:, 0]))
-        ratio = 2 * (tested - best + xlogy(x, best / tested)).sum(1)
-        return np.where(fitted < theta[:, 0], ratio.clip(0), 0.0)
-
-    return fields({"signal": (0, draw.uniform(25, 40)), "mass": (0.1, 0.9)}, simulate, statistic)
-
-
 def polarisation(draw):
     """Stokes parameters with unequal noise, and a Wald test in degree and angle."""
     noise = draw.uniform(0.02, 0.03) * np.array([1, draw.uniform(1.4, 1.8)])
@@ -244,17 +196,78 @@ def parallax(draw):
     return fields(bounds, simulate, statistic)
 
 
+def shower(draw):
+    """A shower in a sampling calorimeter, by its sum and quartile depths. Leakage is ignored."""
+    edges = np.linspace(0, draw.uniform(22, 26), draw.integers(15, 20))
+    sampling, noise = draw.uniform(0.15, 0.25), draw.uniform(0.02, 0.04)
+    jitter = draw.uniform(0.5, 0.8)
+
+    def simulate(theta, rng):
+        energy, depth, length = theta.T[:, :, None]
+        peak = depth + jitter * (rng.standard_exponential(depth.shape) - 1)
+        mean = energy * np.diff(np.exp(-np.exp((peak - edges) / length)))
+        return mean + np.sqrt(noise**2 + sampling**2 * mean) * rng.standard_normal(mean.shape)
+
+    def statistic(x, theta):
+        energy, depth, length = theta.T
+        layers = x.clip(1e-3)
+        above = layers.cumsum(1)
+        lower, median, upper = (
+            edges[1] * (1 + (share * above[:, -1:] - above) / layers).clip(0, 1).sum(1)
+            for share in (0.25, 0.5, 0.75)
+        )
+        total = (x.sum(1) - energy) ** 2 / (sampling**2 * energy)
+        spread = np.log((upper - lower) / (1.57 * length)) / 0.12
+        return total + (median - depth - 0.37 * length) ** 2 + spread**2
+
+    bounds = {
+        "energy": (draw.uniform(1.5, 2.5), draw.uniform(30, 50)),
+        "depth": (5, 11),
+        "length": (1.5, draw.uniform(3.5, 4.5)),
+    }
+    return fields(bounds, simulate, statistic)
+
+
+def fifth_force(draw):
+    """An upper limit on a Yukawa force. The fit overlooks patch charges and the gap's zero."""
+    gaps = np.geomspace(0.1, draw.uniform(1.5, 2.5), draw.integers(10, 15))
+    noise, zero = draw.uniform(0.25, 0.35), draw.uniform(0.015, 0.025)
+    patches = draw.uniform(0.15, 0.25) * gaps[0] / gaps
+
+    def simulate(theta, rng):
+        column = (len(theta), 1)
+        force = theta[:, :1] * np.exp(-(gaps + rng.normal(0, zero, column)) / theta[:, 1:])
+        charges = patches * (rng.standard_exponential(column) - 1)
+        return force + charges + noise * rng.standard_t(6, force.shape)
+
+    def statistic(x, theta):
+        shape = np.exp(-gaps / theta[:, 1:])
+        norm = (shape**2).sum(1)
+        fitted = (x * shape).sum(1) / norm
+        null, best = (
+            ((x - strength[:, None] * shape) ** 2).sum(1)
+            for strength in (theta[:, 0], fitted.clip(0, theta[:, 0]))
+        )
+        return len(gaps) * np.log(null / best).clip(0)
+
+    bounds = {"strength": (0, draw.uniform(2.5, 4)), "range": (0.08, draw.uniform(0.8, 1.2))}
+    return fields(bounds, simulate, statistic)
+
+
+# A family's place gives its number and seed, so a retired one leaves a None.
 FAMILIES = [
     spectral_index,
     faint_source,
     velocity_dispersion,
     resonance,
     quasar,
-    emission_line,
-    bump_limit,
+    None,
+    None,
     polarisation,
     burst_waits,
     turn_on,
     meson_mixing,
     parallax,
+    shower,
+    fifth_force,
 ]

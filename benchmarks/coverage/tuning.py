@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.spatial import KDTree
 
+from benchmarks.coverage import retired
 from benchmarks.coverage.problem import Problem
 
 
@@ -509,4 +510,5 @@ PROBLEMS: list[Problem] = [
     onoff(16),
     unstudentised(17),
     channels(18),
+    *retired.PROBLEMS,
 ]

@@ -1,3 +1,4 @@
 _target_: lf2i_lightning.calibrators.quantile_regression.QuantileRegression
-steps: 2000
-width: 64
+# null: the class's defaults.
+steps: null
+width: null

@@ -17,7 +17,7 @@ from lf2i_lightning.calibrators.emulated.emulation import emulate
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
-from lf2i_lightning.calibrators.nulls.surfaces import Nodes
+from lf2i_lightning.calibrators.nulls.surfaces import NearestSurface, Nodes
 from lf2i_lightning.calibrators.nulls.tables import TableNull, ranks, worst_case
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.sparsity import margin_or_nothing
@@ -131,13 +131,15 @@ def _tables(law: Law, problem: Problem) -> list[QuantileTable]:
     tables = law.tables(for_worst_case=bool(problem.nuisances))
     if problem.space.support is not None:
         return tables
-    nodes = Nodes.about(min(2048, 65**problem.dimensions), problem.dimensions)
+    nodes = Nodes.about(min(1024, 65**problem.dimensions), problem.dimensions)
     points = problem.points(problem.sample).numpy()
     margin = margin_or_nothing(points, nodes.points.numpy(), problem.parameter_axes)
     if not margin.any():
         return tables
-    knots = torch.linspace(-TOP, TOP, 9, dtype=torch.float64)
-    return [*tables, QuantileTable(nodes.surface(knots + torch.from_numpy(margin)[:, None]), knots)]
+    knots = torch.tensor([-TOP, TOP], dtype=torch.float64)
+    values = (knots + torch.from_numpy(margin)[:, None]).float()
+    surface = nodes.surface(values) if nodes.axes else NearestSurface(nodes.points, values)
+    return [*tables, QuantileTable(surface, knots)]
 
 
 def _worst(law: Law, problem: Problem) -> list[QuantileTable]:

@@ -99,8 +99,9 @@ class Regression:
         self.points, self.y = torch.cat([self.points, points]), torch.cat([self.y, y.float()])
 
         self.out_of_fold = self._predict(*self._terms())
-        passes, grown = min(2 + len(self.y) // 60_000, 5), True
-        for turn in range(1, _MOST_PASSES + 1):
+        # Further passes chase the wildest labels on the edge of a learned space, at great width.
+        passes, grown = _MOST_PASSES if self.ensemble.density is None else 2, True
+        for turn in range(1, passes + 1):
             before = copy.deepcopy(self.ensemble)
             self._train()
             prediction = self._shrunk()
@@ -109,9 +110,8 @@ class Regression:
                 self.ensemble = before
                 return
             self.out_of_fold, self.gain = prediction, self.gain + gain
-            if grown := turn < _MOST_PASSES and self._add_window():
-                passes = max(passes, turn + 3)
-            elif turn >= passes or gain < max(CLEAR, len(self.y) * _NEGLIGIBLE**2 / 2):
+            grown = turn < passes and self._add_window()
+            if turn == passes or not (grown or gain > max(CLEAR, len(self.y) * _NEGLIGIBLE**2 / 2)):
                 return
 
     def scores(self) -> Tensor:

@@ -56,7 +56,9 @@ class QuantileTable(Saveable):
         no more than an emulator's draws piling up at a limit.
         """
         usual = quantiles[trusted][:, (FINE_KNOTS > 0.3) & (FINE_KNOTS < 2)]
-        tied = (usual[:, 5:] - usual[:, :-5] < 1e-7).double().mean()
+        # The least value of all, such as a one-sided statistic's 0, is never lost between nodes.
+        above = usual[:, 5:] > quantiles.min() + 1e-7
+        tied = ((usual[:, 5:] - usual[:, :-5] < 1e-7) & above).double().mean()
         if tied > 0.01 and nodes.axes is not None:
             return cls(nodes.surface(quantiles, stepped=True), FINE_KNOTS, squash)
         surface = nodes.surface(quantiles[:, COARSE], noisy=noisy)

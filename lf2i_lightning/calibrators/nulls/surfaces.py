@@ -159,6 +159,21 @@ def tiled_lookup(network: Callable[[Tensor], Tensor], points: Coordinates, chann
     return lambda channel: flat.take(start + channel)
 
 
+class NearestSurface(Saveable):
+    """The `values` of the nearest of some scattered `points`, where a network would blur them."""
+
+    stepped = False
+
+    def __init__(self, points: Tensor, values: Tensor) -> None:
+        self.points, self.values = points, values
+
+    def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
+        def nearest(rows: Tensor) -> Tensor:
+            return self.values[torch.cdist(rows, self.points).argmin(1)]
+
+        return tiled_lookup(nearest, points, self.values.shape[1])
+
+
 class Surface(Protocol):
     stepped: bool
 

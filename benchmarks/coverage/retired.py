@@ -1,0 +1,67 @@
+"""Problems that were held out until they guided a change, and now belong to the tuning half.
+
+They keep their names and seeds, so that caches and earlier measurements stay valid.
+"""
+
+import numpy as np
+from scipy.special import xlogy
+
+from benchmarks.coverage.problem import Problem
+
+
+def fields(bounds, simulate, statistic):
+    return {"bounds": bounds, "simulate": simulate, "statistic": statistic}
+
+
+def emission_line(draw):
+    """A line in a noisy spectrum, by the moments of the pixels above a cut."""
+    pixels = np.linspace(-1, 1, draw.integers(40, 64))
+    cut = draw.uniform(1, 1.5)
+
+    def simulate(theta, rng):
+        height, centre, width = theta.T[:, :, None]
+        line = height * np.exp(-0.5 * ((pixels - centre) / width) ** 2)
+        return line + np.sqrt(1 + 0.1 * line) * rng.standard_normal(line.shape)
+
+    def statistic(x, theta):
+        height, centre, width = theta.T
+        weight = (x - cut).clip(0) ** 2 + 1e-3
+        weight /= weight.sum(1, keepdims=True)
+        mean = weight @ pixels
+        spread = np.sqrt(weight @ pixels**2 - mean**2)
+        flux = x.sum(1) - height * width * np.sqrt(2 * np.pi) / (pixels[1] - pixels[0])
+        shape = ((mean - centre) / 0.03) ** 2 + (np.log(spread / (0.7 * width)) / 0.25) ** 2
+        return flux**2 / len(pixels) + shape
+
+    bounds = {"height": (3, draw.uniform(12, 18)), "centre": (-0.6, 0.6), "width": (0.06, 0.3)}
+    return fields(bounds, simulate, statistic)
+
+
+def bump_limit(draw):
+    """An upper limit on a bump over a falling spectrum. T is 0 for an excess."""
+    centres = np.linspace(0, 1, 12)
+    background = draw.uniform(40, 80) * np.exp(-draw.uniform(3.5, 4.5) * centres)
+    width = draw.uniform(0.07, 0.11)
+
+    def shape(theta):
+        bump = np.exp(-0.5 * ((centres - theta[:, 1:]) / width) ** 2)
+        return bump / bump.sum(1, keepdims=True)
+
+    def simulate(theta, rng):
+        return rng.poisson(background + theta[:, :1] * shape(theta)).astype(float)
+
+    def statistic(x, theta):
+        bump = shape(theta)
+        weight = bump / background
+        fitted = (((x - background) * weight).sum(1) / (bump * weight).sum(1)).clip(0)
+        best, tested = (background + s[:, None] * bump for s in (fitted, theta[:, 0]))
+        ratio = 2 * (tested - best + xlogy(x, best / tested)).sum(1)
+        return np.where(fitted < theta[:, 0], ratio.clip(0), 0.0)
+
+    return fields({"signal": (0, draw.uniform(25, 40)), "mass": (0.1, 0.9)}, simulate, statistic)
+
+
+PROBLEMS: list[Problem] = [
+    Problem("held-pairs-06", "pairs", **emission_line(np.random.default_rng([7130, 0, 6]))),
+    Problem("held-pairs-07", "pairs", **bump_limit(np.random.default_rng([7130, 0, 7]))),
+]
