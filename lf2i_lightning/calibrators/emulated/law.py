@@ -79,7 +79,10 @@ class Law:
         guided = cls(problem, points, values, guess)
         if scores or guess.surface.stepped or (problem.simulate and guided.regression.gain < CLEAR):
             return guided
-        direct, scale = cls(problem, points, values, scores=scores), Squash.of(values)
+        direct, plain = cls(problem, points, values), Squash.of(values)
+        assert direct.scale is not None
+        floor = plain(direct.scale.undo(torch.tensor(-torch.inf)))
+        scale = Squash(plain.centre, plain.scale, float(floor))
         gain = guided._out_of_fold(scale).gain_over(direct._out_of_fold(scale), scale(values))
         return guided if gain > CLEAR else direct
 
@@ -98,7 +101,9 @@ class Law:
         if self.guess is not None:
             value = self.guess.quantile(value, points.unbind(1))
         y = scale(value if self.scale is None else self.scale.undo(value)).float()
-        return Prediction(own.knots, y, (y[-1:] - y[:1]) / (STEP * (len(y) - 1)) + 1e-6)
+        return Prediction(
+            own.knots, y, (y[-1:] - y[:1]) / (STEP * (len(y) - 1)) + 1e-6, scale.floor
+        )
 
     def tables(self, for_worst_case: bool = False) -> list[QuantileTable]:
         """The chain from the value to its normal score."""

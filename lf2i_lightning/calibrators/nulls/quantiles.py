@@ -89,10 +89,12 @@ class QuantileTable(Saveable):
 
     def normal_score(self, value: Tensor, at: Coordinates, past_ties: bool = False) -> Tensor:
         """Φ⁻¹ of the probability below `value`; with `past_ties`, of that up to and at it."""
-        y = value
-        if self.squash:
-            y = self.scaled(value, at) + (1 if past_ties else -1) * self._tolerance
-        return self._score(y, at, past_ties)
+        if self.squash is None:
+            return self._score(value, at, past_ties)
+        y = self.scaled(value, at)
+        if past_ties:
+            return self._score(y + self._tolerance, at, past_ties)
+        return self._score(y - self._tolerance, at).masked_fill(y < self.squash.floor, -TOP)
 
     def _score(self, y: Tensor, at: Coordinates, past_ties: bool = False) -> Tensor:
         lookup, last = self.surface.at(at, lowest=past_ties), len(self.knots) - 1

@@ -14,18 +14,22 @@ LARGEST = 60.0
 
 
 class Squash(Saveable):
-    """y = asinh((T − centre) / scale): linear in the bulk, and tame in any tail."""
+    """y = asinh((T − centre) / scale): linear in the bulk, and tame in any tail.
 
-    floor = -LARGEST
+    Nothing up to y = `floor` is ever rejected. Where T is always at its least, as a one-sided
+    statistic is on a face, a threshold that fell a hair short would reject every time.
+    """
 
-    def __init__(self, centre: float, scale: float) -> None:
-        self.centre, self.scale = centre, scale
+    def __init__(self, centre: float, scale: float, floor: float = -LARGEST) -> None:
+        self.centre, self.scale, self.floor = centre, scale, floor
 
     @classmethod
     def of(cls, values: Tensor) -> "Squash":
         low, centre, high = np.quantile(values[:100_000].numpy(), [0.1, 0.5, 0.9])
         spread = high - low or float(values.max() - values.min()) or 1.0
-        return cls(float(centre), float(spread))
+        plain, least = cls(float(centre), float(spread)), values.min()
+        tied = int((values == least).sum()) > 2
+        return cls(plain.centre, plain.scale, float(plain(least)) + 1e-9) if tied else plain
 
     def __call__(self, value: Tensor) -> Tensor:
         return ((value.double() - self.centre) / self.scale).asinh().clamp(-LARGEST, LARGEST)
@@ -35,7 +39,7 @@ class Squash(Saveable):
         return self(value)
 
     def undo(self, y: Tensor) -> Tensor:
-        return y.double().sinh() * self.scale + self.centre
+        return y.double().clamp(min=self.floor).sinh() * self.scale + self.centre
 
 
 class Logarithm(Squash):
@@ -44,14 +48,14 @@ class Logarithm(Squash):
     An atom is a value that T takes again and again. It stands for the whole interval from its own
     y to the next value's, which `jumps` widen. A threshold anywhere in it accepts the atom, as the
     exact test does, and the law of the scattered y is continuous. An atom at the bottom, such as
-    the 0 of a one-sided statistic, needs no room: nothing up to y = `floor` is ever rejected.
+    the 0 of a one-sided statistic, needs no room, as it is under the `floor`.
     """
 
     def __init__(
         self, centre: float, scale: float, floor: float, atoms: Tensor, gaps: Tensor, jumps: Tensor
     ) -> None:
-        super().__init__(centre, scale)
-        self.floor, self._room = floor, torch.cat([gaps + jumps, jumps.new_zeros(1)])
+        super().__init__(centre, scale, floor)
+        self._room = torch.cat([gaps + jumps, jumps.new_zeros(1)])
         self._atoms = torch.cat([atoms, atoms.new_full((1,), torch.inf)])
         self._passed = torch.cat([jumps.new_zeros(1), jumps.cumsum(0)])
         self._slack = 1e-9 + 2e-6 * abs(centre) / scale  # for the rounding of a tied value
@@ -81,8 +85,7 @@ class Logarithm(Squash):
 
     def __call__(self, value: Tensor) -> Tensor:
         y = super().__call__(value)
-        moved = y + self._passed[torch.bucketize(y - self._slack, self._atoms[:-1])]
-        return moved.masked_fill(y <= self.floor, -LARGEST)
+        return y + self._passed[torch.bucketize(y - self._slack, self._atoms[:-1])]
 
     def spread(self, value: Tensor) -> Tensor:
         y = super().__call__(value)

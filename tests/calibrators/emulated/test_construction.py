@@ -1,5 +1,7 @@
 """The default calibrator on problems whose coverage is known in closed form."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -80,6 +82,23 @@ def test_a_one_sided_statistic_with_nuisances_is_covered_and_not_far_more():
     assert coverage.min() >= 0.9 - margin(0.9, 4000, 60_000 / 10, among=32)
     assert coverage[probes[:, 0] > 0.1].mean() <= 0.93
     assert procedure.contains(x[:100], [0.0], 0.9).all()
+
+
+@pytest.mark.parametrize("columns", [1, 6])
+def test_a_face_on_which_the_statistic_is_always_zero_is_never_rejected(columns):
+    rng, space = np.random.default_rng(0), lf.Space({"mu": (0, 4), "width": (1, 2)})
+    theta = space.from_unit(rng.random((3000, 2)))
+    x = rng.normal(theta[:, :1], theta[:, 1:], (3000, columns))
+
+    def deficit(x, theta):
+        return (theta[:, 0] - x.mean(1)).clamp(min=0) ** 2 - x.mean(1).clamp(max=0) ** 2
+
+    emulated = "lf2i_lightning.calibrators.emulated.law.CLEAR"
+    with patch(emulated, -np.inf):
+        procedure = lf.calibrate(deficit, space, theta=theta, x=x)
+    face = np.c_[np.zeros(50), np.linspace(1, 2, 50)]
+    assert procedure.contains(x[:50], face, 0.683).all()
+    assert (procedure.p_value(x[:50], face) > 0.99).all()
 
 
 def test_a_far_tail_rests_on_real_pairs_where_the_emulator_has_none(monkeypatch):
