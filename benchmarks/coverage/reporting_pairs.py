@@ -228,29 +228,27 @@ def shower(draw):
     return fields(bounds, simulate, statistic)
 
 
-def fifth_force(draw):
-    """An upper limit on a Yukawa force. The fit overlooks patch charges and the gap's zero."""
-    gaps = np.geomspace(0.1, draw.uniform(1.5, 2.5), draw.integers(10, 15))
-    noise, zero = draw.uniform(0.25, 0.35), draw.uniform(0.015, 0.025)
-    patches = draw.uniform(0.15, 0.25) * gaps[0] / gaps
+def recoils(draw):
+    """An upper limit on dark-matter recoils by the widest gap, blind to background and smearing."""
+    slots, threshold = 26, draw.uniform(1.5, 2.5)
+    background, slope = draw.uniform(3, 4), draw.uniform(8, 14)
+    resolution, nucleus = draw.uniform(0.15, 0.25), draw.uniform(60, 80)
+
+    def scale(theta):
+        return 40 * (theta[:, 1:] / (theta[:, 1:] + nucleus)) ** 2
 
     def simulate(theta, rng):
-        column = (len(theta), 1)
-        force = theta[:, :1] * np.exp(-(gaps + rng.normal(0, zero, column)) / theta[:, 1:])
-        charges = patches * (rng.standard_exponential(column) - 1)
-        return force + charges + noise * rng.standard_t(6, force.shape)
+        shape, rate = (len(theta), slots), theta[:, :1] + background
+        signal = rng.random(shape) < theta[:, :1] / rate
+        energy = threshold + np.where(signal, scale(theta), slope) * rng.standard_exponential(shape)
+        seen = energy + resolution * np.sqrt(energy) * rng.standard_normal(shape)
+        return np.where(np.arange(slots) < rng.poisson(rate), seen, 0.0)
 
     def statistic(x, theta):
-        shape = np.exp(-gaps / theta[:, 1:])
-        norm = (shape**2).sum(1)
-        fitted = (x * shape).sum(1) / norm
-        null, best = (
-            ((x - strength[:, None] * shape) ** 2).sum(1)
-            for strength in (theta[:, 0], fitted.clip(0, theta[:, 0]))
-        )
-        return len(gaps) * np.log(null / best).clip(0)
+        above = np.exp(-(np.sort(x, 1) - threshold).clip(0) / scale(theta))
+        return theta[:, 0] * -np.diff(above, prepend=1, append=0).min(1)
 
-    bounds = {"strength": (0, draw.uniform(2.5, 4)), "range": (0.08, draw.uniform(0.8, 1.2))}
+    bounds = {"signal": (1, draw.uniform(8, 10)), "mass": (8, draw.uniform(80, 120))}
     return fields(bounds, simulate, statistic)
 
 
@@ -269,5 +267,6 @@ FAMILIES = [
     meson_mixing,
     parallax,
     shower,
-    fifth_force,
+    None,
+    recoils,
 ]

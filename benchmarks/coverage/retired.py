@@ -61,7 +61,34 @@ def bump_limit(draw):
     return fields({"signal": (0, draw.uniform(25, 40)), "mass": (0.1, 0.9)}, simulate, statistic)
 
 
+def fifth_force(draw):
+    """An upper limit on a Yukawa force. The fit overlooks patch charges and the gap's zero."""
+    gaps = np.geomspace(0.1, draw.uniform(1.5, 2.5), draw.integers(10, 15))
+    noise, zero = draw.uniform(0.25, 0.35), draw.uniform(0.015, 0.025)
+    patches = draw.uniform(0.15, 0.25) * gaps[0] / gaps
+
+    def simulate(theta, rng):
+        column = (len(theta), 1)
+        force = theta[:, :1] * np.exp(-(gaps + rng.normal(0, zero, column)) / theta[:, 1:])
+        charges = patches * (rng.standard_exponential(column) - 1)
+        return force + charges + noise * rng.standard_t(6, force.shape)
+
+    def statistic(x, theta):
+        shape = np.exp(-gaps / theta[:, 1:])
+        norm = (shape**2).sum(1)
+        fitted = (x * shape).sum(1) / norm
+        null, best = (
+            ((x - strength[:, None] * shape) ** 2).sum(1)
+            for strength in (theta[:, 0], fitted.clip(0, theta[:, 0]))
+        )
+        return len(gaps) * np.log(null / best).clip(0)
+
+    bounds = {"strength": (0, draw.uniform(2.5, 4)), "range": (0.08, draw.uniform(0.8, 1.2))}
+    return fields(bounds, simulate, statistic)
+
+
 PROBLEMS: list[Problem] = [
     Problem("held-pairs-06", "pairs", **emission_line(np.random.default_rng([7130, 0, 6]))),
     Problem("held-pairs-07", "pairs", **bump_limit(np.random.default_rng([7130, 0, 7]))),
+    Problem("held-pairs-14", "pairs", **fifth_force(np.random.default_rng([7130, 0, 14]))),
 ]

@@ -14,7 +14,7 @@ from lf2i_lightning.core.batching import chunks
 
 # Each round keeps the best windows, and lets them narrow: (windows, rows in a step, step length,
 # largest ‖q‖). A wide window has a wide basin.
-_ROUNDS = ((256, 2048, 0.3, 3.0), (32, 4096, 0.15, 8.0), (8, 8192, 0.05, 50.0))
+_ROUNDS = ((768, 2048, 0.3, 3.0), (64, 4096, 0.15, 8.0), (8, 8192, 0.05, 50.0))
 _STEPS = 130
 MOST_ROWS = 200_000
 
@@ -34,8 +34,8 @@ def best_window(points: Tensor, residual: Tensor) -> Tensor:
     residual = _standard(residual[:MOST_ROWS])
     dimensions = points.shape[1]
     # Along few axes there are few ways to place a window, so some can afford to start narrow.
-    count = _ROUNDS[0][0] if dimensions > 1 else 32
-    narrowing = torch.logspace(0, max(1 - dimensions / 6, 0), count)
+    count = min(32 * dimensions**3, _ROUNDS[0][0], len(terms) // 32)
+    narrowing = torch.logspace(0, max(1 - dimensions / 8, 0), count)
     windows, free = _starts(terms, dimensions, count)
     windows *= narrowing
     for count, batch, rate, sharpest in _ROUNDS:

@@ -8,6 +8,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -66,11 +67,9 @@ class Emulated(Calibrator):
 
         first = [guess] if guess else Law(problem, points, sample.value).tables()
         pivot = TableNull(first, profile, len(first))
-        second = emulation.pivoted
-        # An emulated law of the score holds its ties. A regression needs them scattered.
-        law = _hunted(
-            problem, lambda pairs: _scores(pivot, problem, pairs, not second), second, True
-        )
+        # A stepped table holds the score's ties. Any other law needs them scattered.
+        scores = partial(_scores, pivot, problem, spread=not pivot.ragged)
+        law = _hunted(problem, scores, emulation.pivoted, scores=True)
         return TableNull([*first, *_worst(law, problem)], profile, len(first))
 
     def repair(self, null: Null, problem: Problem) -> Null:

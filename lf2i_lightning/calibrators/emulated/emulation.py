@@ -4,6 +4,7 @@ T's quantiles can change sharply with θ, where the law of x given θ is simple.
 and T is computed on its draws. It is only a first guess, which real pairs then correct.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor
 from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.emulated.emulators.discrete import DiscreteEmulator
 from lf2i_lightning.calibrators.nulls.profile import Profile
-from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable, fine_quantiles
+from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable, fine_quantiles
 from lf2i_lightning.calibrators.nulls.scales import Squash
 from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, Nodes
 from lf2i_lightning.calibrators.problem import Problem
@@ -96,10 +97,12 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
     def pivoted(chosen: slice) -> Tensor:
         y, *estimates = drawn[chosen].unbind(2)
         known = nodes.points[chosen, : problem.known, None].unbind(1)
-        z = table.normal_score(squash.undo(y), [*known, *estimates])
+        value = Squash(squash.centre, squash.scale).undo(y)  # as drawn, with no floor
+        score = table.normal_score if table.surface.stepped else table.spread_score
+        z = score(value, [*known, *estimates])
         return gentle(z).float().masked_fill(y.isnan(), torch.nan)
 
-    gentle = Squash(0.0, 10.0)
+    gentle = Squash(0.0, 10.0, floor=math.asinh(-TOP / 10) + 1e-6)
     scores = in_chunks(pivoted, len(nodes), 2**15 // count)
     return Emulation(table, profile, tabulate(scores, gentle))
 

@@ -83,7 +83,8 @@ class Law:
         assert direct.scale is not None
         floor = plain(direct.scale.undo(torch.tensor(-torch.inf)))
         scale = Squash(plain.centre, plain.scale, float(floor))
-        gain = guided._out_of_fold(scale).gain_over(direct._out_of_fold(scale), scale(values))
+        y = scale(values[:_MOST_REGRESSED])
+        gain = guided._out_of_fold(scale).gain_over(direct._out_of_fold(scale), y)
         return guided if gain > CLEAR else direct
 
     def learn(self, points: Tensor, values: Tensor) -> None:

@@ -111,7 +111,11 @@ class Regression:
                 return
             self.out_of_fold, self.gain = prediction, self.gain + gain
             grown = turn < passes and self._add_window()
-            if turn == passes or not (grown or gain > max(CLEAR, len(self.y) * _NEGLIGIBLE**2 / 2)):
+            # A window grows along a bent hole slowly, and what is left of the hole counts little.
+            worth = max(CLEAR, len(self.y) * _NEGLIGIBLE**2 / 2) / (
+                8 if self.ensemble.windows else 1
+            )
+            if turn == passes or not (grown or gain > worth):
                 return
 
     def scores(self) -> Tensor:

@@ -29,7 +29,7 @@ class Squash(Saveable):
         spread = high - low or float(values.max() - values.min()) or 1.0
         plain, least = cls(float(centre), float(spread)), values.min()
         tied = int((values == least).sum()) > 2
-        return cls(plain.centre, plain.scale, float(plain(least)) + 1e-9) if tied else plain
+        return cls(plain.centre, plain.scale, float(plain(least)) + 1e-6) if tied else plain
 
     def __call__(self, value: Tensor) -> Tensor:
         return ((value.double() - self.centre) / self.scale).asinh().clamp(-LARGEST, LARGEST)

@@ -60,11 +60,12 @@ def test_a_scale_over_decades_is_covered_down_to_its_lower_face():
     assert coverage[widths > 0.5].max() <= 0.9 + margin(0.9, 20_000 / 10, among=10)
 
 
-def test_a_one_sided_statistic_with_nuisances_is_covered_and_not_far_more():
-    space = lf.Space({"mu": (0, 5)} | {f"nu{i}": (-2, 2) for i in range(3)}, interest=["mu"])
+@pytest.mark.parametrize("count", [1, 3], ids=["emulated", "direct"])
+def test_a_one_sided_statistic_with_nuisances_is_covered_and_not_far_more(count):
+    space = lf.Space({"mu": (0, 5)} | {f"nu{i}": (-2, 2) for i in range(count)}, interest=["mu"])
 
     def simulate(theta, rng):
-        x = rng.normal(theta, [1, 0.3, 0.3, 0.3])
+        x = rng.normal(theta, [1, *[0.3] * count])
         x[:, 0] += 0.3 * theta[:, 1:].sum(1)
         return x
 
@@ -74,7 +75,7 @@ def test_a_one_sided_statistic_with_nuisances_is_covered_and_not_far_more():
         return (mu[:, 0] - estimate).clamp(min=0) ** 2 - estimate.clamp(max=0) ** 2
 
     procedure = lf.calibrate(deficit, space, simulator=simulate, budget=60_000)
-    probes = space.from_unit(with_faces(32, 4, seed=3))
+    probes = space.from_unit(with_faces(32, 1 + count, seed=3))
     probes[:, 0] = np.geomspace(0.003, 5, 32)
     theta = probes.repeat(4000, 0)
     x = simulate(theta, np.random.default_rng(1))
@@ -113,6 +114,14 @@ def test_a_far_tail_rests_on_real_pairs_where_the_emulator_has_none(monkeypatch)
     procedure = lf.calibrate(lambda x, mu: (x - mu).abs()[:, 0], LINE, theta=theta, x=x)
     reach = procedure.critical_value([0], np.linspace(-10, 10, 21), 0.99)
     assert (2 * norm.cdf(reach) - 1).min() >= 0.99 - margin(0.99, 2000)
+
+
+def test_pairs_beyond_those_that_are_regressed_still_vouch_for_the_tail(monkeypatch):
+    monkeypatch.setattr("lf2i_lightning.calibrators.emulated.law._MOST_REGRESSED", 1000)
+    theta, x = gaussian_pairs(5000)
+    procedure = lf.calibrate(lambda x, mu: (x - mu).abs()[:, 0], LINE, theta=theta, x=x)
+    coverage = 2 * norm.cdf(procedure.critical_value([0], np.linspace(-9, 9, 19), 0.997)) - 1
+    assert coverage.mean() >= 0.997 - margin(0.997, 5000)
 
 
 def test_a_p_value_says_when_it_is_only_a_bound(line):
