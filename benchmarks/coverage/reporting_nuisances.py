@@ -1,7 +1,6 @@
 """Held-out families with nuisances that the data constrain."""
 
 import numpy as np
-from scipy.special import xlogy
 
 
 def fields(bounds, simulate, statistic, interest):
@@ -23,35 +22,6 @@ def combination(draw):
         return ((x - theta) * widened).sum(1) ** 2 / widened.sum(1)
 
     return fields({"hubble": (62, 78), "scatter": (0, draw.uniform(3, 4))}, simulate, statistic, 1)
-
-
-def rare_decay(draw):
-    """An upper limit from a count, a sideband and a measured efficiency. T is 0 for an excess."""
-    sideband, error = draw.uniform(2, 4), draw.uniform(0.04, 0.07)
-
-    def simulate(theta, rng):
-        signal, background, efficiency = theta.T
-        on, off = rng.poisson(signal * efficiency + background), rng.poisson(sideband * background)
-        return np.stack([on, off, efficiency * rng.lognormal(0, error, len(theta))], 1)
-
-    def statistic(x, theta):
-        on, off, efficiency = x.T
-
-        def deviance(signal):
-            half = (on + off) / (2 + 2 * sideband) - signal / 2
-            profiled = (half + np.sqrt(half**2 + off * signal / (1 + sideband))).clip(1e-12)
-            fit = xlogy(on, signal + profiled) + xlogy(off, profiled)
-            return 2 * (signal + (1 + sideband) * profiled - fit)
-
-        tested, fitted = theta[:, 0] * efficiency, (on - off / sideband).clip(0)
-        return np.where(fitted < tested, (deviance(tested) - deviance(fitted)).clip(0), 0.0)
-
-    bounds = {
-        "signal": (0, draw.uniform(25, 40)),
-        "background": (2, draw.uniform(10, 16)),
-        "efficiency": (0.5, 0.9),
-    }
-    return fields(bounds, simulate, statistic, 1)
 
 
 def supernovae(draw):
@@ -115,4 +85,40 @@ def dwarf_stack(draw):
     return fields(bounds, simulate, statistic, 1)
 
 
-FAMILIES = [combination, rare_decay, supernovae, dwarf_stack]
+def planet_occurrence(draw):
+    """An upper limit on how many stars host a planet, on the arcsine scale. T is 0 for an excess.
+
+    Injections measure the completeness, and scrambled light curves the false alarms. The statistic
+    overlooks that the noise of a season moves the completeness of the survey itself.
+    """
+    stars, injections = draw.integers(180, 260), draw.integers(80, 140)
+    scrambles, season = stars * draw.integers(2, 5), draw.uniform(0.04, 0.08)
+
+    def simulate(theta, rng):
+        occurrence, completeness, alarms = theta.T
+        found = occurrence * completeness ** rng.lognormal(0, season, len(theta))
+        candidates = rng.binomial(stars, found + (1 - found) * alarms)
+        controls = rng.binomial(injections, completeness), rng.binomial(scrambles, alarms)
+        return np.stack([candidates, *controls], 1).astype(float)
+
+    def statistic(x, theta):
+        seen, completeness, alarms = (
+            (x + 3 / 8) / (np.array([stars, injections, scrambles]) + 3 / 4)
+        ).T
+        found = theta[:, 0] * completeness
+        expected = found + (1 - found) * alarms
+        spread = (theta[:, 0] * (1 - alarms)) ** 2 * completeness * (1 - completeness) / injections
+        spread += (1 - found) ** 2 * alarms * (1 - alarms) / scrambles
+        deficit = 2 * (np.arcsin(np.sqrt(expected)) - np.arcsin(np.sqrt(seen)))
+        return deficit.clip(0) ** 2 / (1 / stars + spread / (expected * (1 - expected)))
+
+    bounds = {
+        "occurrence": (0, draw.uniform(0.15, 0.25)),
+        "completeness": (0.4, 0.9),
+        "alarms": (0.008, draw.uniform(0.04, 0.06)),
+    }
+    return fields(bounds, simulate, statistic, 1)
+
+
+# None keeps the number of a problem that moved to `retired.py`.
+FAMILIES = [combination, None, supernovae, dwarf_stack, planet_occurrence]

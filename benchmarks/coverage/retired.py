@@ -87,8 +87,38 @@ def fifth_force(draw):
     return fields(bounds, simulate, statistic)
 
 
+def rare_decay(draw):
+    """An upper limit from a count, a sideband and a measured efficiency. T is 0 for an excess."""
+    sideband, error = draw.uniform(2, 4), draw.uniform(0.04, 0.07)
+
+    def simulate(theta, rng):
+        signal, background, efficiency = theta.T
+        on, off = rng.poisson(signal * efficiency + background), rng.poisson(sideband * background)
+        return np.stack([on, off, efficiency * rng.lognormal(0, error, len(theta))], 1)
+
+    def statistic(x, theta):
+        on, off, efficiency = x.T
+
+        def deviance(signal):
+            half = (on + off) / (2 + 2 * sideband) - signal / 2
+            profiled = (half + np.sqrt(half**2 + off * signal / (1 + sideband))).clip(1e-12)
+            fit = xlogy(on, signal + profiled) + xlogy(off, profiled)
+            return 2 * (signal + (1 + sideband) * profiled - fit)
+
+        tested, fitted = theta[:, 0] * efficiency, (on - off / sideband).clip(0)
+        return np.where(fitted < tested, (deviance(tested) - deviance(fitted)).clip(0), 0.0)
+
+    bounds = {
+        "signal": (0, draw.uniform(25, 40)),
+        "background": (2, draw.uniform(10, 16)),
+        "efficiency": (0.5, 0.9),
+    }
+    return fields(bounds, simulate, statistic) | {"interest": 1}
+
+
 PROBLEMS: list[Problem] = [
     Problem("held-pairs-06", "pairs", **emission_line(np.random.default_rng([7130, 0, 6]))),
     Problem("held-pairs-07", "pairs", **bump_limit(np.random.default_rng([7130, 0, 7]))),
     Problem("held-pairs-14", "pairs", **fifth_force(np.random.default_rng([7130, 0, 14]))),
+    Problem("held-nuisances-02", "nuisances", **rare_decay(np.random.default_rng([7130, 2, 2]))),
 ]
