@@ -42,7 +42,7 @@ class Emulation:
 
 def emulate(problem: Problem, profiled: bool) -> Emulation:
     """There is no table where x is too wide to emulate, or the cube too large for a lattice."""
-    field, tabulated = _field(problem), problem.dimensions <= MAX_GRID_DIMENSIONS
+    field, tabulated = _field(problem), _suits_a_lattice(problem)
     if field is None and profiled:
         sample = problem.sample
         field = "x" if sample.summaries.x.shape[1] else "summary"
@@ -107,6 +107,11 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
     return Emulation(table, profile, tabulate(scores, gentle))
 
 
+def _suits_a_lattice(problem: Problem) -> bool:
+    """In three dimensions, a table's labels fill too little of their box for its nodes."""
+    return problem.dimensions <= MAX_GRID_DIMENSIONS - (problem.space.support is not None)
+
+
 def _field(problem: Problem) -> str | None:
     """What of `Summaries` to emulate."""
     summaries = problem.sample.summaries
@@ -122,7 +127,7 @@ def _field(problem: Problem) -> str | None:
 
 def _pairs(problem: Problem, field: str) -> tuple[Tensor, Tensor]:
     """Points and rows to fit the emulator on. For x, the training pairs serve too."""
-    lattice = problem.dimensions <= MAX_GRID_DIMENSIONS  # an estimate of ν alone takes far fewer
+    lattice = _suits_a_lattice(problem)  # an estimate of ν alone takes far fewer
     sample = problem.sample[: _MOST_ROWS if lattice else _ENOUGH_ROWS // 2]
     points, rows = problem.points(sample), getattr(sample.summaries, field)
     if field != "x" or problem.training is None or len(rows) >= _ENOUGH_ROWS:

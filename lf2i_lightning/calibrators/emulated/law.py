@@ -21,6 +21,9 @@ CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 # A worst case already takes the fit's errors at their highest, and applies everywhere, so there
 # the margin is smaller, and no shortfall is put up with.
 _CONFIDENCE_OF_WORST = 1.5
+# σ is huge on the thin edge of a learned space, and would put that edge into every set. A set's
+# volume grows as a power of the threshold, so this cap on the margin is split among the axes.
+_MOST_IN_LEARNED_SPACE = 0.15
 # More pairs at once than a pass can read go only into the pooled ranks.
 _MOST_REGRESSED = 300_000
 
@@ -110,11 +113,10 @@ class Law:
         """The chain from the value to its normal score."""
         regression = self.regression
         ensemble = regression.ensemble.requires_grad_(False)
-        # σ is largest on the thin edge of a learned space, and would put that edge into every set.
-        if self.problem.space.support is None:
-            tolerated = _TOLERATED * min(1, (_TOLERATED_PAIRS / len(regression.y)) ** 0.5)
-            caution = [_CONFIDENCE_OF_WORST, 0] if for_worst_case else [CONFIDENCE, tolerated]
-            ensemble.caution = torch.tensor(caution)
+        tolerated = _TOLERATED * min(1, (_TOLERATED_PAIRS / len(regression.y)) ** 0.5)
+        caution = [_CONFIDENCE_OF_WORST, 0] if for_worst_case else [CONFIDENCE, tolerated]
+        most = np.inf if self.problem.space.support is None else _MOST_IN_LEARNED_SPACE
+        ensemble.caution = torch.tensor([*caution, most / max(len(self.problem.interest), 1)])
         local = QuantileTable(ensemble, ensemble.knots, self.scale)
         # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
         if ensemble.dimensions <= MAX_GRID_DIMENSIONS and not (

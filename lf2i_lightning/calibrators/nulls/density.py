@@ -10,12 +10,15 @@ class LabelDensity(nn.Module, Saveable):
 
     An estimator learns the shape of its labels, so T rises steeply across their edge: too steeply
     for a few pairs to fit as a function of θ. Against this it rises smoothly, and much alike all
-    round the edge. p is a mixture of Gaussians, with lower-triangular `whiteners`.
+    round the edge. p is a mixture of Gaussians, with lower-triangular `whiteners`. Below
+    `least`, too few labels lie to tell whether the rise goes on, and log p is held there.
     """
 
-    def __init__(self, weights: Tensor, means: Tensor, whiteners: Tensor, typical: float) -> None:
+    def __init__(
+        self, weights: Tensor, means: Tensor, whiteners: Tensor, typical: float, least: float
+    ) -> None:
         super().__init__()
-        self.means, self.whiteners, self.typical = means, whiteners, typical
+        self.means, self.whiteners, self.typical, self.least = means, whiteners, typical, least
         self._log_heights = weights.log() + whiteners.diagonal(dim1=1, dim2=2).log().sum(1)
 
     def log_prob(self, points: Tensor) -> Tensor:
@@ -23,5 +26,5 @@ class LabelDensity(nn.Module, Saveable):
         return (self._log_heights[:, None] - white.square().sum(1) / 2).logsumexp(0)
 
     def forward(self, points: Tensor) -> Tensor:
-        depth = nn.functional.softplus(self.typical - self.log_prob(points))
+        depth = nn.functional.softplus(self.typical - self.log_prob(points).clamp(min=self.least))
         return 3 * (depth[:, None] / 2).log1p() - 1

@@ -95,7 +95,7 @@ class Window(nn.Module):
 
 
 class QuantileEnsemble(nn.Module, Saveable):
-    """A surface of quantiles. With `caution` (κ, δ), each is raised by (κ σ(u) − δ)₊ in z.
+    """A surface of quantiles. `caution` (κ, δ, m) raises each by min((κ σ(u) − δ)₊, m) in z.
 
     σ is the members' spread: each saw half of the pairs, so it is the standard error of their mean.
     `density`, if given, is one more input: how thin the labels are at u.
@@ -125,7 +125,7 @@ class QuantileEnsemble(nn.Module, Saveable):
         )
         self.windows = nn.ModuleList(Window(dimensions) for _ in range(windows))
         self.register_buffer("weights", torch.ones(len(base) + 1, 1))
-        self.register_buffer("caution", torch.zeros(2))
+        self.register_buffer("caution", torch.zeros(3))
 
         gap, knot = torch.arange(len(base) - 1)[:, None], torch.arange(len(base))
         self._log_gaps = base.diff().log()[:, None]
@@ -176,7 +176,7 @@ class QuantileEnsemble(nn.Module, Saveable):
 
     def bound(self, points: Tensor) -> Tensor:
         quantiles, slope, error = self.predict(points)
-        margin = (self.caution[0] * error - self.caution[1]).clamp(min=0)
+        margin = (self.caution[0] * error - self.caution[1]).clamp(min=0).minimum(self.caution[2])
         return (quantiles + slope * margin).T
 
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:

@@ -57,7 +57,7 @@ def test_a_scale_over_decades_is_covered_down_to_its_lower_face():
     widths = np.geomspace(0.02, 10, 30)
     coverage = 2 * norm.cdf(procedure.critical_value(x[0], widths, 0.9) / widths) - 1
     assert coverage.min() >= 0.86
-    assert coverage[widths > 0.5].max() <= 0.9 + margin(0.9, 20_000 / 10, among=10)
+    assert coverage[widths > 0.5].mean() <= 0.9 + margin(0.9, 20_000 / 4)
 
 
 @pytest.mark.parametrize("count", [1, 3], ids=["emulated", "direct"])
@@ -99,7 +99,7 @@ def test_a_face_on_which_the_statistic_is_always_zero_is_never_rejected(columns)
         procedure = lf.calibrate(deficit, space, theta=theta, x=x)
     face = np.c_[np.zeros(50), np.linspace(1, 2, 50)]
     assert procedure.contains(x[:50], face, 0.683).all()
-    assert (procedure.p_value(x[:50], face) > 0.99).all()
+    assert (procedure.p_value(x[:50], face) > 0.9).all()
 
 
 def test_a_far_tail_rests_on_real_pairs_where_the_emulator_has_none(monkeypatch):

@@ -9,7 +9,7 @@ from lf2i_lightning.calibrators.nulls.density import LabelDensity
 
 # Starting partitions, as (shells around the centre, slices along the widest direction).
 _STARTS = ((1, 1), (2, 1), (4, 1), (1, 3), (1, 8), (2, 6))
-_ROWS = 5000
+_ROWS, _THINNEST = 5000, 0.007
 
 
 class ResidualMixture(nn.Module):
@@ -75,7 +75,8 @@ def label_density(points: Tensor) -> LabelDensity:
     _, weights, means, covariances = _expectation_maximisation(rows / unit, 1, slices, floor=10)
     whiteners = torch.linalg.inv(torch.linalg.cholesky(covariances)) / unit
     parts = weights.float(), (means * unit).float(), whiteners.float()
-    return LabelDensity(*parts, float(LabelDensity(*parts, 0).log_prob(points[:_ROWS]).median()))
+    log_prob = LabelDensity(*parts, 0, 0).log_prob(points[: 10 * _ROWS])
+    return LabelDensity(*parts, float(log_prob.median()), float(log_prob.quantile(_THINNEST)))
 
 
 def _expectation_maximisation(
