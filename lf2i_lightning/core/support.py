@@ -13,7 +13,7 @@ _SHARE_LEFT_OUT, _MIN_RADIUS = 0.001, 0.02
 
 
 def loneliest(labels: np.ndarray) -> np.ndarray:
-    """A mask of the few rows of `labels` that lie in a thin fringe.
+    """A mask of the few rows of `labels` that lie where they are thinnest.
 
     They are too few to calibrate on, so keeping them would stretch nearly every set out to them.
     """

@@ -6,6 +6,7 @@
 4. With a simulator, more pairs where the fit is least sure, and the regression again.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -29,6 +30,8 @@ from lf2i_lightning.core.seeds import stream
 
 RULES = ("pivot", "maximum", "average", "plug_in")
 ROUNDS, _AIMS = 3, 2**16
+# The largest margin, in z, that a repair adds. A second check tests it, so it needs less.
+_MOST_IN_A_REPAIR = 0.25
 
 
 class Emulated(Calibrator):
@@ -79,7 +82,7 @@ class Emulated(Calibrator):
             return WorstOf([null, ranks(problem.sample.value)])
         values = _scores(null, problem, problem.sample, spread=True)
         law = Law(problem, problem.points(problem.sample), values, scores=True)
-        tables = [*null.tables, *_worst(law, problem)]
+        tables = [*null.tables, *_worst(law, problem, _MOST_IN_A_REPAIR)]
         return WorstOf([null, TableNull(tables, null.profile, null.profiled)])
 
 
@@ -125,9 +128,9 @@ def _simulated(problem: Problem, count: int, turn: int, law: Law | None = None) 
     return problem.simulate(every.theta_at(points[torch.randperm(count)]))
 
 
-def _tables(law: Law, problem: Problem) -> list[QuantileTable]:
+def _tables(law: Law, problem: Problem, most: float = math.inf) -> list[QuantileTable]:
     """With a last margin wherever the pairs leave part of a declared space thin or empty."""
-    tables = law.tables(for_worst_case=bool(problem.nuisances))
+    tables = law.tables(bool(problem.nuisances), most)
     if problem.space.support is not None:
         return tables
     nodes = Nodes.about(min(1024, 65**problem.dimensions), problem.dimensions)
@@ -141,6 +144,6 @@ def _tables(law: Law, problem: Problem) -> list[QuantileTable]:
     return [*tables, QuantileTable(surface, knots)]
 
 
-def _worst(law: Law, problem: Problem) -> list[QuantileTable]:
-    tables = _tables(law, problem)
+def _worst(law: Law, problem: Problem, most: float = math.inf) -> list[QuantileTable]:
+    tables = _tables(law, problem, most)
     return [worst_case(tables, problem)] if problem.nuisances else tables

@@ -109,14 +109,15 @@ class Law:
             own.knots, y, (y[-1:] - y[:1]) / (STEP * (len(y) - 1)) + 1e-6, scale.floor
         )
 
-    def tables(self, for_worst_case: bool = False) -> list[QuantileTable]:
-        """The chain from the value to its normal score."""
+    def tables(self, for_worst_case: bool = False, most: float = np.inf) -> list[QuantileTable]:
+        """The chain from the value to its normal score, with a margin of at `most` so much in z."""
         regression = self.regression
         ensemble = regression.ensemble.requires_grad_(False)
         tolerated = _TOLERATED * min(1, (_TOLERATED_PAIRS / len(regression.y)) ** 0.5)
         caution = [_CONFIDENCE_OF_WORST, 0] if for_worst_case else [CONFIDENCE, tolerated]
-        most = np.inf if self.problem.space.support is None else _MOST_IN_LEARNED_SPACE
-        ensemble.caution = torch.tensor([*caution, most / max(len(self.problem.interest), 1)])
+        if self.problem.space.support is not None:
+            most = min(most, _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1))
+        ensemble.caution = torch.tensor([*caution, most])
         local = QuantileTable(ensemble, ensemble.knots, self.scale)
         # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
         if ensemble.dimensions <= MAX_GRID_DIMENSIONS and not (
