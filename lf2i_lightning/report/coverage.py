@@ -185,7 +185,7 @@ def _dot_plot(
         panel.errorbar(
             rate,
             places + 0.75 * ((number + 0.5) / len(tallies) - 0.5),
-            xerr=[rate - lower[shown], upper[shown] - rate],
+            xerr=np.stack([rate - lower[shown], upper[shown] - rate]).tolist(),
             fmt="o",
             markersize=3.5,
             color=colour,

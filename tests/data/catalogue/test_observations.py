@@ -78,7 +78,7 @@ def saved(frame, path):
         lambda _: ROWS.to_dict("records"),
         lambda _: {name: torch.tensor(ROWS[name].to_numpy()) for name in ROWS},
         lambda _: pa.table(ROWS),
-        lambda _: Table({name: np.ma.masked_equal(ROWS[name], -99) for name in ROWS}),
+        lambda _: Table({name: np.ma.masked_equal(np.array(ROWS[name]), -99) for name in ROWS}),
         lambda folder: saved(ROWS, folder / "obs.csv"),
         lambda folder: str(saved(ROWS, folder / "obs.csv")),
     ],

@@ -1,0 +1,1 @@
+"""Long statistical runs and timings, beside the peers."""
