@@ -1,4 +1,4 @@
-"""Coverage and widths of 90% sets in a finished sweep of experiment=stellar (see docs/stars.md).
+"""Coverage and widths of 90% sets in a finished sweep of the stars (docs/experiments.md#stars).
 
 python benchmarks/stars.py runs/stars
 """

@@ -3,11 +3,11 @@
 import re
 from importlib import import_module
 from inspect import ismodule
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.manual import ROOT
+
 PACKAGE = "lf2i_lightning"
 #: What release 0.1.0 showed, in full or in short. Users' code has these: add, but never remove.
 RELEASED = """

@@ -1,4 +1,4 @@
-# A W&B sweep over On/Off's training: see docs/sweeps.md.
+# A W&B sweep over On/Off's training: see docs/runs.md#hyperparameter-search.
 program: train.py
 method: bayes
 run_cap: 20

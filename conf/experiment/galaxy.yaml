@@ -1,5 +1,5 @@
 # @package _global_
-# Coverage at every noise level: see docs/conditions.md.
+# Coverage at every noise level: see docs/problem.md#conditions.
 defaults:
   - override /task: galaxy
   - override /prior: uniform

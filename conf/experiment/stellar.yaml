@@ -1,5 +1,6 @@
 # @package _global_
-# Teff, log g and [Fe/H] from Gaia XP spectra, trained under a selection bias. See docs/stars.md.
+# Teff, log g and [Fe/H] from Gaia XP spectra, trained under a selection bias.
+# See docs/experiments.md#stars.
 defaults:
   - override /data: gaia_spectra
   - override /estimator: light_flow

@@ -47,7 +47,7 @@ class Diagnosis:
         return known.headline_level(self.levels)
 
     def metrics(self) -> dict[str, Any]:
-        """Strict JSON, with None for what could not be measured. `docs/report.md` lists it."""
+        """Strict JSON, with None for what could not be measured. `docs/results.md` lists it."""
         layout, ours = self.layout, self.methods[known.OURS]
         groups = self._groups(ours, self.level)
         return _as_json(

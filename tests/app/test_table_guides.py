@@ -1,7 +1,6 @@
 """The code and commands in the pages on tables, in order, with short training."""
 
 import json
-import re
 import shlex
 
 import h5py
@@ -14,18 +13,17 @@ import lf2i_lightning as lf
 from lf2i_lightning.app import evaluate, train
 from lf2i_lightning.app.evaluate import labelled
 from lf2i_lightning.report import run
-from tests.app.runs import ROOT
 from tests.binomial import binomial
+from tests.manual import FENCED, section
 
 QUICK = ["optimizer.steps=60", "logger=none"]
 UNCALIBRATED = ["calibrator=chi_squared", "levels=[0.9]"]
 
 
-def follow(page, *overrides):
-    """Run a page's blocks, and return its Python variables."""
+def follow(address, *overrides):
+    """Run a section's blocks, and return its Python variables."""
     variables = {}
-    text = (ROOT / "docs" / page).read_text("utf-8").replace("\\\n", " ")
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
+    for language, code in FENCED.findall(section(address).replace("\\\n", " ")):
         if language == "python":
             exec(code, variables)
             continue
@@ -62,7 +60,7 @@ def test_tables(folder, no_figures):
 
 def test_evaluating(folder, no_figures):
     sizes = ["data.train=2000", "data.calibration=1000", "data.diagnostics=200"]
-    follow("evaluate.md", "estimator=mlp", *UNCALIBRATED, *sizes)
+    follow("results.md#sets-for-new-observations", "estimator=mlp", *UNCALIBRATED, *sizes)
     assert pd.read_csv("sets.csv").name.tolist() == ["a", "a", "b", "b"]
     assert pd.read_csv("nightly.csv").night.tolist() == [1, 2]
     assert metrics("noisier_sets_report")["verdict"] == "fail"
@@ -72,7 +70,7 @@ def test_evaluating(folder, no_figures):
 
 
 def test_categories(folder):
-    table = follow("categorical.md")["table"]
+    table = follow("problem.md#categories")["table"]
     labels = pd.read_csv("sets.csv").labels.fillna("")
     for kind in "gh":
         held = labels[table.kind == kind].str.contains(kind)
@@ -110,7 +108,7 @@ def test_stars(folder, monkeypatch):
     # The figures of one star cost more than the rest of such a small run.
     monkeypatch.setattr("lf2i_lightning.report.stellar.observation_figures", lambda *_: {})
     monkeypatch.setattr("lf2i_lightning.diagnostics.costs._SECONDS", (0.01,) * 3)
-    follow("stars.md", "estimator=mlp", *UNCALIBRATED)
+    follow("experiments.md#stars", "estimator=mlp", *UNCALIBRATED)
     runs = [metrics(path.parent) for path in sorted(folder.glob("runs/stars/*/metrics.json"))]
     assert len({each["notes"]["train_rows"] for each in runs}) == 3
     groups = {"giants", "main_sequence", "sun_like", "cool_dwarfs", "metal_poor"}

@@ -1,19 +1,11 @@
 """The code in the manual runs, and does what the manual says."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import lf2i_lightning as lf
 from lf2i_lightning.core.seeds import seeded
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page):
-    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
+from tests.manual import blocks
 
 
 @pytest.mark.filterwarnings("ignore:Maximum number of epochs")
@@ -21,7 +13,7 @@ def blocks(page):
 def test_each_trained_model_gives_the_known_interval_in_five_lines(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, calibrated = {}, []
-    for block in blocks("trained-models.md"):
+    for block in blocks("estimators.md#a-model-that-is-already-trained"):
         with seeded(0):
             exec(block, names)
         if "lf.calibrate" in block:
@@ -41,6 +33,6 @@ def test_training_in_python(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     with seeded(0):
-        exec(*blocks("estimators.md"), names)
+        exec(*blocks("api.md#training-our-estimators"), names)
     assert names["mean"].item() == pytest.approx(1, abs=0.1)
     assert names["covariance"].item() == pytest.approx(0.125, rel=0.25)

@@ -1,7 +1,6 @@
 """The commands and code in the pages on simulators, conditions and Cal-PIT, at small sizes."""
 
 import json
-import re
 import shlex
 import sys
 from pathlib import Path
@@ -18,8 +17,8 @@ from lf2i_lightning.report import run
 from lf2i_lightning.tasks.galaxy import Galaxy
 from tests.app.runs import write_bare_report
 from tests.binomial import binomial
+from tests.manual import blocks
 
-DOCS = Path(__file__).parents[2] / "docs"
 SMALL = [
     "estimator=mlp",
     "optimizer.steps=150",
@@ -39,12 +38,8 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(run, "write_report", write_bare_report)
 
 
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
-
-
-def train_as_in(page, *overrides):
-    command, *words = shlex.split(blocks(page, "sh")[0].replace("\\\n", " "))
+def train_as_in(address, *overrides):
+    command, *words = shlex.split(blocks(address, "sh")[0].replace("\\\n", " "))
     assert command == "lf2i-train"
     main([*words, *SMALL, *overrides])
 
@@ -56,7 +51,7 @@ def execute(code):
 
 
 def test_a_function_in_the_users_file_runs_and_is_simulated_once():
-    Path("my_sim.py").write_text(blocks("simulators.md", "python")[0])
+    Path("my_sim.py").write_text(blocks("simulators.md")[0])
     train_as_in("simulators.md")
     observed = pd.DataFrame({"centre": [5.0], "left": [2.6], "right": [2.6]})
     sets = lf.load("runs/line").confidence_sets(observed, 0.9)
@@ -71,12 +66,12 @@ def test_a_function_in_the_users_file_runs_and_is_simulated_once():
 
 
 def test_a_one_row_simulator_gives_the_poisson_interval():
-    sets = execute(blocks("simulators.md", "python")[1])["sets"]
+    sets = execute(blocks("simulators.md#in-python")[0])["sets"]
     assert [sets.lower[0, 0], sets.upper[0, 0]] == pytest.approx([7.1, 18.8], abs=1.2)
 
 
 def test_conditional_sets_hold_at_three_times_the_noise_and_unconditional_ones_fail():
-    code = blocks("conditions.md", "python")[0]
+    code = blocks("problem.md#conditions")[0]
     conditional = execute(code)["procedure"]
     unconditional = execute(code.replace("200_000, conditions=[5]", "3_000"))["procedure"]
     galaxy, along = Galaxy(), np.linspace(0, 1, 5)
@@ -93,19 +88,19 @@ def test_conditional_sets_hold_at_three_times_the_noise_and_unconditional_ones_f
 
 
 def test_the_galaxy_run_is_conditional_on_its_noise():
-    train_as_in("conditions.md")
+    train_as_in("problem.md#conditions")
     procedure = lf.load("runs/galaxy")
     assert procedure.conditions_of([[20, 19, 18, 18, 18, 0.2]]).tolist() == [[0.2]]
 
 
 def test_the_cal_pit_run_rejects_its_model_and_mends_it():
-    train_as_in("cal-pit.md", "sections.0.pairs=4000")
+    train_as_in("results.md#cal-pit-in-a-run", "sections.0.pairs=4000")
     found = json.loads(Path("runs/cal_pit/metrics.json").read_bytes())["cal_pit"]["theta"]
     assert found["global_p_value"] < 0.01
     assert found["recalibrated_cdf_error"] < found["cdf_error"] / 2
 
 
 def test_the_cal_pit_example_widens_its_model():
-    found = execute(blocks("cal-pit.md", "python")[0])
+    found = execute(blocks("results.md#cal-pit-in-python")[0])
     assert found["p_values"][0] < 0.01
     assert found["limits"].ravel() == pytest.approx(norm.ppf([0.05, 0.95], 1.9, 2.9), abs=1)
