@@ -14,6 +14,7 @@ resolution: 64 # grid points along each axis of `regions`
 plots: 6 # observations drawn in <output>_plot.png
 spreadsheet: false # put ' before every id in CSV, so that a spreadsheet keeps its digits
 overwrite: false # replace a file that is not an unedited earlier output
+device: null # where the statistic is evaluated, such as cuda or cuda:1; null for the CPU
 
 id: null # carried to the output; for a run on datasets, rows that share it are one dataset
 features: null # if columns go by other names here: {the run's name: this file's}, or a list in order

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 from torch import Tensor
 
+from lf2i_lightning.core.devices import Device, move
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.space import Space
@@ -70,6 +71,11 @@ class Statistic(Saveable, ABC):
 
     def for_shape(self, shape: tuple[int, ...]) -> "Statistic":
         """This statistic for rows of x of that shape, should `score` depend on it."""
+        return self
+
+    def to(self, device: Device) -> Self:
+        """Run the networks on `device` from now on. The estimator moves in place."""
+        move(self.estimator, device)
         return self
 
     def accepts_missing(self) -> Sequence[int]:

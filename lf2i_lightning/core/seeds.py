@@ -21,16 +21,22 @@ def stream(seed: int, *names: str | int) -> int:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators of Python, NumPy and torch's CPU, and restore them afterwards."""
+    """Seed the global generators of Python, NumPy and torch, and restore them afterwards."""
     with GLOBAL_GENERATORS:
-        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        # CUDA has none until it is in use.
+        kept = [
+            (g, g.get_state()) for g in (torch.default_generator, *torch.cuda.default_generators)
+        ]
+        states = random.getstate(), np.random.get_state()
         random.seed(seed)
         np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
+        for generator, _ in kept:
+            generator.manual_seed(seed)
     try:
         yield
     finally:
         with GLOBAL_GENERATORS:
             random.setstate(states[0])
             np.random.set_state(states[1])
-            torch.set_rng_state(states[2])
+            for generator, state in kept:
+                generator.set_state(state)

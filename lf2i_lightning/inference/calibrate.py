@@ -16,6 +16,7 @@ from lf2i_lightning.calibrators.conditions import Conditions
 from lf2i_lightning.calibrators.emulated import Emulated
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.problem import Problem, Sample
+from lf2i_lightning.core.devices import Device, as_device
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import checked_levels
 from lf2i_lightning.core.limits import require_calibrable
@@ -60,6 +61,7 @@ def calibrate(
     check: Pairs | None = None,
     reserve: Callable[[], Pairs] | None = None,
     metadata: Mapping[str, Any] | None = None,
+    device: Device | None = None,
 ) -> Procedure:
     """Learn the law of `statistic(x, theta)` at every θ of `space`, and check the result.
 
@@ -71,10 +73,11 @@ def calibrate(
     - `training` pairs help the emulator, and are never used to correct or check it.
     - With `check` pairs, nothing is held back for the verdict, and `reserve()` gives fresh pairs
       for the second check that follows any repair.
+    - `device` is where the statistic is evaluated; by default, where it is.
     """
     if not isinstance(space, Space) or not callable(statistic):
         raise InputError("calibrate takes a callable statistic(x, theta), and then an lf.Space.")
-    calibrator = calibrator or Emulated()
+    calibrator, device = calibrator or Emulated(), as_device(device)
     columns = column_names(x) if columns is None else columns
     data = pairs_or_budget(space, theta, x, columns, simulator, budget, n)
     splits = _splits(data, space, seed, own_check=check is None)
@@ -86,7 +89,7 @@ def calibrate(
     else:
         example = splits.example()
     known = _condition_columns(conditions, columns, np.asarray(example.x).shape)
-    test = as_statistic(statistic, space, example)
+    test = as_statistic(statistic, space, example, device)
     calibrator.validate(test, space)
     require_fit_to_calibrate(test, space, example, columns)
     references = ReferenceRows(test, space)

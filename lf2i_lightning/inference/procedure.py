@@ -19,6 +19,7 @@ from lf2i_lightning.calibrators.conditions import Conditions
 from lf2i_lightning.calibrators.problem import continuous
 from lf2i_lightning.core.batching import chunks, progress
 from lf2i_lightning.core.designs import lattice
+from lf2i_lightning.core.devices import Device, as_device
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import TAIL_PAIRS, as_level, pairs_needed, require_support
 from lf2i_lightning.core.limits import MAX_GRID_POINTS, refuse_above
@@ -347,10 +348,16 @@ class Procedure(Saveable):
         ]
 
 
-def load(path: str | Path, **own: Any) -> Procedure:
-    """Open a saved procedure or a finished run. Your own code goes in by name: `statistic=...`."""
+def load(path: str | Path, device: Device | None = None, **own: Any) -> Procedure:
+    """Open a saved procedure or a finished run. Your own code goes in by name: `statistic=...`.
+
+    The statistic is evaluated on `device`. Without one, saved networks open on the CPU.
+    """
+    device = as_device(device)
     roles = own | ({"test_statistic": own["statistic"]} if "statistic" in own else {})
     procedure: Procedure = storage.load(Path(path), "procedure", roles, {1: format_1.migrate})
+    if device is not None:
+        procedure.test_statistic.to(device)
     references = procedure.reference_values
     if own and references and not reproduces(procedure.test_statistic, references):
         raise InputError(

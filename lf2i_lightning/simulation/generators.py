@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,13 @@ def seed_all(kept: list[Any], seed: int) -> None:
     random.seed(seed)
     np.random.seed([seed, 0])  # a list, or torch's generator would give the same bits
     torch.default_generator.manual_seed(seed)
+    if _has_cuda():  # which the function may be about to start
+        torch.cuda.manual_seed_all(seed)
     # Left alone, each worker's copy of these would repeat the others' noise.
     for number, generator in enumerate(kept, 1):
         reseed(generator, int(SeedSequence([seed, number]).generate_state(1)[0]))
+
+
+@cache
+def _has_cuda() -> bool:
+    return torch.cuda.device_count() > 0

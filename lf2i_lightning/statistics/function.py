@@ -1,21 +1,26 @@
 """A user's own callable as a statistic."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
 
+from lf2i_lightning.core.devices import Device, move
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Pairs, as_array
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
+
+Kind = TypeVar("Kind", bound=Statistic)
 
 
 class Function(Statistic):
     """`statistic(x, theta) -> (N,)` on tensors, where one row of x has shape `shape`."""
 
     summary_cost = 0.0
+    #: Where the callable gets its tensors.
+    device: Device = "cpu"
 
     def __init__(
         self, statistic: Callable[[Tensor, Tensor], Any], shape: Sequence[int], single: bool = False
@@ -27,16 +32,27 @@ class Function(Statistic):
         self.score_cost = getattr(statistic, "score_cost", 0.5)
 
     @classmethod
-    def fitting(cls, statistic: Callable[..., Any], x: Tensor, theta: Tensor) -> "Function":
+    def fitting(
+        cls, statistic: Callable[..., Any], x: Tensor, theta: Tensor, device: Device | None = None
+    ) -> "Function":
         """In float64, which keeps large offsets exact, unless the weights or device refuse it."""
+        double, single = (_on(device, cls(statistic, x.shape[1:], each)) for each in (False, True))
         try:
-            cls(statistic, x.shape[1:])(x, theta)
+            double(x, theta)
         except (RuntimeError, TypeError):  # Apple's MPS raises the second
-            return cls(statistic, x.shape[1:], single=True)
-        return cls(statistic, x.shape[1:])
+            return single
+        return double
+
+    def to(self, device: Device) -> Self:
+        """The callable gets its tensors there. A module, or a method's module, moves too."""
+        move(getattr(self.function, "__self__", self.function), device)
+        self.device = device
+        return super().to(device)
 
     def for_shape(self, shape: tuple[int, ...]) -> "Function":
-        return Function(self.function, shape, self.dtype == torch.float32)
+        other = Function(self.function, shape, self.dtype == torch.float32)
+        other.device = self.device
+        return other
 
     def summarize(self, x: Tensor) -> Tensor:
         return x.reshape(len(x), -1)
@@ -45,7 +61,9 @@ class Function(Statistic):
         grid = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2])
         # Copies, as a callable that works in place must not alter what we keep.
         x, theta = (
-            part.expand(*grid, -1).to(self.dtype, copy=True).reshape(grid.numel(), *shape)
+            part.expand(*grid, -1)
+            .to(self.device, self.dtype, copy=True)
+            .reshape(grid.numel(), *shape)
             for part, shape in ((summary, self.shape), (theta, theta.shape[2:]))
         )
         values = torch.from_numpy(as_array(self.function(x, theta), "The statistic's value"))
@@ -57,7 +75,14 @@ class Function(Statistic):
         return values.reshape(grid)
 
 
-def as_statistic(statistic: Callable[..., Any], space: Space, example: Pairs) -> Statistic:
+def _on(device: Device | None, statistic: Kind) -> Kind:
+    """`statistic` on `device`, or where it is for None."""
+    return statistic if device is None else statistic.to(device)
+
+
+def as_statistic(
+    statistic: Callable[..., Any], space: Space, example: Pairs, device: Device | None = None
+) -> Statistic:
     """A `Statistic` for `space`. A plain callable is first tried on the `example` pairs."""
     if isinstance(statistic, Statistic):
         own = getattr(statistic, "space", None)
@@ -66,8 +91,8 @@ def as_statistic(statistic: Callable[..., Any], space: Space, example: Pairs) ->
                 f"The statistic tests {list(own.interest)}, but the space's interest is "
                 f"{list(space.interest)}: build both on the same space."
             )
-        return statistic
+        return _on(device, statistic)
     x = torch.from_numpy(as_array(example.x, "x")).nan_to_num(1, 1, 1)
     with torch.no_grad():
         theta = torch.from_numpy(example.theta[:, space.columns(space.interest)])
-        return Function.fitting(statistic, x, theta)
+        return Function.fitting(statistic, x, theta, device)

@@ -15,7 +15,7 @@ from lf2i_lightning.inference.procedure import Procedure, load
 
 
 def carry_out(request: Request) -> None:
-    procedure = load(request.run, **own_code(request.run, request.own))
+    procedure = load(request.run, request.device, **own_code(request.run, request.own))
     if request.recalibrate:
         from lf2i_lightning.app.evaluate.labelled import recalibrate
 

@@ -12,6 +12,7 @@ from lf2i_lightning.app.evaluate.outputs import record, require_replaceable
 from lf2i_lightning.app.evaluate.own_code import imported, own_code
 from lf2i_lightning.app.measuring import Plan
 from lf2i_lightning.app.stages import Stages
+from lf2i_lightning.core.devices import Device, as_device, move
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.inference.procedure import Procedure, load
 from lf2i_lightning.report.measurement.sections import write_measurement_report
@@ -31,9 +32,11 @@ def measure_run(given: Any) -> None:
         raise InputError(f"report={folder} is a file or a run's folder: choose another.")
     if not given["overwrite"]:
         require_replaceable("report", folder)
+    device = as_device(given["device"])
     saved = yaml.safe_load((run / "config.yaml").read_bytes())
     task = _task(saved.get("task"), given["task"])
-    statistic = _statistic(run, task, {role: name for role, name in given["own"].items() if name})
+    addresses = {role: name for role, name in given["own"].items() if name}
+    statistic = _statistic(run, task, addresses, device)
     asked = given["measurement"]
     if given["observations"] is not None:
         if not isinstance(statistic, Procedure):
@@ -83,13 +86,15 @@ def _task(saved: Any, changes: dict[str, Any]) -> Task:
         raise InputError(f"task doesn't suit {kind.__name__}: {error}.") from None
 
 
-def _statistic(run: Path, task: Task, addresses: dict[str, str]) -> Any:
+def _statistic(run: Path, task: Task, addresses: dict[str, str], device: Device | None) -> Any:
     """The procedure; or the statistic alone, of a run that calibrated none."""
     if storage.exists(run, "statistic"):
         own = {role: imported(address) for role, address in addresses.items()}
         statistic = storage.load(run, "statistic", own | {"task": task})
+        if device is not None:
+            move(statistic, device)
     else:
-        statistic = load(run, **own_code(run, addresses))
+        statistic = load(run, device, **own_code(run, addresses))
     trained = getattr(statistic, "space", task.space)
     if trained not in (task.space, task.space.of_interest):
         raise InputError(f"The run is for {trained}, so its task must keep those parameters.")

@@ -37,6 +37,7 @@ class Request:
     ignore_cuts: list[str]
     #: The address of the user's own code, by its role.
     own: dict[str, str]
+    device: str | None
     overwrite: bool
     calibrator: Any
     diagnose: bool | None
@@ -83,7 +84,10 @@ class Request:
             ),
             id=None if given["id"] is None else str(given["id"]),
             **inputs,
-            **{key: given[key] for key in ("features", "filter", "calibrator", "diagnose")},
+            **{
+                key: given[key]
+                for key in ("features", "filter", "calibrator", "diagnose", "device")
+            },
             **{key: given[key] for key in ("spreadsheet", "overwrite", *_COUNTS)},
         )
         request._check_folders()

@@ -18,6 +18,7 @@ from lf2i_lightning.app.train.folder import RunFolder
 from lf2i_lightning.app.train.reuse import SameLoss, behaviour, saved_procedure, take_up_weights
 from lf2i_lightning.app.train.tracking import WandbTracker
 from lf2i_lightning.app.train.trainer import build_trainer
+from lf2i_lightning.core.devices import move
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.training.callbacks import Calibrate, Diagnose, require_same_on_all_ranks
 from lf2i_lightning.training.datamodule import BATCH_SIZE, PairsDataModule
@@ -171,6 +172,7 @@ class Fit:
         def resume_or_calibrate(trainer: Trainer, module: LightningModule) -> None:
             with suppress(InputError):
                 callback.procedure = saved_procedure(saved_in, method, estimator)
+                move(callback.procedure.estimator, trainer.strategy.root_device)
             # A slow rank mustn't find what the first has just saved, and leave it to work alone.
             if trainer.strategy.reduce_boolean_decision(hasattr(callback, "procedure")):
                 self.stages.begin("calibration", f"Using the {stage} that was done before")

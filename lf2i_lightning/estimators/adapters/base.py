@@ -1,11 +1,12 @@
 """What the adapters share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from lf2i_lightning.core.devices import Device
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import as_observations
 from lf2i_lightning.core.saveable import Saveable
@@ -23,6 +24,13 @@ class Adapter(Saveable):
         if not isinstance(space, Space):
             raise InputError(f"{type(self).__name__} takes the model, and then an lf.Space.")
         self.model, self.space = model, space
+
+    def to(self, device: Device) -> Self:
+        """Move the models that are torch modules, in place."""
+        for part in vars(self).values():
+            if isinstance(part, torch.nn.Module):
+                part.to(device)
+        return self
 
     def modelled(self, size: int) -> tuple[str, ...]:
         """The parameters that a model with `size` outputs stands for, in its order."""

@@ -114,9 +114,7 @@ def seeded_rows(sample: Callable[[Tensor], Tensor], noise: Tensor, x: Tensor) ->
     """`push` for a model that draws its own noise: `sample` each row, seeded by that row's."""
     draws = []
     for row, seed in zip(x, (noise[:, 0, 0].abs() * 1e6).long().tolist(), strict=True):
-        with seeded(seed), torch.random.fork_rng([x.device] if x.is_cuda else []):
-            if x.is_cuda:
-                torch.cuda.default_generators[x.device.index].manual_seed(seed)
+        with seeded(seed):
             draws.append(sample(row[None]).reshape(noise.shape[1:]))
     return torch.stack(draws)
 

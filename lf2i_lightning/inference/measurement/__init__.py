@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.devices import Device
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import as_level
 from lf2i_lightning.core.space import Space
@@ -39,6 +40,7 @@ def measure(
     log_likelihood: Callable[..., Any] | None = None,
     budget: int | None = None,
     seed: int = 0,
+    device: Device | None = None,
 ) -> "Measurement":
     """Questions about one observation or dataset `x`, which has no batch axis.
 
@@ -46,8 +48,10 @@ def measure(
     - `log_likelihood(x, theta)`, with all parameters, lets toys be weighted, which reaches far
       tails. It may omit terms that are free of θ.
     - `budget` caps the rows simulated for each question. By default it suits their cost.
+    - `device` is where the statistic is evaluated; by default, where it is.
     """
-    return Measurement(Experiment.of(statistic, space, x, simulator, log_likelihood, budget, seed))
+    options = simulator, log_likelihood, budget, seed
+    return Measurement(Experiment.of(statistic, space, x, *options, device=device))
 
 
 class Measurement:

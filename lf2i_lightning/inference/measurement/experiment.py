@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.designs import place, sobol
+from lf2i_lightning.core.devices import Device, as_device
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Pairs, as_array
 from lf2i_lightning.core.seeds import stream
@@ -59,6 +60,7 @@ class Experiment:
         budget: int | None,
         seed: int,
         reshape: bool = True,
+        device: Device | None = None,
     ) -> "Experiment":
         """With `reshape`, x's axes of length 1 follow the simulator's; else toys follow x's."""
         if not isinstance(space, Space) or not callable(statistic):
@@ -67,14 +69,14 @@ class Experiment:
             raise InputError("log_likelihood must be a function of (x, theta), or None.")
         budget = None if budget is None else as_count(budget, "budget", _SMALLEST_BUDGET)
         seed, simulator = as_count(seed, "seed", 0), as_simulator(simulator).steady()
-        x = as_array(x, "x")
+        x, device = as_array(x, "x"), as_device(device)
         theta = place(space, 0.4 + 0.2 * sobol(3 * _PROBES, len(space.names), 0))
         first = simulator(theta[:_PROBES], stream(seed, "probe"))
         probed = _PROBES + _RETRIES
         probed += require_fresh_noise(simulator, theta, first, stream(seed, "probe"))
         n = _dataset_size(x, first.shape[1:])
         x = x.reshape(1, *([n] if n else []), *first.shape[1:]) if reshape else x[None]
-        test = as_statistic(statistic, space, Pairs(theta[:2], x.repeat(2, 0)))
+        test = as_statistic(statistic, space, Pairs(theta[:2], x.repeat(2, 0)), device)
         test = test.for_shape(x.shape[1:])
         seen = observe(test, x)
         if not seen.valid.all():
