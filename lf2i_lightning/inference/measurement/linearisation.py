@@ -31,7 +31,7 @@ class Columns:
         width = experiment.x.size // self.events
         most = (32 if experiment.n else 256) + 2 * len(experiment.space.names)
         self.starts = np.arange(0, width, math.ceil(width / most))
-        self.scaler = Scaler(width, range(width))
+        self.scaler = Scaler(width, range(width), warps=False)
         sample = np.concatenate([experiment.x, x[: 1 + 1000 // self.events]]).reshape(-1, width)
         self.scaler.fit(torch.from_numpy(sample))
         self.cuts = None
