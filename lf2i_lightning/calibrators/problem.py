@@ -123,9 +123,17 @@ class Problem:
         return self.locate(sample.theta, sample.summaries.conditions)
 
     def theta_at(self, points: Tensor) -> np.ndarray:
-        """All parameters in physical units, from points of the cube."""
+        """All parameters in physical units, from points of the cube: always a θ of the space."""
         unit = np.zeros((len(points), len(self.space.names)))
         unit[:, self.interest + self.nuisances] = points[:, self.parameter_axes].numpy()
         theta = self.space.from_cube(unit)
         theta[:, self.space.columns(list(self.categories))] = list(self.categories.values())
-        return theta
+        return self.space.nearest(theta, [n for n in self.space.names if n not in self.categories])
+
+    def snapped(self, points: Tensor) -> Tensor:
+        """Each point moved to where the pairs of its θ lie: onto an integer, or a border."""
+        if not (self.space.integer or self.space.is_constrained):
+            return points
+        cube, points = torch.from_numpy(self.space.to_cube(self.theta_at(points))), points.clone()
+        points[:, self.parameter_axes] = cube[:, self.interest + self.nuisances].to(points)
+        return points

@@ -1,9 +1,16 @@
 """Where to put parameter values. A uniform draw never reaches a face, so these add them."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy.stats import qmc
 
-from lf2i_lightning.core.space import Space
+if TYPE_CHECKING:
+    from lf2i_lightning.core.space import Space
+
+#: One in so many of a design's points outside a constraint goes onto its border.
+_TO_BORDER = 8
 
 
 def sobol(count: int, dimensions: int, seed: int) -> np.ndarray:
@@ -42,10 +49,39 @@ def lattice(axes: list[np.ndarray]) -> np.ndarray:
     return np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(axes))
 
 
-def place(space: Space, unit: np.ndarray) -> np.ndarray:
-    """Points of the unit cube as θ. Each category of a parameter gets an equal part of its axis."""
-    theta = space.from_unit(unit)
+def in_box(space: "Space", cube: np.ndarray) -> np.ndarray:
+    """Points of the cube as θ, constraint or not. Each category gets an equal part of its axis."""
+    theta = space.from_cube(cube)
     for name, labels in space.categories.items():
         column = space.names.index(name)
-        theta[:, column] = np.minimum(unit[:, column] * len(labels) // 1, len(labels) - 1)
+        theta[:, column] = np.minimum(cube[:, column] * len(labels) // 1, len(labels) - 1)
     return theta
+
+
+def place(
+    space: "Space", cube: np.ndarray, categories: Mapping[str, int] | None = None
+) -> np.ndarray:
+    """A design as θ of the space, one for each point, with any given `categories`.
+
+    A constraint's border is a face too. So of the points outside it, those on a face of the cube
+    and a few more go onto the border, and the others are drawn again.
+    """
+    categories = categories or {}
+    fixed = space.columns(list(categories))
+
+    def placed(points: np.ndarray) -> np.ndarray:
+        theta = in_box(space, points)
+        theta[:, fixed] = list(categories.values())
+        return theta
+
+    theta = placed(cube)
+    if space.constraint is None or not len(cube):
+        return theta
+    rng = np.random.default_rng(cube[:4].astype(np.float64).view(np.uint64).ravel())
+    rows = np.flatnonzero(~space.admits(theta) & (cube % 1 != 0).all(1))
+    rows = rows[rng.random(len(rows)) > 1 / _TO_BORDER]
+    for _ in range(int(5 / space.constraint.share)):
+        theta[rows] = placed(rng.random((len(rows), cube.shape[1])))
+        if not len(rows := rows[~space.admits(theta[rows])]):
+            break
+    return space.nearest(theta, [name for name in space.names if name not in categories])

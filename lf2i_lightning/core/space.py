@@ -1,10 +1,13 @@
 """The parameter space: names, bounds, and which parameters are of interest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.axes import Axis
+from lf2i_lightning.core.constraints import Constraint
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_CATEGORIES, MAX_PARAMETERS, refuse_above
 from lf2i_lightning.core.pairs import as_array, by_name, named_columns
@@ -14,6 +17,7 @@ from lf2i_lightning.core.warps import are_crowded, warp_for
 
 # A bound that went through float32 is still on the face.
 _ROUNDING = 2e-7
+KINDS = ("log", "periodic", "integer")
 
 
 class Categories(Saveable):
@@ -30,11 +34,12 @@ class Categories(Saveable):
 
 
 class Space(Saveable):
-    """A box of parameters, or the part of it that `support` marks.
+    """A box of parameters, or the part of it that `where` and `support` mark.
 
     Each entry of `bounds` is `(lower, upper)`, a list of text labels, or `Categories`. Arrays of
     θ have one column for each, in this order; those that hold only the parameters of interest
-    follow the order of `interest`.
+    follow the order of `interest`. `log`, `periodic` and `integer` name the parameters of those
+    kinds. `where` is an expression in the parameters, such as `"m1 >= m2"`.
 
     >>> space = Space({"mu": (0, 5), "nu": (0.6, 1.4)}, interest=["mu"])
     >>> space.nuisances
@@ -49,6 +54,12 @@ class Space(Saveable):
         interest: Sequence[str] | None = None,
         support: Support | None = None,
         warps: Mapping[str, np.ndarray] | None = None,
+        *,
+        log: Sequence[str] | None = (),
+        periodic: Sequence[str] | None = (),
+        integer: Sequence[str] | None = (),
+        where: str | None = None,
+        part_of: "Space | None" = None,
     ) -> None:
         if not isinstance(bounds, Mapping) or not bounds:
             raise InputError('A space needs named bounds, such as {"mu": (0, 5)}.')
@@ -77,6 +88,25 @@ class Space(Saveable):
         self.support = support
         self.warps = {name: knots for name, knots in (warps or {}).items() if name in self.names}
         self._of_interest: Space | None = None
+        self.log, self.periodic, self.integer = map(self._of_kind, KINDS, (log, periodic, integer))
+        #: The map of each parameter onto its side of the cube.
+        self.axes = {
+            name: Axis(
+                name,
+                lower,
+                upper,
+                log=name in self.log,
+                periodic=name in self.periodic,
+                integer=name in self.integer,
+                knots=self.warps.get(name),
+            )
+            for name, lower, upper in zip(self.names, self.lower, self.upper, strict=True)
+        }
+        if not isinstance(where, str | None):
+            raise InputError(f'where must be an expression as text, like "a >= b"; got {where!r}.')
+        #: `part_of` is the constrained space that this one was selected from.
+        self.where, self.part_of = where, part_of
+        self.constraint = None if where is None else Constraint(self, _ROUNDING)
 
     @classmethod
     def from_labels(
@@ -101,19 +131,27 @@ class Space(Saveable):
         return cls(bounds, interest, Support.around(box.to_unit(theta[box.holds(theta)])))
 
     def arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("bounds", "interest", "support", "warps")}
+        names = ("bounds", "interest", "support", "warps", *KINDS, "where", "part_of")
+        return {name: getattr(self, name) for name in names}
+
+    def replace(self, **changes: Any) -> "Space":
+        return Space(**self.arguments() | changes)
 
     def warped_for(self, theta: np.ndarray) -> "Space":
         """The same space, whose cube gives room to any parameter that `theta` crowds together."""
         warps = {
-            name: warp_for(*axis)
-            for name, *axis in zip(self.names, theta.T, self.lower, self.upper, strict=True)
-            if name not in self.categories and are_crowded(*axis)
+            name: warp_for(values, *axis.ends)
+            for (name, axis), values in zip(self.axes.items(), theta.T, strict=True)
+            if name not in (*self.categories, *self.log, *self.periodic)
+            and are_crowded(values, *axis.ends)
         }
-        return Space(self.bounds, self.interest, self.support, warps) if warps else self
+        return self.replace(warps=warps) if warps else self
 
     def __repr__(self) -> str:
-        return f"Space({self.bounds | self.categories}, interest={list(self.interest)})"
+        kinds = "".join(f", {kind}={list(names)}" for kind, names in self._kinds().items() if names)
+        if where := (self.part_of or self).where:
+            kinds += f", where={where!r}"
+        return f"Space({self.bounds | self.categories}, interest={list(self.interest)}{kinds})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Space) and repr(self) == repr(other)
@@ -125,9 +163,20 @@ class Space(Saveable):
         return [self.names.index(name) for name in names]
 
     def select(self, names: Sequence[str]) -> "Space":
-        """The space of `names` alone, in that order, all of interest."""
-        support = self.support and self.support.project(self.columns(names))
-        return Space({name: self.bounds[name] for name in names}, None, support, self.warps)
+        """The space of `names` alone, in that order, all of interest.
+
+        It holds the values that some values of the other parameters complete to a θ of this one.
+        """
+        return self.box(names).replace(
+            support=self.support and self.support.project(self.columns(names)),
+            part_of=self if self.constraint else self.part_of,
+        )
+
+    def box(self, names: Sequence[str]) -> "Space":
+        """`select`, with all that lies within the bounds."""
+        bounds = {name: self.bounds[name] for name in names}
+        kinds: Any = {k: [n for n in own if n in names] for k, own in self._kinds().items()}
+        return Space(bounds, None, None, self.warps, **kinds)
 
     @property
     def of_interest(self) -> "Space":
@@ -135,29 +184,65 @@ class Space(Saveable):
             self._of_interest = self.select(self.interest)
         return self._of_interest
 
+    @property
+    def is_constrained(self) -> bool:
+        """Whether `admits` can be false."""
+        return self.constraint is not None or self.part_of is not None
+
     def to_unit(self, theta: np.ndarray) -> np.ndarray:
-        return (theta - self.lower) / (self.upper - self.lower)
+        """Each parameter on its declared axis, from 0 to 1."""
+        return self._each(lambda axis, values: replace(axis, knots=None).to_unit(values), theta)
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
-        return np.where(unit == 1, self.upper, self.lower + unit * (self.upper - self.lower))
+        return self._each(lambda axis, values: replace(axis, knots=None).from_unit(values), unit)
 
     def to_cube(self, theta: np.ndarray) -> np.ndarray:
         """`to_unit` with any warps: the coordinates that calibration and inversion work in."""
-        cube = self.to_unit(theta).clip(0, 1)
-        for name, knots in self.warps.items():
-            column = self.names.index(name)
-            cube[..., column] = np.interp(theta[..., column], knots[0], knots[1])
-        return cube
+        return self._each(Axis.to_unit, theta).clip(0, 1)
 
-    def from_cube(self, cube: np.ndarray) -> np.ndarray:
-        theta = self.from_unit(cube)
-        for name, knots in self.warps.items():
-            column = self.names.index(name)
-            theta[..., column] = np.interp(cube[..., column], knots[1], knots[0])
+    def from_cube(self, cube: np.ndarray, rounded: bool = True) -> np.ndarray:
+        """θ within the bounds, its integers `rounded`. It may break a constraint: see `nearest`."""
+        return self._each(lambda axis, unit: axis.from_unit(unit, rounded), cube)
+
+    def slopes(self, cube: np.ndarray) -> np.ndarray:
+        """dθ/du along each axis. Their product is the volume element, which counts integers."""
+        return self._each(Axis.slope, cube)
+
+    def admits(self, theta: np.ndarray, lenient: bool = False) -> np.ndarray:
+        """Which rows of θ, all within the bounds, meet the constraint."""
+        if self.constraint is not None:
+            return self.constraint.holds(theta, lenient)
+        if (whole := self.part_of) is None:
+            return np.ones(len(theta), bool)
+        assert whole.constraint is not None
+        own, full = whole.columns(self.names), np.tile(whole.lower, (len(theta), 1))
+        full[:, own] = theta
+        held = whole.admits(full, lenient)
+        if free := [column for column in whole.constraint.columns if column not in own]:
+            held[~held] = ~np.isnan(whole.constraint.completed(full[~held], free)[:, 0])
+        return held
+
+    def nearest(self, theta: np.ndarray, free: Sequence[str] | None = None) -> np.ndarray:
+        """θ, with any row that breaks the constraint moved onto its border, along `free` alone."""
+        free = self.names if free is None else free
+        whole = self.part_of or self
+        if whole.constraint is None or (outside := ~self.admits(theta)).sum() == 0:
+            return theta
+        own, full = whole.columns(self.names), np.tile(whole.lower, (outside.sum(), 1))
+        full[:, own], theta = theta[outside], theta.copy()
+        moving = [name for name in whole.names if name in free or name not in self.names]
+        theta[outside] = whole.constraint.nearest(full, whole.columns(moving))[:, own]
         return theta
 
     def as_theta(self, theta: Any) -> np.ndarray:
-        """The user's θ as `(N, all parameters)` float64, with labels turned into indices."""
+        """The user's θ as `(N, all parameters)` float64, with labels turned into indices.
+
+        A periodic value beyond its range is brought into it.
+        """
+        theta = self._as_array(theta)
+        return self._each(Axis.wrapped, theta) if self.periodic else theta
+
+    def _as_array(self, theta: Any) -> np.ndarray:
         if (named := by_name(theta, self.names)) is not None:
             columns = named_columns(named, self.names, "theta")
         elif self.categories and not hasattr(theta, "detach"):
@@ -173,13 +258,14 @@ class Space(Saveable):
         if self.nuisances and self._lacks_nuisances(theta):
             return self.of_interest.holds(theta)
         theta = self.as_theta(theta)
-        slack = np.minimum(
-            _ROUNDING * np.maximum(abs(self.lower), abs(self.upper)),
-            1e-4 * (self.upper - self.lower),
-        )
-        inside = ((theta >= self.lower - slack) & (theta <= self.upper + slack)).all(1)
-        indices = theta[:, self.columns(list(self.categories))]
+        ends = abs(np.stack([self.lower, self.upper]))
+        scale = np.where([name in self.log for name in self.names], ends, ends.max(0))
+        below, above = np.minimum(_ROUNDING * scale, 1e-4 * (self.upper - self.lower))
+        inside = ((theta >= self.lower - below) & (theta <= self.upper + above)).all(1)
+        indices = theta[:, self.columns([*self.categories, *self.integer])]
         inside &= (indices == indices.round()).all(1)
+        if self.is_constrained:
+            inside[inside] = self.admits(theta[inside], lenient=True)
         if self.support is not None:
             inside[inside] = self.support.holds(self.to_unit(theta[inside]))
         return inside
@@ -192,6 +278,22 @@ class Space(Saveable):
                 f"{len(outside):,} of {len(theta):,} rows of theta are outside {where}{self}, "
                 f"the first being row {outside[0]}, {theta[outside[0]].tolist()}: {remedy}."
             )
+
+    def _of_kind(self, kind: str, names: Any) -> tuple[str, ...]:
+        listed = isinstance(names, Iterable) and not isinstance(names, str)
+        names = [str(name) for name in (names if listed else [names] * (names is not None))]
+        numeric = [name for name in self.names if name not in self.categories]
+        if not set(names) <= set(numeric):
+            raise InputError(f"{kind} must name parameters among {numeric}; got {names}.")
+        return tuple(name for name in numeric if name in names)
+
+    def _kinds(self) -> dict[str, tuple[str, ...]]:
+        return {kind: getattr(self, kind) for kind in KINDS}
+
+    def _each(self, map_: Callable[[Axis, np.ndarray], np.ndarray], rows: Any) -> np.ndarray:
+        rows = np.asarray(rows, dtype=np.float64)
+        rows = np.broadcast_to(rows, (*rows.shape[:-1], len(self.names)))
+        return np.stack([map_(axis, rows[..., i]) for i, axis in enumerate(self.axes.values())], -1)
 
     def _lacks_nuisances(self, theta: Any) -> bool:
         if (named := by_name(theta, self.names)) is not None:

@@ -83,7 +83,7 @@ def _judged(procedure: Procedure, evidence: _Evidence | None) -> tuple[Check, Sh
         spans = not unvisited(*map(space.to_cube, (evidence.axes[:, :width], probes))).any()
         even = np.random.default_rng(0).choice(evidence.axes, 4096)
         spread = [i for i, name in enumerate(space.names) if name not in space.categories]
-        even[:, spread] = space.from_cube(sobol(len(even), width, 0))[:, spread]
+        even[:, spread] = place(space, sobol(len(even), width, 0))[:, spread]
     result, hole = check_coverage(
         evidence.axes, evidence.covered, procedure.levels, evidence.names, spans, even
     )

@@ -48,7 +48,10 @@ class StratumPairs:
 
 def category_combinations(space: Space) -> list[dict[str, int]]:
     indices = product(*(range(len(labels)) for labels in space.categories.values()))
-    return [dict(zip(space.categories, each, strict=True)) for each in indices]
+    every = np.array(list(indices))
+    if space.categories and space.is_constrained:
+        every = every[space.select(list(space.categories)).admits(every)]
+    return [dict(zip(space.categories, each, strict=True)) for each in every.tolist()]
 
 
 def rows_of(space: Space, theta: np.ndarray, categories: dict[str, int]) -> np.ndarray:
@@ -129,7 +132,7 @@ class SimulatedPairs:
 
     def __init__(self, budget: Budget, space: Space, seed: int, own_check: bool) -> None:
         if space.support is not None:
-            space = Space(space.bounds, space.interest)
+            space = space.replace(support=None)
         self.space, self._seed, self._own_check = space, seed, own_check
         self._simulator = as_simulator(budget.simulator).steady()
         if self._simulator.failures is None:
@@ -180,8 +183,7 @@ class SimulatedPairs:
     def strata(self, reduce: Reduce, upfront: float) -> Iterator[StratumPairs]:
         for n, categories in product(self._sizes, category_combinations(self.space)):
             first = min(self.pairs, max(int(upfront * self.pairs), 500))
-            theta = self._design(first, "calibration", n or 0, *categories.values())
-            theta[:, self.space.columns(list(categories))] = list(categories.values())
+            theta = self._design(first, "calibration", n or 0, *categories.values(), at=categories)
             shapes: list[Shape] = []
             draw = partial(self._sample, reduce, n, shapes)
             sample = draw(theta)
@@ -200,12 +202,14 @@ class SimulatedPairs:
         log.warning(sentence)
         return {"simulations": failures.as_dict()}
 
-    def _design(self, rows: int, *purpose: str | int) -> np.ndarray:
+    def _design(
+        self, rows: int, *purpose: str | int, at: dict[str, int] | None = None
+    ) -> np.ndarray:
         seed = stream(self._seed, "design", *purpose)
         unit = (near_faces if "calibration" in purpose else with_faces)(
             rows, len(self.space.names), seed
         )
-        return place(self.space, unit[np.random.default_rng(seed).permutation(rows)])
+        return place(self.space, unit[np.random.default_rng(seed).permutation(rows)], at)
 
     def _simulate(self, theta: np.ndarray, n: int | None) -> np.ndarray:
         return simulate(self._simulator, theta, stream(self._seed, "noise", next(self._calls)), n)

@@ -16,6 +16,7 @@ from lf2i_lightning.app.evaluate.request import Request
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
@@ -24,7 +25,6 @@ from lf2i_lightning.data.catalogue.cuts import cuts_of
 from lf2i_lightning.data.catalogue.observations import ObservationTable
 from lf2i_lightning.data.catalogue.rows import NO_OBJECT, LabelledRows, RowReader, describe
 from lf2i_lightning.data.catalogue.splits import deal, split_sizes
-from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.diagnostics.diagnosis import diagnose
 from lf2i_lightning.inference.calibrate import calibrate
 from lf2i_lightning.inference.check import check

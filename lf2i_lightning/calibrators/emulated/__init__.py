@@ -135,7 +135,9 @@ def _tables(law: Law, problem: Problem, most: float = math.inf) -> list[Quantile
         return tables
     nodes = Nodes.about(min(1024, 65**problem.dimensions), problem.dimensions)
     points = problem.points(problem.sample).numpy()
-    margin = margin_or_nothing(points, nodes.points.numpy(), problem.parameter_axes)
+    margin = margin_or_nothing(
+        points, problem.snapped(nodes.points).numpy(), problem.parameter_axes
+    )
     if not margin.any():
         return tables
     knots = torch.tensor([-TOP, TOP], dtype=torch.float64)

@@ -69,10 +69,11 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
     pairs = len(problem.sample) + problem.spare
     total = max(np.clip(_EFFORT / cost, *_DRAWS), min(4 * pairs, 12_000_000))
     nodes, count = _layout(problem.dimensions, total, emulator.atoms)
+    snapped = problem.snapped(nodes.points)
 
     def draw(chosen: slice) -> Tensor:
         """For each draw: T, then ν̂ if it is needed."""
-        at = nodes.points[chosen]
+        at = snapped[chosen]
         draws = emulator.draw(at, count, problem.seed + emulator.noisy * chosen.start)
         values, summaries = _evaluate(problem, field, draws, at)
         columns = [squash(values).float()]
@@ -83,8 +84,8 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
 
     width = max(rows.shape[1], problem.sample.summaries.summary.shape[1])
     drawn = in_chunks(draw, len(nodes), 2 * rows_per_chunk(width) // count, "Emulating the null")
-    weights = emulator.weights(nodes.points)
-    sparse = sparse_margin(points.numpy(), nodes.points.numpy())
+    weights = emulator.weights(snapped)
+    sparse = sparse_margin(points.numpy(), snapped.numpy())
 
     def tabulate(y: Tensor, scale: Squash) -> QuantileTable:
         quantiles, trusted = fine_quantiles(y, weights), sparse <= sparse.min() + 0.05
@@ -96,7 +97,7 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
 
     def pivoted(chosen: slice) -> Tensor:
         y, *estimates = drawn[chosen].unbind(2)
-        known = nodes.points[chosen, : problem.known, None].unbind(1)
+        known = snapped[chosen, : problem.known, None].unbind(1)
         value = Squash(squash.centre, squash.scale).undo(y)  # as drawn, with no floor
         score = table.normal_score if table.surface.stepped else table.spread_score
         z = score(value, [*known, *estimates])

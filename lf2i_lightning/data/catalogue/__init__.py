@@ -9,6 +9,7 @@ import numpy as np
 
 from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Categories, Space
@@ -26,7 +27,6 @@ from lf2i_lightning.data.catalogue.splits import (
     selection_rule,
     split_sizes,
 )
-from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.files import Files
 from lf2i_lightning.data.tables.options import FileOptions, as_list
 from lf2i_lightning.data.tables.spill import DEFAULT_MEMORY_MB

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression, column
 from lf2i_lightning.data.catalogue.labels import Labels
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.expressions import Expression, column
 from lf2i_lightning.data.tables.options import FileOptions
 from lf2i_lightning.data.tables.terms import Filter, Term, columns_of
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.core.limits import MAX_ROW_WIDTH, refuse_above
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.terms import Term, columns_of
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from lf2i_lightning.core.batching import chunks
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.core.pairs import (
     Datasets,
     Observations,
@@ -28,7 +29,6 @@ from lf2i_lightning.data.catalogue.features import Features, flags_of
 from lf2i_lightning.data.catalogue.labels import Labels
 from lf2i_lightning.data.catalogue.reading import FeatureReader, sources_of
 from lf2i_lightning.data.tables.base import CHUNK_BYTES, CHUNK_ROWS
-from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.files import Files
 from lf2i_lightning.data.tables.names import canonical, listing
 from lf2i_lightning.data.tables.options import FileOptions

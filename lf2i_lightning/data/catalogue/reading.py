@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.data.catalogue.cuts import computed, linear_weights, weighted_sum
 from lf2i_lightning.data.catalogue.features import Features, flags_of
 from lf2i_lightning.data.tables.cells import Chunk
 from lf2i_lightning.data.tables.columns import as_column
-from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.files import Files
 from lf2i_lightning.data.tables.names import listing
 from lf2i_lightning.data.tables.options import FileOptions

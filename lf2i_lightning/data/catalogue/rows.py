@@ -10,12 +10,12 @@ from pandas.util import hash_array
 
 from lf2i_lightning.core.batching import progress
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.data.catalogue.features import Features
 from lf2i_lightning.data.catalogue.labels import UNKNOWN, Labels
 from lf2i_lightning.data.catalogue.reading import FeatureReader
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.files import Files
 from lf2i_lightning.data.tables.spill import DEFAULT_MEMORY_MB, Spill
 from lf2i_lightning.data.tables.terms import Filter, columns_of

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.data.catalogue.rows import NO_OBJECT
-from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.options import as_list
 from lf2i_lightning.data.tables.paths import find_paths
 

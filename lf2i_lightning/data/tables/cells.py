@@ -18,6 +18,7 @@ from lf2i_lightning.data.tables.options import FileOptions
 #: Words for "no value". In a column of text only these spellings count, as "Na" is an element.
 NO_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "--")
 NO_NUMBER = tuple({word.lower() for word in NO_TEXT} | {"none", "<na>", "?", "\\n"})
+_TRUTHS = {"true": "1", "false": "0"}
 _WHOLE = r"^(-?\d+)\.0*$"
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
 
@@ -66,6 +67,19 @@ class Chunk:
         text = pc.replace_substring_regex(self.texts(name), _WHOLE, r"\1")
         nulls = {*NO_TEXT, *(re.sub(_WHOLE, r"\1", str(null)) for null in self.nulls_of(name))}
         return pc.if_else(pc.is_in(text, pa.array(nulls - set(keep), pa.string())), None, text)
+
+    def lacks(self, name: str) -> np.ndarray:
+        return np.asarray(self.words(name).is_null())
+
+    def equals(self, name: str, word: str) -> np.ma.MaskedArray:
+        """A word that is asked for, such as NA for North America, is no missing value."""
+        words = self.words(name, keep=[word]).dictionary_encode()
+        same = [
+            _TRUTHS.get(seen.lower(), seen) == _TRUTHS.get(word.lower(), word)
+            for seen in words.dictionary.to_pylist()
+        ]
+        found = np.array([*same, word == ""])[words.indices.fill_null(len(same)).to_numpy()]
+        return np.ma.masked_array(found, np.asarray(words.is_null()) & (word != ""))
 
     def holds_arrays(self, name: str) -> bool:
         return pa.types.is_nested(self.columns[name].type)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression, column
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.expressions import Expression, column
 from lf2i_lightning.data.tables.files import Files
 from lf2i_lightning.data.tables.names import listing, matching
 from lf2i_lightning.data.tables.options import as_list

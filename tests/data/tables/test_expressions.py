@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.data.tables.cells import Chunk
-from lf2i_lightning.data.tables.expressions import Expression
 from lf2i_lightning.data.tables.options import FileOptions
 
 NAN = np.nan

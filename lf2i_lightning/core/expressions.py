@@ -1,4 +1,4 @@
-"""Arithmetic on columns, for filters, groups and derived features.
+"""Arithmetic on columns, for filters, groups, derived features and the `where` of a space.
 
 Expressions are saved with a run, so they are interpreted here and never handed to `eval`.
 """
@@ -7,14 +7,13 @@ import ast
 import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from lf2i_lightning.core import syntax
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_ROW_WIDTH, refuse_above
-from lf2i_lightning.data.tables import syntax
-from lf2i_lightning.data.tables.cells import Chunk
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -38,20 +37,36 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LShift: operator.lshift,
     ast.RShift: operator.rshift,
 }
-_TRUTHS = {"true": "1", "false": "0"}
+
+
+class Cells(Protocol):
+    """Rows whose columns an expression can read, such as a chunk of a table."""
+
+    def __len__(self) -> int: ...
+
+    def numbers(self, name: str, ragged: bool = False) -> np.ndarray: ...
+
+    def integers(self, name: str) -> np.ma.MaskedArray: ...
+
+    def holds_arrays(self, name: str) -> bool: ...
+
+    def lacks(self, name: str) -> np.ndarray: ...
+
+    def equals(self, name: str, word: str) -> np.ma.MaskedArray: ...
 
 
 class Expression:
     """Python's syntax for arithmetic and logic. A column with an odd name goes in backticks.
 
     A comparison with a missing value is unknown, as in SQL, and what is unknown does not hold.
+    `<=` and `>=` take values as equal that differ by no more than the share `rounding`.
 
     >>> Expression("0 < `BP-RP` < 4 and abs(flux[0]) > 1").columns
     ['BP-RP', 'flux']
     """
 
-    def __init__(self, text: str) -> None:
-        self.text, self._tree = text, syntax.parse(text)
+    def __init__(self, text: str, rounding: float = 0) -> None:
+        self.text, self._tree, self._rounding = text, syntax.parse(text), rounding
         self.columns = list(dict.fromkeys(syntax.columns(self._tree)))
 
     def conjuncts(self) -> list["Expression"]:
@@ -70,7 +85,7 @@ class Expression:
     def renaming(self, names: Mapping[str, str]) -> "Expression":
         return self.replacing({column(old): column(names.get(old, old)) for old in self.columns})
 
-    def values(self, chunk: Chunk) -> np.ndarray:
+    def values(self, chunk: Cells) -> np.ndarray:
         """`(N,)` or `(N, k)`. Truth is 1 or 0, and NaN where a missing value leaves it unknown."""
         with np.errstate(all="ignore"):
             try:
@@ -81,16 +96,16 @@ class Expression:
                 raise syntax.error(self.text, f"can't be computed ({error})") from None
         return np.full(len(chunk), values, float) if np.ndim(values) == 0 else values
 
-    def truth(self, chunk: Chunk) -> np.ndarray:
+    def truth(self, chunk: Cells) -> np.ndarray:
         values = self.values(chunk)
         if values.ndim > 1 or not np.isin(values[~np.isnan(values)], (0, 1)).all():
             raise syntax.error(self.text, "is not true or false for each row")
         return values
 
-    def holds(self, chunk: Chunk) -> np.ndarray:
+    def holds(self, chunk: Cells) -> np.ndarray:
         return self.truth(chunk) == 1
 
-    def _value(self, node: ast.expr, chunk: Chunk, ragged: bool = False) -> Any:
+    def _value(self, node: ast.expr, chunk: Cells, ragged: bool = False) -> Any:
         def inner(child: ast.expr) -> Any:
             return self._value(child, chunk, ragged)
 
@@ -118,7 +133,7 @@ class Expression:
             case ast.Call(func=ast.Name(id="missing"), args=[ast.Name(id=name)]) if (
                 not chunk.holds_arrays(name)
             ):
-                return np.asarray(chunk.words(name).is_null(), float)
+                return chunk.lacks(name).astype(float)
             case ast.Call(func=ast.Name(id=function), args=[argument]):
                 if function in syntax.REDUCTIONS:
                     return _reduced(function, self._value(argument, chunk, ragged=True))
@@ -128,7 +143,7 @@ class Expression:
                 return _elements(self._value(node.value, chunk, ragged=True), node.slice)
         raise syntax.error(self.text, "uses a value where it has no meaning")
 
-    def _bits(self, node: ast.expr, chunk: Chunk, ragged: bool) -> Any:
+    def _bits(self, node: ast.expr, chunk: Cells, ragged: bool) -> Any:
         """Exact whole numbers modulo 2⁶⁴, masked where one is missing."""
         match node:
             case ast.Constant(value=int() as number):
@@ -150,17 +165,20 @@ class Expression:
             )
         return np.ma.masked_array(values.filled(0).astype(np.int64).view(np.uint64), values.mask)
 
-    def _compare(self, node: Any, chunk: Chunk, ragged: bool) -> np.ndarray:
+    def _compare(self, node: Any, chunk: Cells, ragged: bool) -> np.ndarray:
         compare, sides = _OPERATORS[type(node.ops[0])], (node.left, *node.comparators)
         if compare in (operator.eq, operator.ne):
             for name, word in (sides, sides[::-1]):
                 if isinstance(name, ast.Name) and isinstance(getattr(word, "value", None), str):
-                    return _filled(compare(_equals(chunk, name.id, word.value), True))
+                    return _filled(compare(chunk.equals(name.id, word.value), True))
             long = (_is_whole_constant(s) and self._value(s, chunk) >= 2**53 for s in sides)
             if any(long) or all(map(syntax.is_bits, sides)):  # which no float holds exactly
                 return _filled(compare(*_aligned(*(self._bits(s, chunk, ragged) for s in sides))))
         a, b = _aligned(*(self._value(side, chunk, ragged) for side in sides))
-        return np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
+        holds = compare(a, b)
+        if self._rounding and compare in (operator.le, operator.ge):
+            holds = holds | np.isclose(a, b, self._rounding, 0)
+        return np.where(np.isnan(a) | np.isnan(b), np.nan, holds)
 
 
 def column(name: str) -> Expression:
@@ -174,17 +192,6 @@ def _is_whole_constant(node: ast.expr) -> bool:
         else not isinstance(part, ast.Name | ast.Div | ast.Compare | ast.BoolOp)
         for part in ast.walk(node)
     )
-
-
-def _equals(chunk: Chunk, name: str, word: str) -> np.ma.MaskedArray:
-    """A word that is asked for, such as NA for North America, is no missing value."""
-    words = chunk.words(name, keep=[word]).dictionary_encode()
-    same = [
-        _TRUTHS.get(seen.lower(), seen) == _TRUTHS.get(word.lower(), word)
-        for seen in words.dictionary.to_pylist()
-    ]
-    found = np.array([*same, word == ""])[words.indices.fill_null(len(same)).to_numpy()]
-    return np.ma.masked_array(found, np.asarray(words.is_null()) & (word != ""))
 
 
 def _filled(values: np.ma.MaskedArray) -> np.ndarray:
