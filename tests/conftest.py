@@ -1,19 +1,25 @@
 """Settings for every test: one thread in each worker, and reproducible property tests."""
 
+import gc
 import os
+from functools import partial
 
 # Before torch loads, and so that the processes which tests start have one thread too.
 for library in ("OMP", "MKL", "OPENBLAS"):
     os.environ[f"{library}_NUM_THREADS"] = "1"
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+# By default the collector walks torch's and pandas's objects again and again.
+gc.set_threshold(50_000)
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 import torch  # noqa: E402
+from hydra._internal.hydra import Hydra  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 import lf2i_lightning as lf  # noqa: E402
+from lf2i_lightning.calibrators.quantile_regression import QuantileRegression  # noqa: E402
 from lf2i_lightning.tasks.muon.simulation import simulate_events  # noqa: E402
 from tests.app.runs import write_bare_report  # noqa: E402
 from tests.problems import LINE, gaussian_pairs, shrunk  # noqa: E402
@@ -28,6 +34,20 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("reproducible")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def composed_once():
+    """Hydra composes each command twice, first only to read `hydra.mode`, which no config sets."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Hydra, "get_mode", lambda *args, **kwargs: None)
+        yield
+
+
+@pytest.fixture
+def cheap_calibrator(monkeypatch):
+    """`lf.calibrate` with a quicker default, for tests of something other than the calibrator."""
+    monkeypatch.setattr(lf, "calibrate", partial(lf.calibrate, calibrator=QuantileRegression()))
 
 
 @pytest.fixture(scope="session")

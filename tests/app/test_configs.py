@@ -55,8 +55,11 @@ def test_an_option_composes_and_instantiates(typed_in, option):
     pd.DataFrame(z, columns=["z", "u"]).to_csv("cat.csv", index=False)
     written("bkg.json", one_bin()), written("sig.json", signal(10.0))
     companions = COMPANIONS.get(option) or COMPANIONS.get(option.partition("=")[0], [])
+    # Muon events are slow to simulate, and building the parts reads the calibration pairs.
+    is_muon = "muon" in " ".join([option, *companions])
+    few = ["data.train=20", "data.calibration=100", "levels=[0.683]"] if is_muon else []
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        settings = resolve(compose("train", [option, *companions, *SMALL, "run_dir=run"]))
+        settings = resolve(compose("train", [option, *companions, *SMALL, *few, "run_dir=run"]))
     for key, target in flatten(settings).items():
         if key.endswith("_target_"):
             assert callable(get_object(target))

@@ -16,7 +16,7 @@ from lf2i_lightning.report import run
 from tests.binomial import binomial
 from tests.manual import FENCED, section
 
-QUICK = ["optimizer.steps=60", "logger=none"]
+QUICK = ["optimizer.steps=60", "logger=none", "measured_sets=4"]
 UNCALIBRATED = ["calibrator=chi_squared", "levels=[0.9]"]
 
 
@@ -31,7 +31,8 @@ def follow(address, *overrides):
             if words[:2] == ["python", "train.py"]:
                 train.main([*words[2:], *QUICK, *overrides])
             elif words[:2] == ["python", "evaluate.py"]:
-                evaluate.main([*words[2:], "plots=0"])
+                cheap = ["calibrator=quantile_regression"] if "recalibrate=" in code else []
+                evaluate.main([*words[2:], "plots=0", *cheap])
     return variables
 
 
@@ -107,7 +108,6 @@ def test_stars(folder, monkeypatch):
     monkeypatch.setattr(run, "write_report", lambda *_, **given: sections.extend(given["sections"]))
     # The figures of one star cost more than the rest of such a small run.
     monkeypatch.setattr("lf2i_lightning.report.stellar.observation_figures", lambda *_: {})
-    monkeypatch.setattr("lf2i_lightning.diagnostics.costs._SECONDS", (0.01,) * 3)
     follow("experiments.md#stars", "estimator=mlp", *UNCALIBRATED)
     runs = [metrics(path.parent) for path in sorted(folder.glob("runs/stars/*/metrics.json"))]
     assert len({each["notes"]["train_rows"] for each in runs}) == 3

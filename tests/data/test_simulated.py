@@ -92,7 +92,7 @@ def test_options_reach_the_function_beside_its_generator():
     assert Simulated(task, **SMALL).training().x.std() == pytest.approx(9, rel=0.1)
 
 
-def test_counts_from_a_fixed_seed_are_refused_and_nearly_certain_labels_are_not():
+def test_counts_from_a_fixed_seed_are_refused_and_nearly_certain_labels_are_not(cheap_calibrator):
     def counts(theta):
         return np.random.default_rng(42).poisson(50 + 40 * np.asarray(theta))
 

@@ -10,8 +10,7 @@ from tests.manual import blocks
 
 @pytest.mark.filterwarnings("ignore:Maximum number of epochs")
 @pytest.mark.filterwarnings("ignore:In one-dimensional output space")
-def test_each_trained_model_gives_the_known_interval_in_five_lines(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_each_trained_model_gives_the_known_interval_in_five_lines(folder, cheap_calibrator):
     names, calibrated = {}, []
     for block in blocks("estimators.md#a-model-that-is-already-trained"):
         with seeded(0):

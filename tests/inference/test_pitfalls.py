@@ -152,7 +152,7 @@ def test_many_observations_never_meet_the_whole_grid_at_once(line):
     assert largest < 200_000
 
 
-def test_a_float32_module_is_given_float32():
+def test_a_float32_module_is_given_float32(cheap_calibrator):
     network = torch.nn.Linear(1, 1)
     theta, x = gaussian_pairs(500)
     procedure = lf.calibrate(lambda x, t: (network(x) - t).abs()[:, 0], LINE, theta=theta, x=x)

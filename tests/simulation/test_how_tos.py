@@ -5,18 +5,15 @@ import shlex
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import chi2, norm
+from scipy.stats import norm
 
 import lf2i_lightning as lf
+from benchmarks.conditions import exact_coverage, require_nominal
 from lf2i_lightning.app.train import main
-from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.report import run
-from lf2i_lightning.tasks.galaxy import Galaxy
 from tests.app.runs import write_bare_report
-from tests.binomial import binomial
 from tests.manual import blocks
 
 SMALL = [
@@ -28,6 +25,7 @@ SMALL = [
     "data.diagnostics=200",
     "levels=[0.9]",
     "logger=none",
+    "measured_sets=4",
 ]
 
 
@@ -65,25 +63,16 @@ def test_a_function_in_the_users_file_runs_and_is_simulated_once():
     assert cached() == before != {}
 
 
-def test_a_one_row_simulator_gives_the_poisson_interval():
+def test_a_one_row_simulator_gives_the_poisson_interval(cheap_calibrator):
     sets = execute(blocks("simulators.md#in-python")[0])["sets"]
     assert [sets.lower[0, 0], sets.upper[0, 0]] == pytest.approx([7.1, 18.8], abs=1.2)
 
 
 def test_conditional_sets_hold_at_three_times_the_noise_and_unconditional_ones_fail():
     code = blocks("problem.md#conditions")[0]
-    conditional = execute(code)["procedure"]
+    conditional = execute(code.replace("200_000", "20_000"))["procedure"]
     unconditional = execute(code.replace("200_000, conditions=[5]", "3_000"))["procedure"]
-    galaxy, along = Galaxy(), np.linspace(0, 1, 5)
-    grid = lattice([along, along, np.geomspace(0.09, 0.27, 5)])
-    theta, noise = galaxy.space.from_unit(grid[:, :2]), grid[:, 2]
-    x = np.column_stack([galaxy.magnitudes(theta), noise])
-
-    def exact_coverage(procedure):
-        return chi2.cdf(procedure.critical_value(x, theta, 0.9) / noise**2, 5)
-
-    nearby = conditional.pairs / 3**3  # a third of each of the three axes
-    assert exact_coverage(conditional) == binomial(0.9, nearby, among=len(grid))
+    require_nominal(conditional)
     assert exact_coverage(unconditional).mean() < 0.7
 
 

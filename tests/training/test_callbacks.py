@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators.chi_squared import ChiSquared
+from lf2i_lightning.calibrators.quantile_regression import QuantileRegression
 from lf2i_lightning.core.errors import RunError
 from lf2i_lightning.training.callbacks import Calibrate, Diagnose
 from lf2i_lightning.training.stopping import StopWhenOverfitting
@@ -104,6 +105,7 @@ def test_pairs_give_a_procedure_that_covers_a_report_and_logs(tmp_path):
 def test_a_simulator_serves_both_and_a_second_calibration_is_compared():
     module = Regression()
     options = {"simulator": simulate, "budget": 6000, "levels": [0.9]}
+    options["calibrator"] = QuantileRegression()
     diagnose = Diagnose(simulator=simulate, count=30_000)
     fit(
         module,

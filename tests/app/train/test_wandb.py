@@ -52,10 +52,9 @@ def test_an_agents_command_logs_config_losses_figures_table_and_procedure(typed_
         return init(**options)
 
     monkeypatch.setattr(wandb, "init", offline_init)
-    sizes = ["data.train=4000", "data.calibration=20000", "data.diagnostics=6000"]
-    main(
-        [*arguments, *sizes, "estimator=mlp", "optimizer.steps=200", "levels=[0.9]", "run_dir=run"]
-    )
+    sizes = ["data.train=4000", "data.calibration=200000", "data.diagnostics=6000"]
+    cheap = ["estimator=mlp", "optimizer.steps=200", "calibrator=monte_carlo", "measured_sets=50"]
+    main([*arguments, *sizes, *cheap, "levels=[0.9]", "run_dir=run"])
 
     assert started_with["WANDB_ERROR_REPORTING"] == "false"
     found, results = records(typed_in / "run"), metrics("run")
