@@ -59,7 +59,7 @@ def speed():
     simulate_events([100], seed=0)  # builds the tables
     wall, cpu = time.perf_counter(), time.process_time()
     source = Muons("full", train=count)
-    store = source.events("training").store
+    store = source.events("train").store
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     print(
         f"simulated, with features, and stored, on {torch.get_num_threads()} thread(s): "

@@ -39,8 +39,14 @@ settings.load_profile("reproducible")
 @pytest.fixture(scope="session", autouse=True)
 def composed_once():
     """Hydra composes each command twice, first only to read `hydra.mode`, which no config sets."""
+    composing = Hydra.get_mode
+
+    def get_mode(hydra, config_name, overrides):
+        is_typed = any("hydra.mode" in word for word in overrides)
+        return composing(hydra, config_name, overrides) if is_typed else None
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Hydra, "get_mode", lambda *args, **kwargs: None)
+        patch.setattr(Hydra, "get_mode", get_mode)
         yield
 
 

@@ -27,18 +27,16 @@ from lf2i_lightning.data.catalogue.splits import (
     selection_rule,
     split_sizes,
 )
+from lf2i_lightning.data.dealt import SPLITS, Dealt
 from lf2i_lightning.data.tables.files import Files
 from lf2i_lightning.data.tables.options import FileOptions, as_list
 from lf2i_lightning.data.tables.spill import DEFAULT_MEMORY_MB
 from lf2i_lightning.data.tables.terms import Filter, mentioned
-from lf2i_lightning.protocols import Source
 
 log = logging.getLogger(__name__)
 
-SPLITS = ("train", "calibration", "diagnostics", "reserve")
 
-
-class Catalogue(Source):
+class Catalogue(Dealt):
     """A table's rows, shuffled and split. conf/data/table.yaml explains each argument.
 
     `options` holds the fields of `FileOptions`, for files that don't describe themselves.
@@ -143,18 +141,6 @@ class Catalogue(Source):
         if any(self.counts[cause] for cause in CAUSES):
             log.warning(describe(self.counts))
 
-    def training(self) -> Pairs:
-        return self._pairs("train")
-
-    def calibration(self) -> Pairs:
-        return self._pairs("calibration")
-
-    def diagnostics(self) -> Pairs:
-        return self._pairs("diagnostics")
-
-    def reserve(self) -> Pairs:
-        return self._pairs("reserve")
-
     def reading(self) -> dict[str, Any]:
         return {
             "features": self.features.as_json(),
@@ -180,7 +166,7 @@ class Catalogue(Source):
             "diagnostics_outside_space": int(outside.sum()),
         }
 
-    def _pairs(self, split: str) -> Pairs:
+    def pairs(self, split: str) -> Pairs:
         return self._tables[split].pairs.take(self._rows[split])
 
     def _theta(self, split: str) -> np.ndarray:

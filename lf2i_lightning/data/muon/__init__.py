@@ -20,9 +20,9 @@ from lf2i_lightning.core.limits import refuse_above
 from lf2i_lightning.core.pairs import Pairs, StoredRows
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
+from lf2i_lightning.data.dealt import Dealt
 from lf2i_lightning.data.muon.files import is_hdf5, read_events
 from lf2i_lightning.data.muon.store import EventBlock, EventStore
-from lf2i_lightning.protocols import Source
 from lf2i_lightning.simulation.simulator import as_count
 from lf2i_lightning.tasks.muon import simulation
 from lf2i_lightning.tasks.muon.detector import CELLS
@@ -33,7 +33,7 @@ _FEWEST_EVENTS, _MOST_EVENTS = 20, 20_000_000
 _BLOCK = 250
 
 
-class Muons(Source):
+class Muons(Dealt):
     """Pairs of a muon's energy, in GeV, and what the calorimeter saw of it.
 
     x is the `energy_sum`, the 28 `features`, or the `full` event: its flat cells followed by the
@@ -70,7 +70,7 @@ class Muons(Source):
         self.sizes = {"calibration": _count(calibration, "calibration")}
         self.sizes["diagnostics"] = self.sizes["reserve"] = _count(diagnostics, "diagnostics")
         if train is not None or not self.paths:
-            self.sizes["training"] = _count(train, "train")
+            self.sizes["train"] = _count(train, "train")
         if cache is None:
             cache = tempfile.mkdtemp(prefix="lf2i-")
             weakref.finalize(self, shutil.rmtree, cache, ignore_errors=True)
@@ -84,18 +84,6 @@ class Muons(Source):
             simulation.require_valid(np.append(self.space.lower, self.space.upper), threshold)
         self.columns = {"energy_sum": ["energy_sum"], "features": self.features}.get(granularity)
         self.shape = (len(self.columns) if self.columns else CELLS + len(FEATURES),)
-
-    def training(self) -> Pairs:
-        return self._pairs("training")
-
-    def calibration(self) -> Pairs:
-        return self._pairs("calibration")
-
-    def diagnostics(self) -> Pairs:
-        return self._pairs("diagnostics")
-
-    def reserve(self) -> Pairs:
-        return self._pairs("reserve")
 
     def events(self, split: str) -> StoredRows:
         """The full rows of a split, whatever the granularity."""
@@ -111,7 +99,7 @@ class Muons(Source):
             notes = {"events": "files", "outside_energy_range": self.outside}
         return notes | {"granularity": self.granularity}
 
-    def _pairs(self, split: str) -> Pairs:
+    def pairs(self, split: str) -> Pairs:
         events = self.events(split)
         store, rows = events.store, events.rows
         assert isinstance(store, EventStore)
@@ -131,8 +119,8 @@ class Muons(Source):
         return EventStore.cached(self.folder / f"{name}.events", blocks)
 
     def _simulate(self, split: str) -> Iterator[EventBlock]:
-        count, seed = self.sizes[split], stream(self.seed, "muon", split)
-        ends = split != "training"
+        count, ends = self.sizes[split], split != "train"
+        seed = stream(self.seed, "muon", split if ends else "training")
         unit = with_faces(count, 1, seed) if ends else sobol(count, 1, seed)
         truth = np.random.default_rng(seed).permutation(self.space.from_unit(unit)[:, 0])
 
@@ -159,9 +147,7 @@ class Muons(Source):
         store = self._store(key, progress(blocks, "Reading muons"))
         inside = np.flatnonzero(self.space.holds(store.truth))
         self.outside = len(store) - len(inside)
-        self.sizes.setdefault(
-            "training", max(len(inside) - sum(self.sizes.values()), _FEWEST_EVENTS)
-        )
+        self.sizes.setdefault("train", max(len(inside) - sum(self.sizes.values()), _FEWEST_EVENTS))
         if sum(self.sizes.values()) > len(inside):
             raise InputError(
                 f"The files hold {len(inside):,} events within data.energy, and the splits need "

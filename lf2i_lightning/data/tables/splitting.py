@@ -7,14 +7,14 @@ from pyarrow import csv
 SPACES = " "
 
 
-def as_column(text: str, delimiter: str) -> str:
+def cell_lines(text: str, delimiter: str) -> str:
     """One cell a line, with no space before an opening quotation mark."""
     text = (text.replace("\t", " ") if delimiter == SPACES else text).replace(delimiter, "\n")
     padded = r'(?m)^ *("(?:[^"]|"")*"?)'
     return pc.replace_substring_regex(text, padded, r"\1").as_py() if ' "' in text else text
 
 
-def read_column(text: str, delimiter: str) -> pa.Array:
+def read_cells(text: str, delimiter: str) -> pa.Array:
     cells = csv.read_csv(
         pa.BufferReader(data := text.encode()),
         csv.ReadOptions(use_threads=False, block_size=len(data), column_names=["cell"]),
@@ -27,6 +27,6 @@ def read_column(text: str, delimiter: str) -> pa.Array:
 
 
 def split(line: str, delimiter: str) -> list[str]:
-    text = as_column(line.rstrip("\n"), delimiter)
-    cells = read_column(text + "\n", delimiter).to_pylist() if '"' in text else text.split("\n")
+    text = cell_lines(line.rstrip("\n"), delimiter)
+    cells = read_cells(text + "\n", delimiter).to_pylist() if '"' in text else text.split("\n")
     return [cell.strip() for cell in cells if cell or delimiter != SPACES or '"' in text]

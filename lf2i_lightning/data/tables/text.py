@@ -17,7 +17,7 @@ from lf2i_lightning.data.tables.base import CHUNK_BYTES, CHUNK_ROWS, Table, numb
 from lf2i_lightning.data.tables.cells import Chunk
 from lf2i_lightning.data.tables.header import find_header, is_comment
 from lf2i_lightning.data.tables.options import as_list
-from lf2i_lightning.data.tables.splitting import as_column, read_column, split
+from lf2i_lightning.data.tables.splitting import cell_lines, read_cells, split
 
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _SAMPLE_ROWS = 100
@@ -110,11 +110,11 @@ class DelimitedText(Table):
         rows, rest, delimiter = self._rows(), "", self.header.delimiter
         while len(rest) < CHUNK_BYTES and (first := next(rows, None)):
             size = np.clip(CHUNK_BYTES // 8 // len(first), min(len(self.names), 256), CHUNK_ROWS)
-            text = as_column("".join([rest, first, *islice(rows, size - 1), "\n"]), delimiter)
+            text = cell_lines("".join([rest, first, *islice(rows, size - 1), "\n"]), delimiter)
             end = _WELL_QUOTED.match(text).end()  # type: ignore[union-attr]
             end = end - 1 if end == len(text) else text.rfind(f"\n{_LINE}", 0, end)
             if end:
-                cells = pc.ascii_ltrim(read_column(text[1 : end + 1], delimiter), " ")
+                cells = pc.ascii_ltrim(read_cells(text[1 : end + 1], delimiter), " ")
                 spanning = '"' in text and pc.match_substring(cells, delimiter + _LINE).true_count
                 yield (
                     pc.replace_substring_regex(cells, rf".{_LINE}\d+.", "\n") if spanning else cells
