@@ -85,6 +85,8 @@ class Contour:
         pool = self.toys.throw(two_sided(self.toys.experiment, theta), hypothesis[None], [count])
         error = math.sqrt(self.size * (1 - self.size) / count)
         high, critical, low = pool.thresholds(0, self.size + np.array([-2, 0, 2]) * error)
+        # With counts, the data tie with it over a whole band, which an outline at it would cut off.
+        critical = pool.next_above(critical)
         p = (1 + pool.beyond().sum()) / (1 + len(pool.values))
         if np.isfinite([high, low]).all():
             spread = math.sqrt(p * (1 - p) / count)

@@ -85,6 +85,12 @@ class Distributions:
         places = np.searchsorted(self.weights[hypothesis][order].cumsum(), probabilities)
         return self.values[order[places.clip(max=len(order) - 1)]]
 
+    def next_above(self, threshold: float) -> float:
+        """The least finite value that is more than a tie with `threshold`; if none is, itself."""
+        above = self.values[np.isfinite(self.values) & (self.values > threshold)]
+        above = above[~np.isclose(above, threshold, _ROUNDING, 0)]
+        return float(above.min()) if len(above) else threshold
+
     def histogram(self, names: Mapping[str, int], quantity: str) -> Histogram:
         """The outer bins also hold what lies beyond them, −inf included."""
         finite = self.values[np.isfinite(self.values)][:: 1 + len(self.values) // 20_000]
