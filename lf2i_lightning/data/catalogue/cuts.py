@@ -4,6 +4,7 @@ A cut on the labels leaves the law of x given θ as it is. Any other may change 
 nothing of the rows that fail one.
 """
 
+import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,8 @@ from lf2i_lightning.data.catalogue.labels import Labels
 from lf2i_lightning.data.tables.cells import Chunk
 from lf2i_lightning.data.tables.options import FileOptions
 from lf2i_lightning.data.tables.terms import Filter, Term, columns_of
+
+log = logging.getLogger(__name__)
 
 
 def cuts_of(
@@ -39,6 +42,12 @@ def cuts_of(
                 f"The filter {cut.text!r} ties the feature {min(mixed)!r} to a parameter. New "
                 "observations can't be cut alike, so their sets would not cover: leave it out, or "
                 "apply it to the training rows alone with data.selection."
+            )
+        elif others := set(cut.columns) - truths - set(inputs):
+            log.warning(
+                f"The filter {cut.text!r} ties {min(others)!r} to a parameter, and observations "
+                "can't be cut alike. If that column depends on the features, as an estimate made "
+                "from them does, the sets will not cover: move the cut to data.selection."
             )
     return cuts
 

@@ -147,6 +147,12 @@ def test_a_filter_that_no_observation_could_be_put_through_is_refused(tmp_path, 
         run_on(tmp_path, features=["u"], filter=cut)
 
 
+@pytest.mark.parametrize(("cut", "warns"), [("abs(z - g) < 0.2", True), ("z > 0.1", False)])
+def test_a_filter_that_ties_another_column_to_a_parameter_is_named(tmp_path, caplog, cut, warns):
+    run_on(tmp_path, features=["u"], filter=cut)
+    assert ("ties 'g' to a parameter" in caplog.text) == warns
+
+
 def read_renamed(procedure, frame, features, **options):
     run = RunInputs(procedure.space, procedure.columns, procedure.shapes, procedure.metadata)
     with ObservationTable([dict(frame)], run, FileOptions(**options), features) as table:
