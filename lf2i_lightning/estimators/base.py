@@ -14,6 +14,7 @@ from lf2i_lightning.core.pairs import Pairs, as_observations
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.batches import map_rows
+from lf2i_lightning.networks.axes import Axes
 from lf2i_lightning.networks.encoders import Batch, Ragged
 
 
@@ -40,8 +41,6 @@ class Estimator(nn.Module, Saveable):
 
     #: False for an estimator with no `loss`, which does any fitting in `finish`.
     trainable = True
-    _lower: Tensor
-    _range: Tensor
 
     def __init__(
         self,
@@ -65,13 +64,13 @@ class Estimator(nn.Module, Saveable):
         #: The places in `order` of the categorical parameters, and of the continuous ones.
         self.labels = [i for i, column in enumerate(self.order) if column in categorical]
         self.continuous = [i for i in range(len(self.order)) if i not in self.labels]
-        lower, upper = torch.tensor(np.stack([space.lower, space.upper])[:, self.order])
-        self.register_buffer("_lower", lower.clone(), persistent=False)
-        self.register_buffer("_range", upper - lower, persistent=False)
+        #: How many categories each of the `labels` has.
+        self.counts = [int(space.upper[self.order[place]]) + 1 for place in self.labels]
+        self.axes = Axes([space.axes[space.names[column]] for column in self.order])
 
     @property
     def device(self) -> torch.device:
-        return self._lower.device
+        return self.axes.softening.device
 
     def prepare(self, training: Pairs) -> None:
         """Fit what needs no descent, such as scalers."""
@@ -85,12 +84,18 @@ class Estimator(nn.Module, Saveable):
 
     def to_unit(self, theta: Tensor) -> Tensor:
         """The leading parameters, in the order `order`, as float64 in the unit cube."""
-        size = theta.shape[-1]
-        return (theta.double() - self._lower[:size]) / self._range[:size]
+        return self.axes.to_unit(theta)
 
     def from_unit(self, unit: Tensor) -> Tensor:
-        upper = torch.as_tensor(self.space.upper[self.order], device=unit.device)
-        return (self._lower + unit.double() * self._range).clamp(self._lower, upper)
+        return self.axes.from_unit(unit)
+
+    def in_physical_units(self, mean: Tensor, factor: Tensor) -> Tensor:
+        """A mean and a root of the covariance in the cube, as `split_moments` takes them.
+
+        Where an axis is not linear, that is to first order about the mean.
+        """
+        factor = factor * self.axes.slopes(self.to_unit(mean := self.from_unit(mean)))[..., None]
+        return torch.cat([mean[:, None], factor @ factor.mT], 1)
 
     def shaped(self, x: Batch) -> Batch:
         """`x` as `(N, *shape)`, or as `(N, n, *shape)` if this estimator takes datasets."""

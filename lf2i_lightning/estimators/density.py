@@ -8,13 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from lf2i_lightning.core.pairs import Pairs, as_observations, take
-from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import frozen
 from lf2i_lightning.estimators.batches import subsample
 from lf2i_lightning.estimators.neural import (
     SPEED,
     MomentEstimator,
-    held_inside,
     paired_rows,
     require_positive,
 )
@@ -43,7 +41,7 @@ class PosteriorDensity(MomentEstimator):
         self, embedding: nn.Module | None, width: int, depth: int, factor: Callable[..., Factor]
     ) -> None:
         """Build the networks; `factor(size, context)` makes one for continuous coordinates."""
-        context = inputs = max(width // 2, 2)
+        context = inputs = max(width // 2, 2) + 2 * len(self.axes.periodic)
         self.build(embedding, len(self.continuous), context, width, depth)
         self.clip = SoftClip(len(self.continuous))
         self.places: list[list[int]] = []
@@ -51,7 +49,9 @@ class PosteriorDensity(MomentEstimator):
         tested, size = len(self.space.interest), len(self.order)
         for part in (range(tested), range(tested, size)):
             for place in (place for place in self.labels if place in part):
-                factors.append(CategoricalFactor(int(self._range[place]) + 1, inputs, width))
+                factors.append(
+                    CategoricalFactor(self.counts[self.labels.index(place)], inputs, width)
+                )
                 self.places.append([place])
                 inputs += factors[-1].width
             if places := [place for place in self.continuous if place in part]:
@@ -76,14 +76,12 @@ class PosteriorDensity(MomentEstimator):
 
     def fit_scales(self, unit: Tensor, x: Any) -> None:
         unit = unit[:, self.continuous]
-        self.backbone.encoder.fit(x)
         self.backbone.fit_baseline(x, unit)
         self.clip.fit(unit, self.backbone.spread)
         self.backbone.fit_baseline(x, self.clip.inverse(unit)[0])
 
     def loss(self, theta: Tensor, x: Batch) -> Tensor:
-        packed, context = self.backbone(self.shaped(x))
-        unit = self.to_unit(theta[:, self.order])
+        packed, context, unit, misdirection = self.supervised(theta, x, self.continuous)
         # Labels go nearer the faces than densities are read, so the pile-up there isn't seen.
         z = self.clip.inverse(unit[:, self.continuous], nearer=0.02)[0].float()
         residuals = gaussian.whiten(packed, z)
@@ -93,7 +91,7 @@ class PosteriorDensity(MomentEstimator):
         for factor, places in zip(self.factors, self.places, strict=True):
             loss = loss + factor.loss(values[:, places], context)
             context = joined(context, factor.encode(values[:, places]))
-        return loss.mean()
+        return loss.mean() + misdirection
 
     def finish(self, training: Pairs, validation: Pairs) -> None:
         """Distil the moments from the density's own draws, so that they cost one small network."""
@@ -128,7 +126,7 @@ class PosteriorDensity(MomentEstimator):
         tested = self.space.of_interest
         theta = tested.as_theta(theta)
         rows, summary = paired_rows(torch.tensor(theta), self.summarize(x))
-        bounds = Space(tested.bounds)
+        bounds = tested.box(tested.names)
         return np.where(bounds.holds(theta), self.log_density(summary, rows)[:, 0].numpy(), -np.inf)
 
     def sample(self, x: Any, count: int, seed: int = 0) -> np.ndarray:
@@ -138,13 +136,19 @@ class PosteriorDensity(MomentEstimator):
         noise = torch.randn(len(summary), count, len(self.order), generator=generator)
         if not len(summary):
             return noise.double().numpy()
-        return self.transport(summary, noise).numpy()
+        theta = self.transport(summary, noise).numpy()
+        # The density is on the box, and may spill over a constraint's border.
+        ordered = self.space.select([self.space.names[column] for column in self.order])
+        return ordered.nearest(theta.reshape(-1, len(self.order))).reshape(theta.shape)
 
     def transport(self, summary: Tensor, noise: Tensor) -> Tensor:
         """Standard normal `noise` `(N or 1, count, all parameters)` as draws of θ."""
 
         def physical(summary: Tensor, noise: Tensor) -> Tensor:
-            theta = self.from_unit(self._draw(summary.to(self.device), noise.to(self.device)))
+            summary = summary.to(self.device)
+            unit = self._draw(summary, noise.to(self.device))
+            unit = self.turned(unit, self._split(summary)[1], back=True)
+            theta = self.axes.from_unit(unit, rounded=True)
             theta[..., self.labels] = theta[..., self.labels].round()
             return theta.cpu()
 
@@ -153,7 +157,8 @@ class PosteriorDensity(MomentEstimator):
 
     def unit_moments(self, x: Batch) -> Tensor:
         summary = self._summary(x)
-        return held_inside(adjust(*self._rough(summary), self.distilled(self._split(summary)[1])))
+        context = self._split(summary)[1]
+        return self.held_inside(adjust(*self._rough(summary), self.distilled(context)), context)
 
     def _summary(self, x: Batch) -> Tensor:
         return torch.cat(self.backbone(x), 1)
@@ -166,7 +171,7 @@ class PosteriorDensity(MomentEstimator):
         if not self.labels:
             return residuals
         size = unit.shape[-1]
-        values = (unit * self._range[:size]).float().expand(*residuals.shape[:-1], size).clone()
+        values = (unit * self.axes.slopes(unit)).float().expand(*residuals.shape[:-1], size).clone()
         values[..., self.continuous[: residuals.shape[-1]]] = residuals
         return values
 
@@ -174,10 +179,11 @@ class PosteriorDensity(MomentEstimator):
         packed, context = self._split(summary.to(self.device))
         unit = self.to_unit(theta.to(self.device))
         continuous = [place for place in self.continuous if place < unit.shape[-1]]
+        stretch, unit = self.axes.slopes(unit)[..., continuous].log(), self.turned(unit, context)
         packed = gaussian.leading(packed, len(continuous))
         z, log_slope = self.clip.inverse(unit[..., continuous])
         values = self._values(unit, gaussian.whiten(packed, z.float()).clamp(-1e6, 1e6))
-        total = (log_slope - self._range[continuous].log()).sum(-1)
+        total = (log_slope - stretch).sum(-1)
         total = total - gaussian.unpack(packed)[1].sum(-1)
         for number, places in enumerate(self.places[: self.marginal]):
             total = total + self.factors[number].log_prob(values[..., places], context)
@@ -186,7 +192,7 @@ class PosteriorDensity(MomentEstimator):
         return total.cpu()
 
     def _draw(self, summary: Tensor, noise: Tensor) -> Tensor:
-        """Points of the unit cube from summaries `(N, 1, k)` and noise `(N, count, p)`."""
+        """Points of the turned cube from summaries `(N, 1, k)` and noise `(N, count, p)`."""
         packed, context = self._split(summary)
         values = torch.empty_like(noise)
         for factor, places in zip(self.factors, self.places, strict=True):
@@ -194,7 +200,8 @@ class PosteriorDensity(MomentEstimator):
             if places is not self.places[-1]:
                 context = joined(context, factor.encode(values[..., places]))
         offsets = values[..., self.continuous] @ gaussian.cholesky(packed[:, 0]).mT
-        unit = values / self._range
+        unit = values.double()
+        unit[..., self.labels] /= unit.new_tensor(self.counts) - 1
         unit[..., self.continuous] = self.clip(gaussian.unpack(packed)[0] + offsets)
         return unit
 

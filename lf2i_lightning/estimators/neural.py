@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,24 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Pairs, as_observations
 from lf2i_lightning.estimators.base import Estimator, frozen
 from lf2i_lightning.estimators.batches import read_batch, split_moments, subsample
-from lf2i_lightning.networks import gaussian
-from lf2i_lightning.networks.backbone import Backbone
-from lf2i_lightning.networks.encoders import Batch, Encoder, Ragged, SetEncoder, observations
+from lf2i_lightning.networks import circles, gaussian
+from lf2i_lightning.networks.axes import evenly
+from lf2i_lightning.networks.backbone import Backbone, unexplained
+from lf2i_lightning.networks.encoders import (
+    Batch,
+    Encoder,
+    Ragged,
+    SetEncoder,
+    observations,
+    sizes_of,
+)
 
 # Scalers and the linear baseline are fitted on a sample of at most these many rows and values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 50_000, 10_000_000
+_AXIS_ROWS = 8192
 #: With fewer pairs than this for each column of x, a network overfits without dropout.
 _PLENTY = 1500
+_DIRECTION_WEIGHT = 3.0
 #: Multiply-adds in a microsecond, roughly, for a small network on a CPU.
 SPEED = 25_000
 
@@ -104,7 +115,21 @@ class NeuralEstimator(Estimator, ABC):
             single = training.x if self.n is None else observations(x).numpy(force=True)
             self._prepare_embedding(as_observations(single))
         with frozen(self):
-            self.fit_scales(self.to_unit(theta[:, self.order]), x)
+            self._fit_axes(theta[:, self.order], x)
+            self.fit_scales(self.baseline_targets(theta[:, self.order]), x)
+
+    def baseline_targets(self, theta: Tensor) -> Tensor:
+        return self.to_unit(theta)
+
+    def _fit_axes(self, theta: Tensor, x: Any) -> None:
+        """By the errors of the linear baseline, from which the network starts."""
+        encoder, rows = self.backbone.encoder, slice(None, None, 1 + len(theta) // _AXIS_ROWS)
+        if self.n and not isinstance(encoder, SetEncoder):
+            theta, x = theta.repeat_interleave(sizes_of(x), 0), observations(x)
+            rows = slice(None, None, 1 + len(theta) // _AXIS_ROWS)
+        encoder.fit(x)
+        regressors = encoder(x)[1][rows] if encoder.regressors else theta[rows, :0]
+        self.axes.fit(theta[rows], self.continuous, partial(unexplained, regressors))
 
     def fault_in(self, theta: Tensor, x: Batch) -> str | None:
         """What makes these pairs unfit to train on, with the remedy."""
@@ -128,6 +153,40 @@ class MomentEstimator(NeuralEstimator):
     def unit_moments(self, x: Batch) -> Tensor:
         """The posterior's moments in the unit cube, as packed Gaussians."""
 
+    def baseline_targets(self, theta: Tensor) -> Tensor:
+        unit = self.axes.spread(theta)
+        # Until a direction is learned, the angle from it is anything.
+        unit[:, self.axes.periodic] = evenly(unit[:, self.axes.periodic])
+        return unit
+
+    def directions(self, context: Tensor) -> Tensor:
+        """Those of the periodic parameters, which lead the backbone's context."""
+        return context[..., : 2 * len(self.axes.periodic)]
+
+    def turned(self, unit: Tensor, context: Tensor, back: bool = False) -> Tensor:
+        return circles.turn(unit, self.axes.periodic, self.directions(context), back)
+
+    def supervised(
+        self, theta: Tensor, x: Batch, modelled: Sequence[int]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor | float]:
+        """The backbone's Gaussian of the places `modelled` and its context, θ as they model it,
+        and the loss of any directions."""
+        packed, context = self.backbone(self.shaped(x))
+        unit, periodic = self.axes.spread(theta[:, self.order]), self.axes.periodic
+        if not periodic:
+            return packed, context, unit, 0.0
+        directions = self.directions(context)
+        misses = (directions - circles.on_circle(unit[:, periodic]).float()).square().sum(1)
+        # The mean is seen from the direction, so its errors steer that too.
+        columns = torch.tensor([list(modelled).index(i) for i in periodic], device=self.device)
+        packed = packed.index_add(1, columns, circles.sideways(directions))
+        return packed, context, self.turned(unit, context), _DIRECTION_WEIGHT * misses.mean()
+
+    def held_inside(self, packed: Tensor, context: Tensor) -> Tensor:
+        """Packed Gaussians with their means moved into the unit cube, and turned back."""
+        mean, log_scale, slopes = gaussian.unpack(packed)
+        return torch.cat([self.turned(mean.clamp(0, 1), context, back=True), log_scale, slopes], -1)
+
     def moment_loss(self, packed: Tensor, unit: Tensor) -> Tensor:
         loss = gaussian.negative_log_prob(packed, unit).mean()
         if self.labels:
@@ -140,17 +199,9 @@ class MomentEstimator(NeuralEstimator):
 
         def physical(chunk: Batch) -> Tensor:
             packed = self.unit_moments(chunk).double()
-            factor = gaussian.cholesky(packed) * self._range[:, None]
-            mean = self.from_unit(gaussian.unpack(packed)[0])
-            return torch.cat([mean[:, None], factor @ factor.mT], 1)
+            return self.in_physical_units(gaussian.unpack(packed)[0], gaussian.cholesky(packed))
 
         return split_moments(self.evaluate(physical, x))
-
-
-def held_inside(packed: Tensor) -> Tensor:
-    """Packed Gaussians with their means moved into the unit cube."""
-    mean, log_scale, slopes = gaussian.unpack(packed)
-    return torch.cat([mean.clamp(0, 1), log_scale, slopes], -1)
 
 
 def paired_rows(first: Tensor, second: Tensor) -> Sequence[Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.base import frozen
 from lf2i_lightning.estimators.neural import NeuralEstimator, paired_rows, require_positive
-from lf2i_lightning.networks import gaussian
+from lf2i_lightning.networks import circles, gaussian
 from lf2i_lightning.networks.backbone import zero_outputs
 from lf2i_lightning.networks.encoders import Batch, observations, sizes_of, totals
 from lf2i_lightning.networks.fitting import perceptron
@@ -47,9 +47,8 @@ class Odds(NeuralEstimator):
         super().__init__(space, shape, n or (1,), missing)
         self.dropout = dropout
         require_positive(rank=rank)
-        size, width = len(self.order), self.choose_width(width)
+        size, width = len(self.order) + len(space.periodic), self.choose_width(width)
         self.build(embedding, size, rank, width, depth, pooled=False)
-        self.counts = [int(self._range[place]) + 1 for place in self.labels]
         self.tower = perceptron(size + sum(self.counts), *[width] * depth, rank + 1)
         zero_outputs(self.tower[-1])
         self.register_buffer("centre", torch.zeros(size, dtype=torch.float64))
@@ -62,13 +61,13 @@ class Odds(NeuralEstimator):
         return (super().summary_cost + 0.5) * float(np.mean(self.n or 1))
 
     def fit_scales(self, unit: Tensor, x: Batch) -> None:
+        unit = self._seamless(unit)
         self.centre.copy_(unit.mean(0))
         self.spread.copy_(unit.std(0).clamp(min=1e-6))
         standard = (unit - self.centre) / self.spread
         self.reach.copy_(torch.stack(standard.aminmax(dim=0)))
         identity = torch.eye(unit.shape[1], device=unit.device)
         self.prior_precision.copy_((standard.T @ standard / len(unit) + 1e-6 * identity).inverse())
-        self.backbone.encoder.fit(observations(x))
         self.backbone.fit_baseline(observations(x), standard.repeat_interleave(sizes_of(x), 0))
 
     def loss(self, theta: Tensor, x: Batch) -> Tensor:
@@ -116,9 +115,16 @@ class Odds(NeuralEstimator):
         linear = (whitening * mean).sum(1)
         return torch.cat([constant, linear, quadratic, learned, torch.ones_like(constant)], 1)
 
+    def _seamless(self, unit: Tensor) -> Tensor:
+        """With each periodic coordinate as its cosine and sine."""
+        if not (periodic := self.axes.periodic):
+            return unit
+        others = [place for place in range(unit.shape[1]) if place not in periodic]
+        return torch.cat([unit[:, others], circles.on_circle(unit[:, periodic])], 1)
+
     def _of_theta(self, theta: Tensor) -> Tensor:
         ordered = theta[:, self.order]
-        standard = (self.to_unit(ordered) - self.centre) / self.spread
+        standard = (self._seamless(self.to_unit(ordered)) - self.centre) / self.spread
         inputs = [standard.float().clamp(*self.reach)]
         for place, count in zip(self.labels, self.counts, strict=True):
             inputs.append(ordered[:, place, None].round() == torch.arange(count).to(ordered))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.neural import MomentEstimator, held_inside
+from lf2i_lightning.estimators.neural import MomentEstimator
 from lf2i_lightning.networks.encoders import Batch
 
 
@@ -25,15 +25,16 @@ class Predictor(MomentEstimator):
     ) -> None:
         super().__init__(space, shape, n, missing)
         self.dropout = dropout
-        self.build(embedding, len(self.order), 0, self.choose_width(width), depth)
+        self.build(
+            embedding, len(self.order), 2 * len(space.periodic), self.choose_width(width), depth
+        )
 
     def fit_scales(self, unit: Tensor, x: Batch) -> None:
-        self.backbone.encoder.fit(x)  # type: ignore[arg-type]
         self.backbone.fit_baseline(x, unit)
 
     def loss(self, theta: Tensor, x: Batch) -> Tensor:
-        packed = self.backbone(self.shaped(x))[0]
-        return self.moment_loss(packed, self.to_unit(theta[:, self.order]).float())
+        packed, _, unit, misdirection = self.supervised(theta, x, range(len(self.order)))
+        return self.moment_loss(packed, unit.float()) + misdirection
 
     def unit_moments(self, x: Batch) -> Tensor:
-        return held_inside(self.backbone(x)[0])
+        return self.held_inside(*self.backbone(x))

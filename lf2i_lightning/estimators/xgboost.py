@@ -17,6 +17,7 @@ from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.batches import read_batch, split_moments, subsample
 from lf2i_lightning.estimators.boosting import CrossValidation, predict, read_booster, xgboost
 from lf2i_lightning.estimators.neural import require_positive
+from lf2i_lightning.networks import circles
 from lf2i_lightning.networks.encoders import observations
 from lf2i_lightning.networks.scaling import Scaler
 
@@ -95,8 +96,16 @@ class BoostedMoments(Estimator):
         )
         news: list[np.ndarray] = []
         boosters = {}
-        unit = self.space.to_unit(theta)[:, self.order]
-        for i, target in enumerate(progress(unit.T, "Boosting")):
+        ordered, periodic = torch.from_numpy(theta[:, self.order]), self.axes.periodic
+        # Trees cut the labels into even parts, so the best axis is one on which they are spread.
+        self.axes.fit(ordered, self.continuous, lambda targets: targets)
+        unit = self.axes.spread(ordered)
+        directions = circles.on_circle(unit[:, periodic])
+        for i, target in enumerate(directions.T.numpy().copy()):
+            boosters[f"direction {i}"], fitted = search.fit_mean(target)
+            directions[:, i] = torch.from_numpy(fitted)
+        unit = circles.turn(unit, periodic, directions)
+        for i, target in enumerate(progress(unit.numpy().T, "Boosting")):
             boosters[f"mean {i}"], mean = search.fit_mean(target)
             residual = target - mean.clip(0, 1)
             for j, new in enumerate(news):
@@ -153,20 +162,23 @@ class BoostedMoments(Estimator):
         valid = _is_valid(table)
         mean = np.full((len(table), size), np.nan)
         factor = np.full((len(table), size, size), np.nan)
+        directions = np.zeros((len(table), 2 * len(self.axes.periodic)))
 
         def read(name: str) -> np.ndarray:
             return predict(self.boosters[name], table[valid])
 
         if valid.any():
             factor[valid] = np.eye(size)
+            for i in range(directions.shape[1]):
+                directions[valid, i] = read(f"direction {i}")
             for i in range(size):
                 mean[valid, i] = read(f"mean {i}")
                 for later in range(i + 1, size):
                     factor[valid, later, i] = read(f"slope {later} {i}")
                 factor[valid, :, i] *= np.sqrt(read(f"variance {i}"))[:, None]
-        root = torch.as_tensor(factor, device=self.device) * self._range[:, None]
-        centre = self.from_unit(torch.as_tensor(mean, device=self.device))
-        return torch.cat([centre[:, None], root @ root.mT], 1)
+        centre = torch.from_numpy(mean)
+        centre = circles.turn(centre, self.axes.periodic, torch.from_numpy(directions), back=True)
+        return self.in_physical_units(centre, torch.from_numpy(factor))
 
 
 def _is_valid(table: np.ndarray) -> np.ndarray:

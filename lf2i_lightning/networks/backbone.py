@@ -93,6 +93,12 @@ class Backbone(nn.Module):
         return adjust(self.base + linear, self.spread, change), context
 
 
+def unexplained(regressors: Tensor, targets: Tensor) -> Tensor:
+    """The residuals of the baseline's regression."""
+    regressors, targets = (each.double() - each.double().mean(0) for each in (regressors, targets))
+    return targets - regressors @ _ridge(regressors, targets) if regressors.shape[1] else targets
+
+
 def _ridge(regressors: Tensor, targets: Tensor) -> Tensor:
     """Slopes for centred data, each target's penalty chosen by generalised cross-validation."""
     rows = len(regressors)

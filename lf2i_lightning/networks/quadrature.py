@@ -12,12 +12,15 @@ from lf2i_lightning.core.designs import lattice, sobol
 from lf2i_lightning.core.limits import refuse_above
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.networks import laplace
+from lf2i_lightning.networks.axes import Axes
 from lf2i_lightning.networks.tiling import tiled
 
 #: Summaries `(A, B, k)` and θ `(A, B, G, all parameters)` to `(A, B, G)`; A or B of 1 broadcasts.
 LogLikelihood = Callable[[Tensor, Tensor], Tensor]
 
 _LINE_NODES, _MOST_NODES, _MOST_LABELLINGS = 33, 512, 1000
+#: Integers are listed like categories while all have no more combinations than this.
+_MOST_LISTED = 64
 #: Nodes further from a peak than this squared distance, in sd, belong to other modes.
 _FAR = 25
 
@@ -31,20 +34,25 @@ class Quadrature:
 
     def __init__(self, space: Space, free: Sequence[str], fixed: Sequence[str] = ()) -> None:
         labels = [name for name in free if name in space.categories]
-        counts = [len(space.categories[name]) for name in labels]
+        values = {
+            name: np.arange(axis.lower, axis.upper + 1)
+            for name, axis in space.axes.items()
+            if name in labels or (axis.integer and axis.upper - axis.lower < _MOST_LISTED)
+        }
+        for name in (name for name in free if name in values and name not in space.categories):
+            if math.prod(len(values[each]) for each in (*labels, name)) <= _MOST_LISTED:
+                labels.append(name)
+        counts = [len(values[name]) for name in labels]
         refuse_above(
             _MOST_LABELLINGS, math.prod(counts), "combinations of categories", "merge some"
         )
         continuous = [name for name in free if name not in labels]
         self.size = size = len(continuous)
-        self._labellings = torch.tensor(lattice([np.arange(float(count)) for count in counts]))
+        self._labellings = torch.tensor(lattice([values[name] for name in labels]))
         self._order = [[*fixed, *labels, *continuous].index(name) for name in space.names]
-        self._lower = torch.tensor(space.lower[space.columns(continuous)])
-        self._upper = torch.tensor(space.upper[space.columns(continuous)])
-        #: The log of the measure of the free parameters' box, each category counting as 1.
-        self.log_volume = float((self._upper - self._lower).log().sum()) + math.log(
-            math.prod(counts)
-        )
+        self._space, self._columns = space, space.columns(continuous)
+        self._axes = Axes([space.axes[name] for name in continuous])
+        self._log_count = math.log(math.prod(counts))
         if size == 1:
             self._nodes = torch.linspace(0, 1, _LINE_NODES, dtype=torch.float64)[:, None]
             weights = 1 - ((self._nodes == 0) | (self._nodes == 1))[:, 0].double() / 2
@@ -87,6 +95,14 @@ class Quadrature:
 
         return self._tiled(mean, summary, theta)
 
+    def log_volume(self, theta: Tensor) -> Tensor:
+        """What to add to heights at θ `(..., P)`, to make `log_mean` a physical integral.
+
+        The mean is even on the parameters' own axes, and each category or integer counts as 1.
+        """
+        unit = self._axes.to_unit(theta[..., self._columns])
+        return self._axes.slopes(unit).log().sum(-1) + self._log_count
+
     def _tiled(self, function: LogLikelihood, summary: Tensor, theta: Tensor) -> Tensor:
         pairs = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2]).numel()
         # Work on θ takes the most memory, so tiles are larger the more rows share each θ.
@@ -101,13 +117,21 @@ class Quadrature:
     def _complete(self, theta: Tensor, points: Tensor) -> Tensor:
         """θ `(A, B, ·)` and unit `points` `(A, B, G, q)` as all parameters, `(A, B, G, P)`."""
         grid = torch.broadcast_shapes((*theta.shape[:2], 1), points.shape[:-1])
-        free = torch.lerp(self._lower, self._upper, points).expand(*grid, -1)
+        free = self._axes.from_unit(points, rounded=True).expand(*grid, -1)
         return torch.cat([theta[:, :, None].expand(*grid, -1), free], -1)[..., self._order]
 
     def _heights(
         self, log_likelihood: LogLikelihood, summary: Tensor, theta: Tensor, points: Tensor
     ) -> Tensor:
-        return log_likelihood(summary, self._complete(theta, points)).clamp(min=-1e30)
+        every = self._complete(theta, points)
+        heights = log_likelihood(summary, every).clamp(min=-1e30)
+        if not self._space.is_constrained:
+            return heights
+        admitted = self._space.admits(every.flatten(0, 2).numpy(), lenient=True)
+        outside = ~torch.from_numpy(admitted).view(every.shape[:3])
+        if points is self._nodes:  # a slice of the space may be too thin to hold any
+            outside &= ~outside.all(-1, keepdim=True)
+        return heights.masked_fill(outside, -1e30).nan_to_num(-1e30)
 
     def _top(self, log_likelihood: LogLikelihood, summary: Tensor, theta: Tensor) -> Tensor:
         heights = self._heights(log_likelihood, summary, theta, self._nodes)

@@ -12,7 +12,7 @@ from lf2i_lightning.priors.base import Generator, Prior, as_shares, one_each
 
 
 class Uniform(Prior):
-    """Uniform on the space, or on the narrower `bounds` of some parameters."""
+    """Even on each parameter's axis, over the space or the narrower `bounds` of some."""
 
     def __init__(self, bounds: Mapping[str, Sequence[float]] | None = None) -> None:
         self.bounds = dict(bounds or {})
@@ -26,12 +26,16 @@ class Uniform(Prior):
         return lower, upper
 
     def draw(self, box: Space, count: int, rng: Generator) -> np.ndarray:
-        return rng.uniform(*self._ends(box), (count, len(box.names)))
+        return box.from_unit(
+            rng.uniform(*map(box.to_unit, self._ends(box)), (count, len(box.names)))
+        )
 
     def log_density(self, box: Space, theta: np.ndarray) -> np.ndarray:
         lower, upper = self._ends(box)
         inside = ((theta >= lower) & (theta <= upper)).all(1)
-        return np.where(inside, -np.log(upper - lower).sum(), -np.inf)
+        slopes = box.replace(warps=None).slopes(box.to_unit(theta))
+        sizes = slopes * (box.to_unit(upper) - box.to_unit(lower))
+        return np.where(inside, -np.log(sizes).sum(1), -np.inf)
 
 
 class Normal(Prior):
@@ -65,7 +69,8 @@ class Normal(Prior):
 
     def log_density(self, box: Space, theta: np.ndarray) -> np.ndarray:
         # Off the bounds by a hair, where rounding could put θ outside the law's support.
-        return self._law(box).logpdf(box.from_unit(box.to_unit(theta).clip(1e-9, 1 - 1e-9))).sum(1)
+        ends = box.from_unit(np.array([[1e-9], [1 - 1e-9]]))
+        return self._law(box).logpdf(theta.clip(*ends)).sum(1)
 
 
 class LogUniform(Prior):

@@ -30,12 +30,8 @@ class BFF(LikelihoodRatio):
         self.prior = None if prior is None or (flat and self.space.support is None) else truncated
 
     def reduce_all(self, data: Tensor) -> Tensor:
-        if self.prior is None:
-            return self.all_parameters.log_mean(self.log_likelihood, data, nothing_fixed())[
-                ..., None
-            ]
-        mean = self.all_parameters.log_mean(self._weighted, data, nothing_fixed())
-        return mean[..., None] + self.all_parameters.log_volume
+        heights = self.log_likelihood if self.prior is None else self._weighted
+        return self.all_parameters.log_mean(heights, data, nothing_fixed())[..., None]
 
     def reduce_nuisances(self, data: Tensor, theta: Tensor) -> Tensor:
         if self.prior is None:
@@ -49,4 +45,5 @@ class BFF(LikelihoodRatio):
     def _log_prior(self, _: Tensor, theta: Tensor) -> Tensor:
         assert self.prior is not None
         values = torch.from_numpy(self.prior.log_prob(theta.flatten(0, 2).numpy()))
-        return values.clamp(min=_NO_MASS).reshape(theta.shape[:3])
+        values = values.clamp(min=_NO_MASS).reshape(theta.shape[:3])
+        return values + self.all_parameters.log_volume(theta)

@@ -1,5 +1,6 @@
 """The Waldo statistic (Masserano et al., arXiv:2205.15680)."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +10,9 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.neural import MomentEstimator
 from lf2i_lightning.estimators.user_models import as_moments, call_model
-from lf2i_lightning.networks import gaussian
+from lf2i_lightning.estimators.xgboost import BoostedMoments
+from lf2i_lightning.networks import circles, gaussian
+from lf2i_lightning.networks.axes import Axes
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.statistics.requirements import require, space_of
 
@@ -17,11 +20,11 @@ from lf2i_lightning.statistics.requirements import require, space_of
 class Waldo(Statistic):
     """T = (m − θ)ᵀ V⁻¹ (m − θ), with m = E[θ | x] and V = Cov[θ | x] from `estimator.moments`.
 
-    A summary is m and V in the unit cube, as a packed Gaussian `(N, p(p + 3)/2)`.
+    With our estimators, θ is on the axes that they learned on. A periodic m − θ goes the short way
+    round. A summary is m and V in the unit cube, as a packed Gaussian `(N, p(p + 3)/2)`.
     """
 
     chi_squared_factor = 1.0
-    free_summary = True
 
     def __init__(self, estimator: Any, space: Space | None = None) -> None:
         require(estimator, "moments", "waldo")
@@ -35,8 +38,13 @@ class Waldo(Statistic):
         own = getattr(estimator, "space", self.space)
         self._columns = [(*own.interest, *own.nuisances).index(name) for name in tested.names]
         self._direct = isinstance(estimator, MomentEstimator) and own == self.space
-        self._lower = torch.tensor(tested.lower)
-        self._range = torch.tensor(tested.upper - tested.lower)
+        self._periodic = tested.columns(tested.periodic)
+        self.free_summary = not self._periodic
+        if isinstance(estimator, MomentEstimator | BoostedMoments):
+            self._axes = estimator.axes
+        else:
+            names = *own.interest, *own.nuisances
+            self._axes = Axes([replace(self.space.axes[name], log=False) for name in names])
         self.score_cost = 0.01 * len(self._columns) ** 1.5
         self.summary_cost = getattr(estimator, "summary_cost", 2.0) + 0.3
 
@@ -45,16 +53,20 @@ class Waldo(Statistic):
             packed = self.estimator.evaluate(self.estimator.unit_moments, x)
             return gaussian.leading(packed, len(self._columns)).double()
         mean, covariance = self._moments(x)
-        covariance = covariance / self._range / self._range[:, None]
+        mean = self._axes.to_unit(mean, self._columns)
+        slopes = self._axes.slopes(mean, self._columns)
+        covariance = covariance / slopes[:, None] / slopes[..., None]
         # A variance of zero, or a singular covariance, is a very sharp one.
         jitter = torch.diag_embed(1e-10 * covariance.diagonal(0, 1, 2) + 1e-24)
-        return gaussian.pack((mean - self._lower) / self._range, covariance + jitter)
+        return gaussian.pack(mean, covariance + jitter)
 
     def score(self, summary: Tensor, theta: Tensor) -> Tensor:
-        return gaussian.whiten(summary, (theta - self._lower) / self._range).square().sum(-1)
+        unit = self._axes.to_unit(theta, self._columns)
+        unit = circles.nearest_turn(unit, self._periodic, gaussian.unpack(summary)[0])
+        return gaussian.whiten(summary, unit).square().sum(-1)
 
     def estimate(self, summary: Tensor) -> Tensor:
-        return self._lower + gaussian.unpack(summary)[0].clamp(0, 1) * self._range
+        return self._axes.from_unit(gaussian.unpack(summary)[0], self._columns, rounded=True)
 
     def _moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         mean, covariance = as_moments(call_model(self.estimator, "moments", x), len(x))

@@ -89,3 +89,16 @@ def test_bad_priors_are_refused(build, message):
 def test_a_log_uniform_prior_needs_positive_bounds():
     with pytest.raises(InputError, match=r"\['mu'\] lack"):
         priors.LogUniform().within(Space({"mu": (0, 5), "nu": (1, 2)}))
+
+
+@pytest.mark.parametrize(
+    "prior", [None, priors.Normal([4, 2], 3), priors.LogUniform(), priors.Uniform({"a": (1, 5)})]
+)
+def test_a_prior_on_other_kinds_of_parameter_draws_what_its_density_says(prior):
+    space = Space({"k": (1, 6), "a": (0.1, 10)}, log=["k", "a"], integer=["k"], where="a <= k")
+    truncated, values = priors.as_prior(prior, space), np.linspace(0.1, 10, 4000)
+    theta = truncated.sample(20_000)
+    assert space.holds(theta).all()
+    for k in range(1, 7):
+        density = np.exp(truncated.log_prob(np.column_stack([np.full(4000, k), values])))
+        assert 9.9 * density.mean() == pytest.approx((theta[:, 0] == k).mean(), abs=0.015)

@@ -1,5 +1,6 @@
 """A trained posterior as a deterministic estimator."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from lf2i_lightning.estimators.base import frozen
 from lf2i_lightning.estimators.batches import split_moments
 from lf2i_lightning.estimators.neural import paired_rows, require_positive
 from lf2i_lightning.estimators.user_models import call_on_grid, raw_summary
+from lf2i_lightning.networks import circles
 from lf2i_lightning.networks.ode import VectorField
 from lf2i_lightning.networks.quadrature import Quadrature
 
@@ -39,8 +41,9 @@ class GenerativeAdapter(Adapter, ABC):
         require_positive(draws=draws)
         self.network, self.size, self._order = network, size, self.interest_first(size)
         names = self.modelled(size)
-        box = Space({name: space.bounds[name] for name in names})
+        box = space.box(names)
         self._lower, self._upper = torch.tensor(np.stack([box.lower, box.upper])[:, self._order])
+        self._periodic = torch.tensor([names[i] in space.periodic for i in self._order])
         self._free = Quadrature(box, [n for n in names if n in space.nuisances], space.interest)
         self._noise = _even_noise(max(draws, 4 * size), size)
         self.sample_cost = passes * (3 + sum(p.numel() for p in network.parameters()) / 10_000)
@@ -62,11 +65,15 @@ class GenerativeAdapter(Adapter, ABC):
 
         def of_chunk(x: Tensor) -> Tensor:
             theta = self._draw(self._noise.expand(len(x), -1, -1), x)
+            theta = self._in_one_turn(theta)
             # Truncate softly, so that moments are continuous in x and exist whatever leaks out.
             inside = torch.minimum(theta - self._lower, self._upper - theta)
             weights = (20 * inside / (theta.std(1, keepdim=True) + 1e-300)).sigmoid()
-            weights = weights.prod(2, keepdim=True) + 0.02
-            weights, theta = weights / weights.sum(1, True), theta.clamp(self._lower, self._upper)
+            weights = weights.where(~self._periodic, 1).prod(2, keepdim=True) + 0.02
+            weights, theta = (
+                weights / weights.sum(1, True),
+                theta.where(self._periodic, theta.clamp(self._lower, self._upper)),
+            )
             mean = (weights * theta).sum(1, keepdim=True)
             floor = torch.diag((1e-6 * (self._upper - self._lower)).square())
             return torch.cat([mean, (theta - mean).mT @ (weights * (theta - mean)) + floor], 1)
@@ -89,11 +96,20 @@ class GenerativeAdapter(Adapter, ABC):
         tested, summary = paired_rows(tested, self.evaluate(raw_summary, x))
 
         def log_joint(summary: Tensor, theta: Tensor) -> Tensor:
-            return call_on_grid(self, "_joint", summary, theta, None)
+            joint = call_on_grid(self, "_joint", summary, theta, None)
+            return joint + self._free.log_volume(theta)
 
-        return (
-            self._free.log_mean(log_joint, summary, tested)[:, 0] + self._free.log_volume
-        ).numpy()
+        return self._free.log_mean(log_joint, summary, tested)[:, 0].numpy()
+
+    def _in_one_turn(self, theta: Tensor) -> Tensor:
+        """Draws `(N, count, p)`, each periodic one within half a period of their circular mean."""
+        period, places = self._upper - self._lower, self._periodic.nonzero()[:, 0].tolist()
+        if not places:
+            return theta
+        unit = (theta - self._lower) / period
+        cos, sin = circles.on_circle(unit).mean(1, keepdim=True).chunk(2, -1)
+        centre = sin.atan2(cos) / math.tau % 1
+        return self._lower + period * circles.nearest_turn(unit, places, centre)
 
     def _joint(self, theta: Tensor, x: Tensor) -> Tensor:
         parts = zip(self._cast(theta).split(_ROWS), self._cast(x).split(_ROWS), strict=True)
