@@ -9,6 +9,7 @@ _HOMES = {
     "BFF": "statistics.bff",
     "Categories": "core.space",
     "ConfidenceSets": "inference.sets",
+    "Events": "core.events",
     "InputError": "core.errors",
     "Pairs": "core.pairs",
     "Posterior": "statistics.posterior",

@@ -52,6 +52,8 @@ class Statistic(Saveable, ABC):
     summary_cost: float = 0.5
     #: Whether any real vector is a valid summary, so that a calibrator may emulate summaries.
     free_summary: bool = False
+    #: Whether `summarize` takes `Events` whole. If not, it gets the datasets of each size in turn.
+    takes_events: bool = False
 
     @abstractmethod
     def summarize(self, x: Tensor) -> Tensor:
@@ -80,7 +82,7 @@ class Statistic(Saveable, ABC):
 
     def accepts_missing(self) -> Sequence[int]:
         """The columns of x in which NaN means a declared missing value."""
-        return getattr(self.estimator, "missing", ())
+        return getattr(getattr(self.estimator, "pooling", None) or self.estimator, "missing", ())
 
     def __call__(self, x: Tensor, theta: Tensor) -> Tensor:
         return self.score(self.summarize(x)[:, None], theta[:, None])[:, 0]
@@ -102,7 +104,7 @@ class Source(ABC):
     """Where a run's pairs come from. The splits are disjoint, and the same at every call."""
 
     space: Space
-    #: The shape of one observation.
+    #: The shape of one observation. A first axis of -1 marks datasets whose size is data.
     shape: tuple[int, ...]
     #: The dataset sizes n; None for single observations.
     n: Sequence[int] | None = None

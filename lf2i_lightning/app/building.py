@@ -12,6 +12,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import varies
 from lf2i_lightning.core.limits import require_calibrable
 from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.data.simulated import Simulated
@@ -92,6 +93,15 @@ def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:
 def build_parts(config: dict[str, Any], resume_in: Path | None = None) -> Parts:
     simulated = config["data"].get("_target_") == f"{Simulated.__module__}.Simulated"
     source = build(config["data"] | ({"resume_in": resume_in} if simulated else {}))
+    shape, parts = source.shape, _parts(config, source)
+    if simulated and source.simulator.layout.may_vary:  # the run needs these pairs next anyway
+        parts.source.diagnostics()
+        if parts.estimator is not None:
+            source.training()
+    return parts if source.shape == shape else _parts(config, source)
+
+
+def _parts(config: dict[str, Any], source: Any) -> Parts:
     plan = _plan(config, source)
     if config["calibrator"] is None:
         source = TrainingOnly(source, trains=config["estimator"] is not None)
@@ -143,7 +153,8 @@ def _estimator(node: dict[str, Any] | None, source: Source) -> Any:
 def completed_estimator(factory: Any, source: Source) -> Any:
     given = {"space": source.space, "shape": source.shape, "n": source.n, "missing": source.missing}
     if isinstance(embedding := factory.keywords.get("embedding"), partial):
-        given["embedding"] = complete(embedding, "estimator.embedding", shape=source.shape)
+        shape = source.shape[1:] or (1,) if varies(source.shape) else source.shape
+        given["embedding"] = complete(embedding, "estimator.embedding", shape=shape)
     return complete(factory, "estimator", **given)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.levels import as_level
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference.measurement import Measurement, measure
@@ -82,7 +83,8 @@ class Plan:
         likelihood = self.options["log_likelihood"]
         if isinstance(likelihood, Likelihood):
             return [self._tried.x, json.dumps(likelihood.model.spec)]
-        return [self._tried.x, getattr(likelihood, "source", b"")]
+        x = self._tried.x
+        return [x.flat() if isinstance(x, Events) else x, getattr(likelihood, "source", b"")]
 
     def carry_out(self, statistic: Any, stages: Stages) -> Findings:
         """With a statistic or a procedure. A question with no answer doesn't stop the others."""

@@ -1,7 +1,7 @@
 """One stratum's calibration problem, in the coordinates of its unit cube."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.conditions import Conditions
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.pairs import Rows
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
@@ -32,7 +33,18 @@ class Sample:
         x: Rows,
         conditions: Sequence[int],
     ) -> "Sample":
-        return cls.scored(statistic, space, theta, observe(statistic, x, conditions))
+        if not isinstance(x, Events):
+            return cls.scored(statistic, space, theta, observe(statistic, x, conditions))
+        parts, numbers = [], []
+        for rows in x.blocks():
+            summaries = observe(statistic, x[rows])
+            part = cls.scored(statistic, space, theta[rows], summaries)
+            if not statistic.free_summary:  # it may be every event, and is not read again
+                unsummarised = replace(part.summaries, summary=torch.zeros(len(part), 0))
+                part = replace(part, summaries=unsummarised)
+            parts.append(part)
+            numbers.append(rows[summaries.valid.numpy()])
+        return cls.join(parts)[np.concatenate(numbers).argsort()]
 
     @classmethod
     def scored(

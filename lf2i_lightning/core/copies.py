@@ -14,7 +14,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from lf2i_lightning.core.batching import chunks
-from lf2i_lightning.core.pairs import Pairs, by_size
+from lf2i_lightning.core.events import Events
+from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.core.shapes import by_stratum
 
 _NEAR_STEPS = 3.5
 _MOST_COLUMNS = 24
@@ -53,7 +55,9 @@ def _blocks(
     """x's shape, row numbers over all tables, a hash of each x, and x summed into few columns."""
     done = 0
     for table in filter(len, tables):
-        for rows, x in by_size(table.x):
+        for rows, x in by_stratum(table.x):
+            if isinstance(x, Events):
+                x = _described(x, precision)
             width = math.prod(x.shape[1:])
             starts = np.arange(0, width, math.ceil(width / _MOST_COLUMNS) or 1)
             for chunk in chunks(len(rows), _VALUES_PER_CHUNK // max(width, 1)):
@@ -62,6 +66,15 @@ def _blocks(
                 narrow = np.add.reduceat(np.nan_to_num(flat, posinf=0, neginf=0), starts, 1)
                 yield tuple(x.shape[1:]), done + rows[own], _hash(flat, precision), narrow
         done += len(table)
+
+
+def _described(x: Events, precision: type) -> np.ndarray:
+    """Datasets of all sizes in one table, so that the empty ones are seen beside the others."""
+    described = np.empty((len(x), x[:0].description().shape[1]))
+    for rows in x.blocks():
+        rounded = (part := x[rows]).flat().astype(precision)
+        described[rows] = part.with_values(rounded.astype(np.float64)).description()
+    return described
 
 
 def _counted(theta_keys: np.ndarray, x_keys: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Observations and labelled pairs, in memory or on disk."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
@@ -48,10 +49,17 @@ class Datasets:
         self, values: np.ndarray, sizes: np.ndarray, starts: np.ndarray | None = None
     ) -> None:
         self.values, self.sizes = values, np.asarray(sizes)
-        self.starts = np.cumsum(sizes) - sizes if starts is None else starts
+        self.starts = np.cumsum(self.sizes) - self.sizes if starts is None else starts
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def flat(self) -> np.ndarray:
+        """The values of every dataset in turn."""
+        shifts, total = self.starts - (np.cumsum(self.sizes) - self.sizes), self.sizes.sum()
+        if len(shifts) and not np.ptp(shifts):
+            return self.values[shifts[0] : shifts[0] + total]
+        return self.values[np.repeat(shifts, self.sizes) + np.arange(total)]
 
     def dense(self, rows: np.ndarray) -> np.ndarray:
         """Datasets `rows`, which share a size n, as `(len(rows), n, ...)`."""
@@ -121,7 +129,40 @@ def by_name(values: Any, known: Sequence[str] = ()) -> dict[str, Any] | None:
 
 
 def column_names(values: Any) -> list[str] | None:
-    return None if (columns := by_name(values)) is None else list(columns)
+    if (columns := by_name(values)) is None:
+        return None
+    widths = {name: math.prod(np.shape(column)[1:]) for name, column in columns.items()}
+    return [each for name, width in widths.items() for each in element_names(name, width)]
+
+
+def element_names(name: str, width: int) -> list[str]:
+    """The columns of x that an entry of `width` numbers becomes."""
+    return [name] if width == 1 else [f"{name}[{at}]" for at in range(width)]
+
+
+def _as_columns(named: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
+    """`(N, names)`. An entry may hold several of them, as `flux` does `flux[0]` and `flux[1]`."""
+    entries = [name if name in named else name.partition("[")[0] for name in names]
+    widths, found = Counter(entries), {}
+    for entry, values in zip(widths, named_columns(named, list(widths), "x"), strict=True):
+        array = np.atleast_1d(as_array(values, "x"))
+        if entry in names or widths[entry] == 1:
+            found[entry] = array.reshape(len(array), math.prod(array.shape[1:]))
+        elif widths[entry] in (array.size, math.prod(array.shape[1:])):
+            found[entry] = array.reshape(-1, widths[entry])
+        else:
+            raise InputError(
+                f"x's {entry} must hold {widths[entry]} numbers for each observation; got shape "
+                f"{array.shape}."
+            )
+    if len({len(array) for array in found.values()}) > 1:
+        lengths = {entry: len(array) for entry, array in found.items()}
+        raise InputError(f"x's columns must have a row for each observation; they have {lengths}.")
+    x = np.hstack(list(found.values()))
+    # Elements are in their own order, but other columns may lie between them.
+    places = {entry: at for at, entry in enumerate(widths)}
+    order = np.argsort([places[entry] for entry in entries], kind="stable").argsort()
+    return x if (np.diff(order) > 0).all() else x[:, order]
 
 
 def _is_series(values: Any) -> bool:
@@ -152,14 +193,13 @@ def as_observations(x: Any, columns: Sequence[str] | None = None) -> Observation
     if isinstance(x, Datasets | StoredRows):
         return x
     if (named := by_name(x, columns or ())) is not None:
-        chosen = named_columns(named, list(named) if columns is None else columns, "x")
-        x = np.column_stack([as_array(column, "x") for column in chosen])
+        x = _as_columns(named, list(named) if columns is None else columns)
     elif _is_series(x) and _is_worded(x) and len(columns or ()) > 1:
         raise InputError(f"x lacks the columns {columns}; it has {list(x.index[:30])}.")
     elif isinstance(x, np.memmap):
         return StoredRows(x, np.arange(len(x)))
-    elif isinstance(x, list | tuple) and x and (first := column_names(x[0])):
-        return as_observations([as_observations(each, columns or first) for each in x])
+    elif isinstance(x, list | tuple) and x and (first := by_name(x[0])):
+        return as_observations([as_observations(each, columns or list(first)) for each in x])
     elif isinstance(x, list | tuple) and x and hasattr(x[0], "__len__") and np.ndim(x[0]):
         sizes = np.array([len(dataset) for dataset in x])
         if (sizes != sizes[0]).any():
@@ -175,7 +215,7 @@ def as_observations(x: Any, columns: Sequence[str] | None = None) -> Observation
 def take(x: Observations, rows: np.ndarray) -> Observations:
     """Rows of `x`, given by number. What is on disk stays there."""
     if isinstance(x, Datasets):
-        return Datasets(x.values, x.sizes[rows], x.starts[rows])
+        return type(x)(x.values, x.sizes[rows], x.starts[rows])
     if isinstance(x, np.ndarray) and not isinstance(x, np.memmap):
         return x[rows]
     return StoredRows(x, rows)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from lf2i_lightning.core.designs import place, sobol
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events, one_dataset, varies
 from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
-from lf2i_lightning.core.pairs import Datasets, Pairs, as_array
+from lf2i_lightning.core.pairs import Datasets, Pairs, as_array, as_observations
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.priors import as_prior
@@ -19,7 +20,13 @@ from lf2i_lightning.protocols import Budget, Source
 from lf2i_lightning.simulation.calling import CallFailed
 from lf2i_lightning.simulation.dependencies import fingerprint, source_files
 from lf2i_lightning.simulation.failures import Failures, failed_rows
-from lf2i_lightning.simulation.simulator import as_count, require_fresh_noise, simulate
+from lf2i_lightning.simulation.outputs import agreed_columns, until_settled
+from lf2i_lightning.simulation.simulator import (
+    as_count,
+    require_fresh_noise,
+    simulate,
+    simulate_first,
+)
 from lf2i_lightning.tasks.base import Task
 
 log = logging.getLogger(__name__)
@@ -28,6 +35,8 @@ log = logging.getLogger(__name__)
 FIXED_SHARE, REPEATS = 0.4, 300
 _FEWEST_PAIRS = 20
 _PROBES = 8
+# An event is read once, so it costs a tenth of a row of a dataset of given size.
+_POOLED = 10
 
 
 class Simulated(Source):
@@ -57,8 +66,9 @@ class Simulated(Source):
         self.prior = as_prior(task.prior if prior is None else prior, self.space)
         self.n = _as_sizes(n)
         self._mean_n = float(np.mean(self.n or 1))
-        if calibration is None:  # generous, short of minutes spent on large datasets
-            calibration = int(np.clip(3e6 / self._mean_n, 30_000, 300_000))
+        is_default = calibration is None
+        if calibration is None:
+            calibration = _default_calibration(self._mean_n)
         self.sizes = {
             name: as_count(size, f"data.{name}", _FEWEST_PAIRS)
             for name, size in [
@@ -72,13 +82,11 @@ class Simulated(Source):
             refuse_above(MAX_SIMULATIONS, rows, "simulations", f"lower data.{name}")
         resume_in = resume_in and resume_in / fingerprint(source_files(task))[:16]
         self.simulator = task.simulator(cache).steady(resume_in)
-        self.shape = self.simulator.shape = self._probe() or (1,)
-        self.columns = _column_names(task.columns, self.shape)
-        self.conditions = self._positions(task.conditions, "conditions")
-        self.missing = self._positions(task.missing, "missing")
-        self.failures = self.simulator.failures = Failures(self.space, self.missing)
+        first = until_settled(self._probe)
+        if is_default and isinstance(first, Events):
+            self.sizes["calibration"] = _default_calibration(first.sizes.mean() / _POOLED)
+        self._take_shape(first.shape[1:])
         self._example = self._as_example(task.observation)
-        self._pairs: dict[str, Pairs] = {}
 
     def training(self) -> Pairs:
         return self._split("training", lambda seed: self.prior.sample(self.sizes["train"], seed))
@@ -97,7 +105,7 @@ class Simulated(Source):
         count = as_count(count, "pairs", _FEWEST_PAIRS)
         return self._split(f"{count} further", lambda seed: self.prior.sample(count, seed))
 
-    def example(self) -> np.ndarray | None:
+    def example(self) -> Any:
         return self._example
 
     def notes(self) -> dict[str, Any]:
@@ -117,7 +125,9 @@ class Simulated(Source):
     def _split(self, name: str, design: Callable[[int], np.ndarray]) -> Pairs:
         if name not in self._pairs:
             theta = design(stream(self.seed, name, "theta"))
-            pairs = self._simulate(theta, stream(self.seed, name, "x"))
+            pairs = until_settled(lambda: self._simulate(theta, stream(self.seed, name, "x")))
+            if self.simulator.shape not in (None, self.shape):
+                self._take_shape(self.simulator.shape)
             if len(pairs) < len(theta):
                 log.warning(self.failures.describe())
             if len(pairs) < _FEWEST_PAIRS:
@@ -139,15 +149,30 @@ class Simulated(Source):
         failed = np.logical_or.reduceat(failed_rows(values, self.missing), datasets.starts)
         return Pairs(theta, datasets).take(np.flatnonzero(~failed))
 
-    def _probe(self) -> tuple[int, ...]:
-        """The shape of x, from a few rows that bring a simulator's faults out at once."""
+    def _take_shape(self, shape: tuple[int, ...]) -> None:
+        """At first, and again if datasets that seemed to share a size turn out not to."""
+        self.shape = self.simulator.shape = shape or (1,)
+        names = [self.task.columns] if isinstance(self.task.columns, str) else self.task.columns
+        self.columns = _column_names(agreed_columns(names, self.simulator.columns), self.shape)
+        self.conditions = self._positions(self.task.conditions, "conditions")
+        self.missing = self._positions(self.task.missing, "missing")
+        if varies(shape) and (self.n or self.conditions):
+            raise InputError(
+                "The simulator draws each dataset's size itself, which may be 0: leave out data.n "
+                "and task.conditions."
+            )
+        self.failures = self.simulator.failures = Failures(self.space, self.missing)
+        self._pairs: dict[str, Pairs] = {}
+
+    def _probe(self) -> Any:
+        """x for a few rows, which bring a simulator's faults out at once."""
         theta = place(self.space, sobol(256, len(self.space.names), 0))
         try:
-            first = self.simulator(theta[:_PROBES], seed=0)
+            first, _ = simulate_first(self.simulator, theta, _PROBES, seed=0)
         except CallFailed:  # it may work in only a small part of the space
-            return self.simulator(theta, seed=0).shape[1:]
+            return self.simulator(theta, seed=0)
         require_fresh_noise(self.simulator, theta, first, seed=0, budget=sum(self.sizes.values()))
-        return first.shape[1:]
+        return first
 
     def _positions(self, names: Sequence[str] | None, what: str) -> list[int]:
         names = [names] if isinstance(names, str) else list(names or ())
@@ -156,9 +181,15 @@ class Simulated(Source):
             raise InputError(f"task.{what} must be among the columns {columns}; got {names}.")
         return [columns.index(name) for name in names]
 
-    def _as_example(self, observation: Any) -> np.ndarray | None:
+    def _as_example(self, observation: Any) -> Any:
         if observation is None:
             return None
+        if self.simulator.layout.may_vary and np.shape(observation) != self.shape:
+            self.diagnostics()
+        if varies(self.shape):
+            return one_dataset(observation, self.shape[1:], self.columns)
+        if isinstance(observation, Mapping):
+            observation = as_array(as_observations(observation, self.columns), "x")[0]
         x = np.atleast_1d(as_array(observation, "task.observation"))
         if x.shape in [(size, *self.shape) for size in self.n or ()]:
             return x[None]
@@ -180,6 +211,11 @@ def landmarks(space: Space, most: int, seed: int) -> np.ndarray:
     return theta[np.sort(np.unique(theta, axis=0, return_index=True)[1])][:most]
 
 
+def _default_calibration(n: float) -> int:
+    """Generous, short of minutes spent on large datasets."""
+    return int(np.clip(3e6 / max(n, 1), 30_000, 300_000))
+
+
 def _as_sizes(n: Any) -> tuple[int, ...] | None:
     if n is None:
         return None
@@ -189,9 +225,10 @@ def _as_sizes(n: Any) -> tuple[int, ...] | None:
 
 
 def _column_names(names: Sequence[str] | None, shape: tuple[int, ...]) -> list[str] | None:
+    shape = shape[1:] or (1,) if varies(shape) else shape
     if names is None:
         return [f"x{number}" for number in range(shape[0])] if len(shape) == 1 else None
-    names = [names] if isinstance(names, str) else [str(name) for name in names]
+    names = [str(name) for name in names]
     if shape != (len(names),) or len(set(names)) < len(names):
         raise InputError(
             f"task.columns must give each column of x a name of its own: the simulator returns "

@@ -97,7 +97,8 @@ class Comparison:
         columns, observed = procedure.columns, self.observe(procedure)
         names = [columns[index] if columns else f"x[{index}]" for index in procedure.conditions]
         covariates = dict(zip(names, procedure.conditions_of(observed).T, strict=True))
-        if isinstance(self.pairs.x, Datasets) and np.ptp(self.pairs.x.sizes):
+        # Coverage doesn't hold at each size where the size is data.
+        if type(self.pairs.x) is Datasets and np.ptp(self.pairs.x.sizes):
             covariates[DATASET_SIZE] = self.pairs.x.sizes
         return covariates
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import as_level
-from lf2i_lightning.core.pairs import Pairs, as_observations
+from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.core.shapes import as_observed
 from lf2i_lightning.diagnostics import methods as known
 from lf2i_lightning.diagnostics.comparison import Comparison
 from lf2i_lightning.diagnostics.costs import affordable_rows
@@ -114,7 +115,7 @@ def diagnose(
         raise InputError("Diagnostics need at least one level and one labelled pair.")
     if taken := set(alternatives or {}) & {known.OURS, known.CREDIBLE}:
         raise InputError(f"The names {sorted(taken)} are taken: give the alternatives others.")
-    x = as_observations(pairs.x, procedure.columns)
+    x = as_observed(pairs.x, procedure.shapes, procedure.columns)
     groups = {str(name): np.asarray(mask, bool) for name, mask in pairs.groups.items()}
     pairs = Pairs(space.as_theta(pairs.theta), x, groups)
     comparison = Comparison(procedure, pairs, levels, seed, sets)

@@ -9,13 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lf2i_lightning.core.batching import progress
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import as_events, varies
 from lf2i_lightning.core.pairs import Pairs, as_observations
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.batches import map_rows
+from lf2i_lightning.estimators.batches import map_rows, read_batch
 from lf2i_lightning.networks.axes import Axes
-from lf2i_lightning.networks.encoders import Batch, Ragged
+from lf2i_lightning.networks.encoders import Batch, Ragged, observations, sizes_of
+from lf2i_lightning.networks.pooling import Pooling
 
 
 @contextmanager
@@ -32,11 +35,17 @@ def frozen(module: nn.Module) -> Iterator[None]:
             part.training = True
 
 
+class _Pooled(np.ndarray):
+    """Rows that are pooled already, which no shape could tell from datasets of single numbers."""
+
+
 class Estimator(nn.Module, Saveable):
     """A model of θ given x, trained by `prepare`, descent on `loss`, and `finish`, in that order.
 
     `shape` is that of one observation, `n` holds the dataset sizes (None for single
-    observations), and `missing` the columns in which NaN is a missing value.
+    observations), and `missing` the columns in which NaN is a missing value. A `shape` that
+    starts with -1 is that of a dataset of any size. The estimator then reads what its `pooling`
+    makes of the events, and `self.shape` is the shape of that.
     """
 
     #: False for an estimator with no `loss`, which does any fitting in `finish`.
@@ -53,11 +62,15 @@ class Estimator(nn.Module, Saveable):
         self.space, self.shape = space, tuple(int(size) for size in np.atleast_1d(shape))
         self.n = None if n is None else tuple(int(size) for size in np.atleast_1d(n))
         self.missing = tuple(int(column) for column in missing)
-        if not all(0 <= column < math.prod(self.shape) for column in self.missing):
+        if not all(0 <= column < abs(math.prod(self.shape)) for column in self.missing):
             raise InputError(
-                f"missing must number columns of x, from 0 to {math.prod(self.shape) - 1}; "
+                f"missing must number columns of x, from 0 to {abs(math.prod(self.shape)) - 1}; "
                 f"got {list(self.missing)}."
             )
+        self.pooling = None
+        if varies(self.shape):
+            self.pooling = Pooling(self.shape[1:], self.missing)
+            self.shape, self.n, self.missing = (self.pooling.features,), self.n and (1,), ()
         #: The space's columns, those of interest first: the order of moments and samples.
         self.order = space.columns([*space.interest, *space.nuisances])
         categorical = space.columns(list(space.categories))
@@ -74,6 +87,16 @@ class Estimator(nn.Module, Saveable):
 
     def prepare(self, training: Pairs) -> None:
         """Fit what needs no descent, such as scalers."""
+
+    def pooled(self, pairs: Pairs) -> Pairs:
+        """`pairs` with x as `loss` reads it most quickly. The first ones fit any `pooling`."""
+        if self.pooling is None or isinstance(pairs.x, _Pooled):
+            return pairs
+        x = as_events(pairs.x, self.pooling.shape)
+        if self.pooling.size.isnan():
+            theta = torch.as_tensor(self.space.as_theta(pairs.theta), device=self.device)
+            self.pooling.fit(x, self.to_unit(theta[:, self.order]))
+        return Pairs(pairs.theta, self._pool(x).view(_Pooled))
 
     def loss(self, theta: Tensor, x: Batch) -> Tensor:
         """The mean loss of a batch, in physical units, `theta` in the space's order."""
@@ -99,6 +122,8 @@ class Estimator(nn.Module, Saveable):
 
     def shaped(self, x: Batch) -> Batch:
         """`x` as `(N, *shape)`, or as `(N, n, *shape)` if this estimator takes datasets."""
+        if self.pooling is not None and (isinstance(x, Ragged) or x.ndim > 2):
+            x = self.pooling(Ragged(observations(x), sizes_of(x)))
         if isinstance(x, Ragged):
             if self.n is not None and x.values[0].numel() == math.prod(self.shape):
                 return Ragged(x.values.reshape(-1, *self.shape), x.sizes)
@@ -113,11 +138,21 @@ class Estimator(nn.Module, Saveable):
 
     def evaluate(self, function: Callable[[Any], Tensor], x: Any, rows: int = 4096) -> Tensor:
         """`function` of the user's `x`, in chunks of at most `rows` on this device, to the CPU."""
-        x = as_observations(x)
+        x = as_observations(x) if self.pooling is None else self._pool(x)
         if isinstance(x, np.ndarray) and x.shape == self.shape and x.size > 1:
             x = x[None]
         with frozen(self):
             return map_rows(lambda chunk: function(self.shaped(chunk.to(self.device))), x, rows)
+
+    def _pool(self, x: Any) -> np.ndarray:
+        assert self.pooling is not None
+        if isinstance(x, _Pooled):
+            return x
+        events = as_events(x, self.pooling.shape)
+        pooled = np.empty((len(events), self.pooling.features), np.float32)
+        for rows in progress(events.blocks(), "Pooling events"):
+            pooled[rows] = self.pooling(read_batch(events, rows, self.device)).cpu()
+        return pooled
 
     def _wrong_shape(self, given: str) -> InputError:
         axes = ", ".join(map(str, ("N", *([] if self.n is None else ["n"]), *self.shape)))

@@ -15,10 +15,9 @@ from lf2i_lightning.networks.encoders import Batch, Ragged
 def read_batch(x: Observations, rows: np.ndarray, device: torch.device | None = None) -> Batch:
     if not isinstance(x, Datasets):
         return as_tensor(x[rows]).to(device)
-    sizes = x.sizes[rows]
-    firsts = np.repeat(x.starts[rows] - (np.cumsum(sizes) - sizes), sizes)
-    values = as_tensor(x.values[firsts + np.arange(len(firsts))])
-    return Ragged(values.to(device), torch.as_tensor(sizes, dtype=torch.long, device=device))
+    x = Datasets(x.values, x.sizes[rows], x.starts[rows])
+    sizes = torch.as_tensor(x.sizes, dtype=torch.long, device=device)
+    return Ragged(as_tensor(x.flat()).to(device), sizes)
 
 
 def map_rows(function: Callable[[Tensor], Tensor], x: Observations, rows: int) -> Tensor:

@@ -67,6 +67,9 @@ class NeuralEstimator(Estimator, ABC):
             or (isinstance(self.dropout, int | float) and 0 <= self.dropout < 1)
         ):
             raise InputError(f"The estimator's dropout must be in [0, 1); got {self.dropout!r}.")
+        if self.pooling is not None and embedding is not None:
+            self.pooling.embed(embedding)
+            embedding = None
         if self.dropout is None and getattr(embedding, "scales_input", False):
             self.dropout = 0.0  # the count of pixels says little of how soon a CNN overfits
         single = Encoder(self.shape, self.missing, embedding)
@@ -100,9 +103,11 @@ class NeuralEstimator(Estimator, ABC):
         """Rough microseconds for one row through the backbone."""
         values = math.prod(self.shape) / 50
         each = cost_of(self.backbone.encoder) + values
+        each += 0 if self.pooling is None else self.pooling.cost
         return cost_of(self.backbone.trunk) + each * float(np.mean(self.n or 1))
 
     def prepare(self, training: Pairs) -> None:
+        training = self.pooled(training)
         values = math.prod(self.shape) * float(np.mean(self.n or 1))
         rows = subsample(len(training), min(_SAMPLE_ROWS, int(_SAMPLE_VALUES / values) + 32))
         x = self.shaped(read_batch(as_observations(training.x), rows, self.device))

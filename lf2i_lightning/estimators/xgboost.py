@@ -74,7 +74,7 @@ class BoostedMoments(Estimator):
         )
 
     def prepare(self, training: Pairs) -> None:
-        columns = math.prod(self.shape)
+        training, columns = self.pooled(training), math.prod(self.shape)
         most = _SAMPLE_VALUES // (columns * max(self.n or [1])) + 32
         rows = subsample(len(training), most)
         x: Any = self.shaped(read_batch(as_observations(training.x), rows, self.device))

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, ParamSpec
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.core.devices import Device, as_device
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events, read_events, varies
 from lf2i_lightning.core.levels import checked_levels
 from lf2i_lightning.core.limits import require_calibrable
 from lf2i_lightning.core.pairs import Pairs, Rows, as_array, as_observations, by_size, column_names
@@ -36,13 +37,27 @@ from lf2i_lightning.inference.splits import (
 from lf2i_lightning.inference.typicality import Typicality
 from lf2i_lightning.inference.verdict import Check
 from lf2i_lightning.protocols import Budget, Source
+from lf2i_lightning.simulation.outputs import agreed_columns, until_settled
+from lf2i_lightning.simulation.simulator import as_simulator
 from lf2i_lightning.statistics.function import as_statistic
 from lf2i_lightning.statistics.requirements import require_fit_to_calibrate
 from lf2i_lightning.statistics.summaries import Observed, Summaries
 
 _FEWEST_PAIRS, _ENOUGH_ROWS = 25, 100_000
+Given = ParamSpec("Given")
 
 
+def _restarting(work: Callable[Given, Procedure]) -> Callable[Given, Procedure]:
+    @wraps(work)
+    def attempts(*args: Given.args, **options: Given.kwargs) -> Procedure:
+        if callable(simulator := options.get("simulator")):  # wrapped once, to keep what it learns
+            options["simulator"] = as_simulator(simulator)
+        return until_settled(lambda: work(*args, **options))
+
+    return attempts
+
+
+@_restarting
 def calibrate(
     statistic: Callable[..., Any],
     space: Space,
@@ -52,6 +67,7 @@ def calibrate(
     simulator: Callable[..., Any] | None = None,
     budget: int | None = None,
     n: int | Sequence[int] | None = None,
+    extended: bool = False,
     seed: int = 0,
     calibrator: Calibrator | None = None,
     levels: Sequence[float] | None = None,
@@ -68,6 +84,7 @@ def calibrate(
     Give either pairs, `theta` `(N, all parameters)` and `x`, that the statistic was not trained
     on, or a `simulator` with a `budget` of rows and any dataset sizes `n`.
 
+    - Given datasets are calibrated at each size, unless `extended` makes the size part of the data.
     - `levels` are those checked; by default the usual ones that the pairs support.
     - `columns` names x's columns, and `conditions` picks those to calibrate conditionally on.
     - `training` pairs help the emulator, and are never used to correct or check it.
@@ -78,6 +95,8 @@ def calibrate(
     if not isinstance(space, Space) or not callable(statistic):
         raise InputError("calibrate takes a callable statistic(x, theta), and then an lf.Space.")
     calibrator, device = calibrator or Emulated(), as_device(device)
+    if x is not None and (extended or isinstance(x, Events)):
+        x, columns = read_events(x, None, columns)
     columns = column_names(x) if columns is None else columns
     data = pairs_or_budget(space, theta, x, columns, simulator, budget, n)
     splits = _splits(data, space, seed, own_check=check is None)
@@ -88,7 +107,8 @@ def calibrate(
         example = splits.example(fit_default_budget=budget is None)
     else:
         example = splits.example()
-    known = _condition_columns(conditions, columns, np.asarray(example.x).shape)
+    columns = agreed_columns(columns, splits.columns)
+    known = _condition_columns(conditions, columns, np.shape(example.x))  # type: ignore[arg-type]
     test = as_statistic(statistic, space, example, device)
     calibrator.validate(test, space)
     require_fit_to_calibrate(test, space, example, columns)
@@ -270,6 +290,8 @@ def _condition_columns(
 ) -> list[int]:
     width, names = shape[-1] if len(shape) > 1 else 0, list(columns or ())
     conditions = [conditions] if isinstance(conditions, str | int) else conditions
+    if len(conditions) and varies(shape[1:]):
+        raise InputError("An empty dataset has no value of a condition: give no conditions.")
     found = [names.index(each) if each in names else each for each in conditions]  # type: ignore[arg-type]
     if not all(isinstance(each, int | np.integer) and -width <= each < width for each in found):
         raise InputError(
@@ -283,6 +305,8 @@ def _training_rows(
     training: Pairs | None, space: Space, part: StratumPairs
 ) -> tuple[np.ndarray, Tensor] | None:
     if training is None or not len(training) or not 0 < part.sample.summaries.x.shape[1] <= 64:
+        return None
+    if varies(part.shape):
         return None
     order = np.random.default_rng(0).permutation(len(training))
     training = training.take(np.sort(order[:_ENOUGH_ROWS]))

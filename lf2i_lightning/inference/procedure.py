@@ -21,6 +21,7 @@ from lf2i_lightning.core.batching import chunks, progress
 from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.core.devices import Device, as_device
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import one_dataset, varies
 from lf2i_lightning.core.levels import TAIL_PAIRS, as_level, pairs_needed, require_support
 from lf2i_lightning.core.limits import MAX_GRID_POINTS, refuse_above
 from lf2i_lightning.core.pairs import (
@@ -29,12 +30,11 @@ from lf2i_lightning.core.pairs import (
     Selected,
     StoredRows,
     as_array,
-    as_observations,
     by_name,
     take,
 )
 from lf2i_lightning.core.saveable import Saveable
-from lf2i_lightning.core.shapes import Shape, by_shape
+from lf2i_lightning.core.shapes import Shape, as_observed, by_shape
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference import format_1
 from lf2i_lightning.inference.inversion.acceptance import AcceptanceRegion, scores_per_set
@@ -47,6 +47,7 @@ from lf2i_lightning.inference.sets import BITS, ConfidenceSets
 from lf2i_lightning.inference.typicality import Typicality
 from lf2i_lightning.inference.verdict import Check
 from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.simulation.outputs import agreed_columns
 from lf2i_lightning.statistics.summaries import (
     Observed,
     Summaries,
@@ -113,7 +114,7 @@ class Procedure(Saveable):
             return x
         from_table = self._reads_tables and not isinstance(x, Datasets | StoredRows)
         if not (from_table or isinstance(x, str | PathLike)):
-            return Selected(as_observations(x, self.columns))
+            return Selected(as_observed(x, self.shapes, self.columns))
         # This imports pyarrow and pandas, which a run on simulations can do without.
         from lf2i_lightning.data.catalogue.observations import RunInputs, read_observations
 
@@ -244,14 +245,21 @@ class Procedure(Saveable):
         seed: int = 0,
     ) -> Measurement:
         """`lf.measure` with this statistic and space. The calibration plays no part in it."""
-        if self._reads_tables or isinstance(x, str | PathLike) or by_name(x, self.columns or ()):
+        is_path, extended = isinstance(x, str | PathLike), varies(self.shapes[0])
+        if self._reads_tables or is_path or by_name(x, self.columns or ()):
             x, filtered_out = (selected := self.read(x)).x, selected.filtered_out
             if np.any(filtered_out):
                 raise InputError(f"x fails the run's filter, {self.metadata['cuts']}.")
-        ((_, _, one),) = by_shape(as_array(x, "x")[None], self.shapes)
+        if extended:
+            x = one_dataset(x, self.shapes[0][1:], self.columns)
+        else:
+            ((_, _, one),) = by_shape(as_array(x, "x")[None], self.shapes)
+            x = np.asarray(one)[0]
         options = simulator, log_likelihood, budget, seed
-        x = np.asarray(one)[0]
-        return Measurement(Experiment.of(self.test_statistic, self.space, x, *options, False))
+        experiment = Experiment.of(self.test_statistic, self.space, x, *options, False)
+        if set(experiment.simulator.columns or ()) == set(self.columns or ()):
+            agreed_columns(self.columns, experiment.simulator.columns)
+        return Measurement(experiment)
 
     def with_chi_squared(self, statistic: Statistic | None = None) -> "Procedure":
         """The uncalibrated χ² cut-off on this statistic, or on another, for comparison."""
@@ -332,7 +340,7 @@ class Procedure(Saveable):
                 yield rows, partial(x.take, rows)
             return
         for rows, shape, part in by_shape(x.x, self.shapes):
-            for chunk in chunks(len(rows), min(size, 8 * rows_per_chunk(int(np.prod(shape))))):
+            for chunk in chunks(len(rows), min(size, 8 * rows_per_chunk(abs(int(np.prod(shape)))))):
                 yield rows[chunk], partial(self._observe_rows, part, chunk)
 
     def _observe_rows(self, x: Any, chunk: slice) -> Observed:

@@ -6,6 +6,7 @@ T is recorded at 2,048 points (x, θ) spread over the space, so a change in 1% o
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from scipy.spatial.distance import cdist
 from lf2i_lightning import storage
 from lf2i_lightning.core.batching import chunks
 from lf2i_lightning.core.designs import place, sobol
+from lf2i_lightning.core.events import Events, join, varies
 from lf2i_lightning.core.pairs import Pairs, Rows, as_array
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.seeds import seeded
@@ -38,7 +40,7 @@ class ReferenceValues(Saveable):
     the rest from row `sources[i, 1]`, so that a few wide rows stand for all those between them.
     """
 
-    x: np.ndarray
+    x: Any
     theta: np.ndarray
     values: np.ndarray
     sources: np.ndarray | None = None
@@ -48,7 +50,7 @@ class ReferenceValues(Saveable):
         shape, parts = self.x.shape[1:], []
         statistic = statistic.for_shape(shape)
         with seeded(0):
-            for rows in chunks(len(self.theta), rows_per_chunk(math.prod(shape))):
+            for rows in chunks(len(self.theta), rows_per_chunk(self.x.size // len(self.x))):
                 summaries = observe(statistic, self._observations(rows))
                 values = score_rows(
                     statistic, summaries.summary, torch.from_numpy(self.theta[rows])
@@ -63,9 +65,11 @@ class ReferenceValues(Saveable):
         scale = np.ptp(np.quantile(finite, [0.05, 0.4])) if len(finite) else 0
         return np.isclose(values[known], self.values[known], 1e-3, 1e-3 * scale)
 
-    def _observations(self, rows: slice) -> np.ndarray:
+    def _observations(self, rows: slice) -> Any:
         if self.sources is None or self.shares is None:
             return self.x[rows].copy()
+        if isinstance(self.x, Events):
+            return self.x[self.sources[rows, 0]]
         flat, (first, second) = self.x.reshape(len(self.x), -1), self.sources[rows].T
         from_first = np.arange(flat.shape[1]) * _GOLDEN % 1 < self.shares[rows, None]
         return np.where(from_first, flat[first], flat[second]).reshape(-1, *self.x.shape[1:])
@@ -84,6 +88,7 @@ class ReferenceRows:
         self.statistic, self.space = statistic, space
         self._wanted = storage.holds_own_code(statistic)
         self._kept: dict[Shape, Pairs] = {}
+        self._room: dict[Shape, int] = {}
         design = place(space, sobol(16 * _POINTS if self._wanted else 1, len(space.names), 0))
         self._design = design[space.holds(design)][:_POINTS]
 
@@ -91,31 +96,34 @@ class ReferenceRows:
         if not (self._wanted and len(theta)):
             return
         shape = tuple(x.shape[1:])
-        rows = self._spread(theta, _room(shape))
-        theta, x = theta[rows], as_array(x[rows], "x")
+        width = x.size // len(x) if isinstance(x, Events) else math.prod(shape)
+        room = self._room.setdefault(shape, min(_POINTS, max(_VALUES // max(width, 1), 4)))
+        rows = self._spread(theta, room)
+        theta, x = theta[rows], x[rows] if isinstance(x, Events) else as_array(x[rows], "x")
         if (old := self._kept.get(shape)) is not None:
-            theta, x = np.concatenate([old.theta, theta]), np.concatenate([np.asarray(old.x), x])
-        self._kept[shape] = Pairs(theta, x).take(self._spread(theta, _room(shape)))
+            theta, x = np.concatenate([old.theta, theta]), join([old.x, x])
+        kept = Pairs(theta, x).take(self._spread(theta, room))
+        self._kept[shape] = replace(kept, x=join([kept.x]))  # a copy, so that all else is let go
 
     def values(self) -> list[ReferenceValues] | None:
         """One entry for each shape of x, which share the points and the room in the file."""
         return [self._values(shape, len(self._kept)) for shape in self._kept] or None
 
     def _values(self, shape: Shape, parts: int) -> ReferenceValues:
-        count, room = max(_POINTS // parts, 16), max(_room(shape) // parts, 2)
+        count, room = max(_POINTS // parts, 16), max(self._room[shape] // parts, 2)
         pairs = self._kept[shape].take(self._spread(self._kept[shape].theta, room))
         design = np.concatenate([self._design, pairs.theta])
         design = design[np.arange(count) % len(design)]
         sources, shares = np.tile(np.arange(count)[:, None] % len(pairs), 2), np.ones(count)
         theta = pairs.theta[sources[:, 0]]
-        if _room(shape) < _POINTS and len(pairs) > 1:
+        if self._room[shape] < _POINTS and len(pairs) > 1 and not varies(shape):
             sources, shares = _between(*map(self.space.to_unit, (pairs.theta, design)))
             theta = design.copy()
         # Inversion reads T far from the true θ too.
         rng = np.random.default_rng(0)
         theta[rng.permutation(count)[: count // 2]] = design[: count // 2]
         theta = theta[:, self.space.columns(self.space.interest)]
-        found = ReferenceValues(np.asarray(pairs.x), theta, np.zeros(0), sources, shares)
+        found = ReferenceValues(join([pairs.x]), theta, np.zeros(0), sources, shares)
         values, again = found.evaluate(self.statistic), found.evaluate(self.statistic)
         repeats = np.isclose(values, again, 1e-5, 0)
         return replace(found, values=np.where(repeats, values, np.nan))
@@ -142,7 +150,3 @@ def _between(rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarr
     # Of rows in one line, the nearest is taken.
     second = (steps * (2 * along - steps * lengths) * (1 - 1e-6 * lengths)).argmax(1)
     return np.column_stack([first, second]), 1 - steps[np.arange(len(points)), second]
-
-
-def _room(shape: Shape) -> int:
-    return min(_POINTS, max(_VALUES // max(math.prod(shape), 1), 4))

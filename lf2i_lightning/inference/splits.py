@@ -17,13 +17,18 @@ from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.designs import near_faces, place, sobol, with_faces
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
-from lf2i_lightning.core.pairs import Datasets, Pairs, Rows, by_size
+from lf2i_lightning.core.pairs import Datasets, Pairs, Rows
 from lf2i_lightning.core.seeds import stream
-from lf2i_lightning.core.shapes import Shape
+from lf2i_lightning.core.shapes import Shape, by_stratum
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Budget
 from lf2i_lightning.simulation.failures import Failures
-from lf2i_lightning.simulation.simulator import as_simulator, require_fresh_noise, simulate
+from lf2i_lightning.simulation.simulator import (
+    as_simulator,
+    require_fresh_noise,
+    simulate,
+    simulate_first,
+)
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +76,8 @@ def _held_back(total: int, own_check: bool) -> tuple[int, int]:
 class GivenPairs:
     """Pairs that the user brought."""
 
+    columns = None
+
     def __init__(self, pairs: Pairs, space: Space, seed: int, own_check: bool) -> None:
         inside = space.holds(pairs.theta)
         if space.support is None or (~inside).sum() > 0.02 * len(pairs):
@@ -86,8 +93,8 @@ class GivenPairs:
         self._check, self._reserve, calibration = np.split(order, bounds)
         self._calibration = pairs.take(calibration)
         x = self._calibration.x
-        sizes = x.sizes if isinstance(x, Datasets) else np.zeros(len(x))
-        every = np.unique(pairs.x.sizes) if isinstance(pairs.x, Datasets) else [0]
+        sizes = x.sizes if type(x) is Datasets else np.zeros(len(x))
+        every = np.unique(pairs.x.sizes) if type(pairs.x) is Datasets else [0]
         self.pairs = min(
             int((sizes[rows_of(space, self._calibration.theta, categories)] == size).sum())
             for categories in category_combinations(space)
@@ -95,11 +102,11 @@ class GivenPairs:
         )
 
     def example(self) -> Pairs:
-        rows, x = next(by_size(self._calibration.take(np.arange(min(64, self.pairs))).x))
-        return Pairs(self._calibration.theta[rows], np.asarray(x[np.arange(len(rows))]))
+        rows, x = next(by_stratum(self._calibration.take(np.arange(min(64, self.pairs))).x))
+        return Pairs(self._calibration.theta[rows], x[np.arange(len(rows))])
 
     def strata(self, reduce: Reduce, upfront: float) -> Iterator[StratumPairs]:
-        for rows, x in by_size(self._calibration.x):
+        for rows, x in by_stratum(self._calibration.x):
             sample = reduce(self._calibration.theta[rows], x)
             for categories in category_combinations(self.space):
                 own = (
@@ -130,6 +137,9 @@ class GivenPairs:
 class SimulatedPairs:
     """Pairs at parameter values of our choosing, faces and corners among them."""
 
+    #: The names that the simulator gives x's columns, once `example` has called it.
+    columns: list[str] | None = None
+
     def __init__(self, budget: Budget, space: Space, seed: int, own_check: bool) -> None:
         if space.support is not None:
             space = space.replace(support=None)
@@ -155,11 +165,15 @@ class SimulatedPairs:
         spread = place(self.space, 0.1 + 0.8 * sobol(_SUSPECT_ROWS, len(self.space.names), 0))
         theta, n = spread[:_PILOT], self._sizes[0]
         start, seed = time.perf_counter(), stream(self._seed, "noise", next(self._calls))
-        x = simulate(self._simulator, theta, seed, n)
-        self._width, seconds = max(1, x[0].size // (n or 1)), time.perf_counter() - start
+        if n is None:
+            x, more = simulate_first(self._simulator, spread, _PILOT, seed)
+        else:
+            x, more = simulate(self._simulator, theta, seed, n), 0
+        self._width, seconds = max(1, x.size // (len(x) * (n or 1))), time.perf_counter() - start
+        self.columns = self._simulator.columns
         first = x if n is None else simulate(self._simulator, theta, seed)
         self._tested = require_fresh_noise(self._simulator, spread, first, seed, self.budget)
-        self._tested += 0 if n is None else len(first)
+        self._tested += more if n is None else len(first)
         self._plan(self.budget)
         if fit_default_budget:
             self._plan(min(DEFAULT_BUDGET, _DEFAULT_VALUES // self._width))
@@ -211,7 +225,7 @@ class SimulatedPairs:
         )
         return place(self.space, unit[np.random.default_rng(seed).permutation(rows)], at)
 
-    def _simulate(self, theta: np.ndarray, n: int | None) -> np.ndarray:
+    def _simulate(self, theta: np.ndarray, n: int | None) -> Any:
         return simulate(self._simulator, theta, stream(self._seed, "noise", next(self._calls)), n)
 
     def _sample(

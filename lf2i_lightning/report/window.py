@@ -1,6 +1,5 @@
 """The part of the space around one observation's sets, and the test's outcome across it."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,7 +56,7 @@ class Window:
     def _at(self, theta: np.ndarray) -> np.ndarray:
         values = np.full((1 + len(self.sets), len(theta)), np.nan)
         held = np.flatnonzero(self.space.holds(theta))
-        size = rows_per_chunk(max(map(math.prod, self.procedure.shapes)))
+        size = rows_per_chunk(self.x.parts[0][2].summary.shape[1])
         for inside in np.split(held, range(size, len(held), size)) if len(held) else ():
             values[0, inside] = self.procedure.statistic(self.x, theta[inside])
             for number, one in enumerate(self.sets, 1):

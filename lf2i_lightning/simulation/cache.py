@@ -16,6 +16,7 @@ from filelock import FileLock
 from lf2i_lightning.core.errors import InputError, RunError
 from lf2i_lightning.simulation.calling import ROWS_PER_BLOCK, Block, Caller, CallFailed
 from lf2i_lightning.simulation.journal import open_journal
+from lf2i_lightning.simulation.outputs import differing
 
 log = logging.getLogger(__name__)
 
@@ -165,10 +166,7 @@ def make_folder(folder: Path) -> Path:
 def share_differing(first: Block, second: Block) -> float:
     """Among the rows that were returned both times."""
     both = [(first.results[n], second.results[n]) for n in first.results if n in second.results]
-    if any(a.shape != b.shape for a, b in both):
-        return 1
-    differ = [((a != b) & ~(np.isnan(a) & np.isnan(b))).reshape(len(a), -1).any(1) for a, b in both]
-    return float(np.concatenate(differ).mean()) if both else 0
+    return float(np.concatenate([differing(*each) for each in both]).mean()) if both else 0
 
 
 def _by_age(paths: Iterable[Path]) -> list[Path]:

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.pairs import as_array
 from lf2i_lightning.core.seeds import GLOBAL_GENERATORS, seeded
 from lf2i_lightning.simulation.dependencies import generators
 from lf2i_lightning.simulation.generators import restorers, seed_all
 from lf2i_lightning.simulation.journal import open_journal
 from lf2i_lightning.simulation.loading import in_one_line
+from lf2i_lightning.simulation.outputs import Output, as_output, parts_of, rows_in, succeeds
 
 # Each makes a copy, so that a function may write to its argument.
 ARRAYS: dict[str, Callable[[np.ndarray], Any]] = {
@@ -37,7 +37,7 @@ class CallFailed(InputError):
 class Block:
     """The observations of the calls that returned, by their first row, and the first error."""
 
-    results: dict[int, np.ndarray]
+    results: dict[int, Output]
     error: str | None = None
     is_new: bool = False
 
@@ -96,7 +96,7 @@ class Caller:
                     journal.add(number, x)
         return block
 
-    def _call(self, theta: np.ndarray, seed: int) -> np.ndarray:
+    def _call(self, theta: np.ndarray, seed: int) -> Output:
         errors: dict[str, Exception] = {}
         for kind in self.kinds:
             seed_all(self._own_generators, seed)
@@ -109,9 +109,8 @@ class Caller:
                 errors[kind] = error
                 continue
             x = self._as_rows(output, theta)
-            axes = tuple(range(1, x.ndim))
             # A failure may be returned before the function has made any use of its argument.
-            if len(self.kinds) > 1 and (np.isfinite(x).any(axes) & ~np.isinf(x).any(axes)).any():
+            if len(self.kinds) > 1 and succeeds(x):
                 self.kinds = [kind]
             return x
         kinds = {in_one_line(error): kind for kind, error in reversed(errors.items())}
@@ -119,13 +118,11 @@ class Caller:
         cause = "; ".join(causes if len(kinds) > 1 else kinds)
         raise CallFailed(f"The simulator raised {cause}") from errors[self.kinds[0]]
 
-    def _as_rows(self, output: Any, theta: np.ndarray) -> np.ndarray:
-        # A copy, as the function may reuse its array.
-        x = as_array(np.nan if output is None else output, "The simulator's output").copy()
-        if not self.batched:
-            return x[None]
-        if x.shape[:1] != theta.shape[:1]:
-            got = "nothing" if output is None else f"shape {x.shape}"
+    def _as_rows(self, output: Any, theta: np.ndarray) -> Output:
+        x = as_output(output, self.batched)
+        if self.batched and rows_in(x) != {len(theta)}:
+            shapes = (f"{name} shape {part.shape}".strip() for name, part in parts_of(x).items())
+            got = "nothing" if output is None else ", ".join(shapes)
             raise InputError(
                 f"The simulator returned {got} for theta of shape {theta.shape}: it must return "
                 f"({len(theta)}, ...), a row for each row, or have task.batched=false."

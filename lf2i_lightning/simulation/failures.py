@@ -1,17 +1,25 @@
 """Where in the space a simulator fails."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.space import Space
 
 _BINS = 5
 
 
-def failed_rows(x: np.ndarray, missing: Sequence[int] = ()) -> np.ndarray:
+def failed_rows(x: Any, missing: Sequence[int] = ()) -> np.ndarray:
     """Which rows hold NaN or inf. NaN in one of the `missing` columns is a value."""
+    if isinstance(x, Events):
+        failed = np.zeros(len(x), bool)
+        for rows in x.blocks():
+            events = (part := x[rows]).flat().reshape(-1, math.prod(x.shape[2:]))
+            failed[rows] = part.reduce(np.logical_or, failed_rows(events, missing), False)
+        return failed
     bad = ~np.isfinite(x)
     if len(missing):
         blank = np.isnan(x).all(-1, keepdims=True)

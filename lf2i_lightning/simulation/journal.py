@@ -6,10 +6,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from filelock import FileLock
+
+from lf2i_lightning.simulation.outputs import Output, read, write
 
 _HEADER = struct.Struct("<QQI")  # the call's number, and its array's length and checksum
 _SEED, _THETA = 2**63, 2**63 + 1  # the numbers of the two records that say what was asked
@@ -20,7 +22,7 @@ class Journal:
 
     def __init__(self, file: BinaryIO | None = None) -> None:
         self.file = file
-        self.results: dict[int, np.ndarray] = {}
+        self.results: dict[int, Any] = {}
         self.theta: np.ndarray | None = None
         self.seed = 0
         if file is None:
@@ -33,7 +35,7 @@ class Journal:
             record = content[start : start + length]
             if not record or _checksum(number, record) != checksum:
                 break
-            self.results[number] = np.load(io.BytesIO(record), allow_pickle=False)
+            self.results[number] = read(io.BytesIO(record))
             end = start + length
         if end < len(content):
             file.truncate(end)
@@ -44,14 +46,14 @@ class Journal:
             self._write(_SEED, np.array(seed))
             self._write(_THETA, theta)
 
-    def add(self, number: int, result: np.ndarray) -> None:
+    def add(self, number: int, result: Output) -> None:
         self.results[number] = result
         self._write(number, result)
 
-    def _write(self, number: int, result: np.ndarray) -> None:
+    def _write(self, number: int, result: Output) -> None:
         if self.file is not None:
             buffer = io.BytesIO()
-            np.save(buffer, result, allow_pickle=False)
+            write(buffer, result)
             record = buffer.getvalue()
             self.file.write(_HEADER.pack(number, len(record), _checksum(number, record)) + record)
             self.file.flush()

@@ -15,6 +15,7 @@ from joblib import Parallel, delayed
 
 from lf2i_lightning.core.batching import progress
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
 from lf2i_lightning.core.pairs import as_array
 from lf2i_lightning.core.processes import end_with
@@ -24,15 +25,20 @@ from lf2i_lightning.simulation.calling import ARRAYS, ROWS_PER_BLOCK, Block, Cal
 from lf2i_lightning.simulation.dependencies import fingerprint
 from lf2i_lightning.simulation.failures import Failures
 from lf2i_lightning.simulation.noise import require_independent_rows, require_other_calls
+from lf2i_lightning.simulation.outputs import Layout, Output, SizesVary
 
 # A function that raises for this many rows, and has never returned, is taken to be broken.
 _PATIENCE = 200
+_MOST_EMPTY = 50_000
 
 Job = tuple[np.ndarray, int, Path | None]
 
 
 class Simulator:
     """`function` maps θ `(N, parameters)` to x `(N, ...)`, or one row to one if not `batched`.
+
+    It may give a dict of arrays, whose keys name the `columns`, and a list of `(nᵢ, ...)` arrays
+    whose lengths vary, which come back as `Events`.
 
     - `arrays`: what it is given: `torch` (float64), `numpy`, `float32` (torch), or `auto` for the
       first of those that it accepts.
@@ -76,6 +82,7 @@ class Simulator:
             self.folder = make_folder(Path(cache).expanduser().resolve() / "simulations" / name)
         self._cache = Cache(self._caller, self.folder, trust_cache)
         self._pool_key: str | None = None
+        self.layout = Layout(batched)
         #: Whether it serves one job, and whether that job has tested its noise: see `steady`.
         self.is_steady = self.has_fresh_noise = False
         #: The shape of one observation, once one has been simulated.
@@ -85,7 +92,11 @@ class Simulator:
         #: If set, every row simulated is counted there.
         self.failures: Failures | None = None
 
-    def __call__(self, theta: Any, seed: int | None = None) -> np.ndarray:
+    @property
+    def columns(self) -> list[str] | None:
+        return self.layout.columns
+
+    def __call__(self, theta: Any, seed: int | None = None) -> Any:
         """One observation for each row of `theta`, as float64; NaN where the function failed."""
         theta = as_array(theta, "theta")
         if theta.ndim != 2 or not len(theta):
@@ -95,27 +106,24 @@ class Simulator:
                 seed = int(np.random.randint(2**31))
         blocks = self._blocks(len(theta))
         jobs, new = self._jobs(theta, blocks, seed), []
-        x = None if self.shape is None else np.full((len(theta), *self.shape), np.nan)
+        outputs: dict[int, Output] = {}
         finished = progress(self._run(jobs), "Simulating", total=len(blocks))
         for block, rows, (*_, path) in zip(finished, blocks, jobs, strict=True):
             new += [path] if block.is_new else []
             self.first_error = self.first_error or block.error
             for first, result in block.results.items():
-                if result.ndim == 1 and np.isnan(result).all() and not self.batched:
-                    continue  # a bare NaN stands for a failure of any shape
-                if x is None:
-                    self.shape = result.shape[1:]
-                    x = np.full((len(theta), *self.shape), np.nan)
-                x[rows][first : first + len(result)] = self._shaped(result)
-            if x is None and rows.stop >= _PATIENCE:
+                self.layout.see(result)
+                outputs[rows.start + first] = result
+            if not self.layout.shapes and rows.stop >= _PATIENCE:
                 break
-        if x is None:
+        if not self.layout.shapes:
             cause = self.first_error or "The simulator returned NaN or nothing"
             raise CallFailed(
                 f"{cause}, and no row succeeded. It gets theta as one array, in the order of "
                 "the bounds: fix it, or narrow them."
             )
         self._cache.confirm(new, theta, self._in_a_worker if self._pool_key else self._caller.run)
+        x = self._shaped(self.layout.assemble(outputs, len(theta)))
         if self.failures is not None:
             self.failures.count(theta, x)
         return x
@@ -165,7 +173,7 @@ class Simulator:
     def _run(self, jobs: list[Job]) -> Iterator[Block]:
         for done, job in enumerate(jobs, 1):
             yield self._caller.run(*job)
-            ready = len(self._caller.kinds) == 1 and self.shape is not None
+            ready = len(self._caller.kinds) == 1 and self.layout.shapes
             if self.workers != 1 and ready and done < len(jobs):
                 self._pool_key = self._pool_key or self._new_pool(jobs[done][0])
                 yield from self._in_workers(jobs[done:], self._pool_key)
@@ -197,15 +205,16 @@ class Simulator:
                 )
         return key
 
-    def _shaped(self, result: np.ndarray) -> np.ndarray:
-        if result.ndim == 1 and self.shape == (1,):
-            return result[:, None]
-        if result.shape[1:] != self.shape:
-            raise InputError(
-                f"The simulator returned an observation of shape {self.shape}, then one of shape "
-                f"{result.shape[1:]}: all must have one shape, so pad or summarise them."
+    def _shaped(self, x: Any) -> Any:
+        if x.shape[1:] == () and self.shape == (1,):
+            return x[:, None]
+        before, self.shape = self.shape, None if self.layout.lacks_events else x.shape[1:]
+        if self.is_steady and before not in (None, x.shape[1:]):
+            raise SizesVary(
+                f"The simulator returned observations of shape {before}, and then datasets of "
+                "other sizes: start again, with this same Simulator."
             )
-        return result
+        return x
 
 
 def _start_worker(parent: int, key: Any) -> None:
@@ -219,17 +228,35 @@ def as_simulator(simulator: Callable[..., Any]) -> Simulator:
 
 def simulate(
     simulator: Callable[..., Any], theta: np.ndarray, seed: int, n: int | None = None
-) -> np.ndarray:
+) -> Any:
     """x as `(N, ...)`, or datasets as `(N, n, ...)`, for θ `(N, parameters)`. Failures are NaN."""
     refuse_above(MAX_SIMULATIONS, len(theta) * (n or 1), "simulations", "ask for fewer")
     if n is None:
         return as_simulator(simulator)(theta, seed)
     x = as_simulator(simulator)(np.repeat(theta, n, axis=0), seed)
+    if isinstance(x, Events):
+        raise InputError("The simulator draws each dataset's size itself: leave out n.")
     return x.reshape(len(theta), n, *x.shape[1:])
 
 
+def simulate_first(
+    simulator: Simulator, theta: np.ndarray, count: int, seed: int
+) -> tuple[Any, int]:
+    """x for the first `count` rows of `theta`, and how many more it took to see any event."""
+    first, more = simulator(theta[:count], seed), 0
+    if not simulator.layout.lacks_events:
+        return first, 0
+    while simulator.layout.lacks_events:
+        if more > _MOST_EMPTY:
+            raise InputError(f"The simulator's first {more:,} datasets are all empty: fix it.")
+        rows = count + np.arange(2 * (more + count))
+        simulator(theta.take(rows, 0, mode="wrap"), stream(seed, "events", more))
+        more += len(rows)
+    return simulator(theta[:count], seed), more + count
+
+
 def require_fresh_noise(
-    simulator: Simulator, theta: np.ndarray, first: np.ndarray, seed: int, budget: float = 0
+    simulator: Simulator, theta: np.ndarray, first: Any, seed: int, budget: float = 0
 ) -> int:
     """Refuse a simulator that repeats its noise. Returns how many rows it took to tell.
 
@@ -238,9 +265,16 @@ def require_fresh_noise(
     """
     if simulator.has_fresh_noise:
         return len(first)
-    rows = require_other_calls(simulator, theta, first, seed)
+
+    def table(x: Any) -> np.ndarray:
+        return x.description() if isinstance(x, Events) else x
+
+    def draw(theta: np.ndarray, seed: int) -> np.ndarray:
+        return table(simulator(theta, seed))
+
+    rows = require_other_calls(draw, theta, table(first), seed)
     if simulator.batched:
-        rows += require_independent_rows(simulator, theta, seed, budget)
+        rows += require_independent_rows(draw, theta, seed, budget)
     simulator.has_fresh_noise = simulator.is_steady
     return rows
 

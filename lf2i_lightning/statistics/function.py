@@ -3,22 +3,29 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lf2i_lightning.core.devices import Device, move
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events, varies
 from lf2i_lightning.core.pairs import Pairs, as_array
 from lf2i_lightning.core.space import Space
+from lf2i_lightning.estimators.user_models import call_by_size, raw_summary
 from lf2i_lightning.protocols import Statistic
 
 Kind = TypeVar("Kind", bound=Statistic)
 
 
 class Function(Statistic):
-    """`statistic(x, theta) -> (N,)` on tensors, where one row of x has shape `shape`."""
+    """`statistic(x, theta) -> (N,)` on tensors, where one row of x has shape `shape`.
+
+    Datasets of any size come one size at a time, as `(N, n, ...)`, where n may be 0.
+    """
 
     summary_cost = 0.0
+    takes_events = True
     #: Where the callable gets its tensors.
     device: Device = "cpu"
 
@@ -33,7 +40,7 @@ class Function(Statistic):
 
     @classmethod
     def fitting(
-        cls, statistic: Callable[..., Any], x: Tensor, theta: Tensor, device: Device | None = None
+        cls, statistic: Callable[..., Any], x: Any, theta: Tensor, device: Device | None = None
     ) -> "Function":
         """In float64, which keeps large offsets exact, unless the weights or device refuse it."""
         double, single = (_on(device, cls(statistic, x.shape[1:], each)) for each in (False, True))
@@ -54,10 +61,12 @@ class Function(Statistic):
         other.device = self.device
         return other
 
-    def summarize(self, x: Tensor) -> Tensor:
-        return x.reshape(len(x), -1)
+    def summarize(self, x: Any) -> Tensor:
+        return raw_summary(x) if isinstance(x, Events) else x.reshape(len(x), -1)
 
     def score(self, summary: Tensor, theta: Tensor) -> Tensor:
+        if varies(self.shape):
+            return call_by_size(self._call_with, summary, theta)
         grid = torch.broadcast_shapes(summary.shape[:2], theta.shape[:2])
         # Copies, as a callable that works in place must not alter what we keep.
         x, theta = (
@@ -66,13 +75,17 @@ class Function(Statistic):
             .reshape(grid.numel(), *shape)
             for part, shape in ((summary, self.shape), (theta, theta.shape[2:]))
         )
+        return self._call_with(x, theta).reshape(grid)
+
+    def _call_with(self, x: Tensor, theta: Tensor) -> Tensor:
+        x, theta = x.to(self.device, self.dtype), theta.to(self.device, self.dtype)
         values = torch.from_numpy(as_array(self.function(x, theta), "The statistic's value"))
-        if values.numel() != grid.numel():
+        if values.numel() != len(x):
             raise InputError(
                 f"The statistic must give one value per row, shape ({len(x)},), but gave "
                 f"{tuple(values.shape)} for x {tuple(x.shape)} and theta {tuple(theta.shape)}."
             )
-        return values.reshape(grid)
+        return values.flatten()
 
 
 def _on(device: Device | None, statistic: Kind) -> Kind:
@@ -92,7 +105,11 @@ def as_statistic(
                 f"{list(space.interest)}: build both on the same space."
             )
         return _on(device, statistic)
-    x = torch.from_numpy(as_array(example.x, "x")).nan_to_num(1, 1, 1)
+    x: Any = example.x
+    if not isinstance(x, Events):
+        x = torch.from_numpy(as_array(x, "x")).nan_to_num(1, 1, 1)
+    else:
+        x = x.with_values(np.nan_to_num(x.flat(), nan=1, posinf=1, neginf=1))
     with torch.no_grad():
         theta = torch.from_numpy(example.theta[:, space.columns(space.interest)])
         return Function.fitting(statistic, x, theta, device)

@@ -24,6 +24,7 @@ class LikelihoodRatio(Statistic):
 
     #: Whether the reduction is an integral, which costs more than a maximum.
     integrates: bool
+    takes_events = True
 
     def __init__(self, estimator: Any, space: Space | None = None) -> None:
         require(estimator, "log_odds", type(self).__name__.lower())

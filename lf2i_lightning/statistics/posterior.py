@@ -24,6 +24,8 @@ class Posterior(Statistic):
     is our estimator's own, or else x itself.
     """
 
+    takes_events = True
+
     def __init__(self, estimator: Any, space: Space | None = None) -> None:
         require(estimator, "log_prob", "posterior")
         self.estimator, self.space = estimator, space_of(estimator, space)

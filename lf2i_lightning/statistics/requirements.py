@@ -57,7 +57,8 @@ def require_fit_to_calibrate(
         statistic.estimator.require_columns(columns)
     if not storage.holds_own_code(statistic):
         return
-    x, theta = np.asarray(example.x), example.theta[:, space.columns(space.interest)]
+    x: Any = example.x
+    theta = example.theta[:, space.columns(space.interest)]
     statistic, half = statistic.for_shape(x.shape[1:]), len(x) // 2
 
     def first_half(rows: np.ndarray) -> np.ndarray:

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.batching import in_chunks
-from lf2i_lightning.core.pairs import Rows, as_array
+from lf2i_lightning.core.events import Events
+from lf2i_lightning.core.pairs import Rows, as_array, by_size
 from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.simulation.failures import failed_rows
 
 # Wider observations are dropped once summarised.
 _MAX_KEPT_WIDTH = 512
@@ -20,7 +22,10 @@ _ROWS_PER_CHUNK = 2**15
 
 @dataclass(frozen=True)
 class Summaries:
-    """One row per observation. `x` is flattened, and has no columns if it was wide."""
+    """One row per observation. `x` is flattened, and has no columns if it was wide.
+
+    For `Events`, `x` is their description, from which no dataset can be made again.
+    """
 
     summary: Tensor
     x: Tensor
@@ -45,6 +50,8 @@ def rows_per_chunk(width: int) -> int:
 @torch.no_grad()
 def observe(statistic: Statistic, x: Rows, conditions: Sequence[int] = ()) -> Summaries:
     """Summaries of `x`. A row with NaN or inf is not `valid`, and its summary means nothing."""
+    if isinstance(x, Events):
+        return _observe_events(statistic, x)
     shape = tuple(x.shape[1:])
     width = math.prod(shape)
     kept = width if width <= _MAX_KEPT_WIDTH else 0
@@ -68,6 +75,26 @@ def observe(statistic: Statistic, x: Rows, conditions: Sequence[int] = ()) -> Su
     widths = [1, len(conditions), kept]
     valid, known, flat, summary = table.split([*widths, table.shape[1] - sum(widths)], 1)
     return Summaries(summary, flat, known, valid[:, 0] > 0)
+
+
+def _observe_events(statistic: Statistic, x: Events) -> Summaries:
+    """A summary that grows with its dataset is padded with zeros."""
+    valid, parts = ~failed_rows(x, statistic.accepts_missing()), []
+    usable = Events(x.values, x.sizes * valid, x.starts)
+    for rows in usable.blocks():
+        block = usable[rows]
+        block = block.with_values(as_array(block.flat(), "x"))
+        if statistic.takes_events:
+            parts.append((rows, statistic.summarize(block)))
+            continue
+        for own, dense in by_size(block):
+            parts.append((rows[own], statistic.summarize(torch.as_tensor(dense))))
+    widest = max((part.shape[1] for _, part in parts), default=0)
+    summary = torch.zeros(len(x), widest, dtype=torch.float64)
+    for rows, part in parts:
+        summary[rows, : part.shape[1]] = part.double()
+    described = torch.from_numpy(usable.description())
+    return Summaries(summary, described, described[:, :0], torch.from_numpy(valid))
 
 
 @torch.no_grad()

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.space import Space
+from lf2i_lightning.estimators.batches import map_rows
 from lf2i_lightning.estimators.neural import MomentEstimator
 from lf2i_lightning.estimators.user_models import as_moments, call_model
 from lf2i_lightning.estimators.xgboost import BoostedMoments
@@ -25,6 +27,7 @@ class Waldo(Statistic):
     """
 
     chi_squared_factor = 1.0
+    takes_events = True
 
     def __init__(self, estimator: Any, space: Space | None = None) -> None:
         require(estimator, "moments", "waldo")
@@ -48,10 +51,12 @@ class Waldo(Statistic):
         self.score_cost = 0.01 * len(self._columns) ** 1.5
         self.summary_cost = getattr(estimator, "summary_cost", 2.0) + 0.3
 
-    def summarize(self, x: Tensor) -> Tensor:
+    def summarize(self, x: Any) -> Tensor:
         if self._direct:
             packed = self.estimator.evaluate(self.estimator.unit_moments, x)
             return gaussian.leading(packed, len(self._columns)).double()
+        if isinstance(x, Events):
+            return map_rows(self.summarize, x, len(x))
         mean, covariance = self._moments(x)
         mean = self._axes.to_unit(mean, self._columns)
         slopes = self._axes.slopes(mean, self._columns)

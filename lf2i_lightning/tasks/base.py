@@ -1,12 +1,13 @@
 """A simulated problem: a space, and a way to draw x given θ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.events import is_listed
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.simulation.simulator import Simulator
 
@@ -27,13 +28,14 @@ class Task(ABC):
     prior: Any = None
 
     @abstractmethod
-    def draw(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """x `(N, ...)` for θ `(N, all parameters)`."""
+    def draw(self, theta: np.ndarray, rng: np.random.Generator) -> Any:
+        """x `(N, ...)`, or whatever else a simulator may give, for θ `(N, all parameters)`."""
 
-    def simulate(self, theta: Any, rng: np.random.Generator | None = None) -> np.ndarray:
+    def simulate(self, theta: Any, rng: np.random.Generator | None = None) -> Any:
         """`draw` for θ in any form. Without `rng`, it follows NumPy's global seed."""
         rng = rng or np.random.default_rng(np.random.randint(2**31))
-        return np.asarray(self.draw(self.space.as_theta(theta), rng), dtype=np.float64)
+        x = self.draw(self.space.as_theta(theta), rng)
+        return x if is_listed(x) or isinstance(x, Mapping) else np.asarray(x, dtype=np.float64)
 
     def simulator(self, cache: str | Path | None = None) -> Simulator:
         """How a run simulates. Formulas are faster than a disk, so by default nothing is cached."""

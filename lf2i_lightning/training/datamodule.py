@@ -60,6 +60,8 @@ class PairsDataModule(pl.LightningDataModule):
         self.validation = pairs.take(np.sort(order[:held]))
         self.training = pairs.take(np.sort(order[held:]))
         self.batch_size, self.seed = batch_size_for(len(self.training), batch_size), seed
+        #: Work on the pairs that is done once, before they are batched.
+        self.read: Callable[[Pairs], Pairs] = lambda pairs: pairs
 
     def train_dataloader(self) -> Batches:
         rank, ranks = self._place()
@@ -74,14 +76,15 @@ class PairsDataModule(pl.LightningDataModule):
             order = rng.permutation(len(self.training))[: count * size].reshape(count, size)
             return list(np.sort(order[:, rank::ranks], axis=1))
 
-        return Batches(self.training, count, rows)
+        return Batches(self.read(self.training), count, rows)
 
     def val_dataloader(self) -> Batches:
         """Every row once over all processes. Each gets as many batches, if need be empty ones."""
         rank, ranks = self._place()
         count = math.ceil(len(self.validation) / self.batch_size)
         parts = np.array_split(np.arange(len(self.validation)), count)
-        return Batches(self.validation, count, lambda: [part[rank::ranks] for part in parts])
+        pairs = self.read(self.validation)
+        return Batches(pairs, count, lambda: [part[rank::ranks] for part in parts])
 
     def _place(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

@@ -137,8 +137,14 @@ class EstimatorModule(pl.LightningModule):
         return optimizer, self.scheduler(optimizer, **length)
 
     def _prepare(self, data: PairsDataModule) -> None:
-        self.data = data
-        self.estimator.prepare(data.training)
+        self.data, pooled = data, self.estimator.pooled(data.training)
+        self.estimator.prepare(pooled)
+        # A checkpoint brings its own pooling.
+        data.read = lambda pairs: (
+            pooled
+            if pairs is data.training and not self.trainer.ckpt_path
+            else self.estimator.pooled(pairs)
+        )
 
     def _finite_loss(self, theta: Tensor, x: Batch) -> Tensor:
         loss = self.estimator.loss(theta, x)

@@ -210,9 +210,10 @@ def test_a_broken_one_row_function_stops_the_run_early():
         (lambda theta: theta[0], True, "task.batched=false"),
         (lambda theta: None, True, "returned nothing"),
         (lambda theta: 1 / 0, True, "ZeroDivisionError.*one row at a time"),
-        (lambda theta: {"x": theta}, True, "regular array of numbers"),
+        (lambda theta: {"x": "text"}, True, "regular array of numbers"),
+        (lambda theta: {"x": theta, "y": 1.0}, True, r"x shape \(7, 2\), y shape \(\)"),
         (lambda theta: np.zeros((len(theta), len(theta))), True, "all must have one shape"),
-        (lambda theta: np.zeros(1 + int(theta[0] > 0.5)), False, "all must have one shape"),
+        (lambda theta: np.zeros((2, 1 + int(theta[0] > 0.5))), False, "all must have one shape"),
     ],
 )
 def test_wrong_outputs_get_one_clear_line(function, batched, message):

@@ -9,6 +9,7 @@ from scipy import stats
 
 from lf2i_lightning import tasks
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events
 from lf2i_lightning.data.simulated import Simulated, landmarks
 from lf2i_lightning.statistics.poisson_ratio import PoissonRatio
 from lf2i_lightning.tasks.base import Task
@@ -45,11 +46,16 @@ def test_a_task_is_seeded_finite_on_the_faces_and_informative(name):
     task = build(name)
     source = Simulated(task, train=20)
     theta = np.repeat(landmarks(task.space, 50, 0), 20, axis=0)
-    x = source.simulator(theta, seed=0)
-    assert x.shape == (len(theta), *source.shape)
+    assert source.simulator(theta, seed=0).shape == (len(theta), *source.shape)
+
+    def simulated(seed):
+        x = source.simulator(theta, seed)
+        return x.description() if isinstance(x, Events) else x
+
+    x = simulated(0)
     assert np.isfinite(x).all()
-    assert np.array_equal(x, source.simulator(theta, seed=0))
-    assert not np.array_equal(x, source.simulator(theta, seed=1))
+    assert np.array_equal(x, simulated(0))
+    assert not np.array_equal(x, simulated(1))
     assert stats.kruskal(*x.reshape(-1, 20, x[0].size)[..., 0]).pvalue < 1e-6
     assert task.simulate(torch.tensor(theta[:1]).float()).shape == (1, *source.shape)
 
@@ -63,6 +69,15 @@ def test_on_off_has_poisson_counts_at_its_rates():
     assert np.diff(build("on_off").log_likelihood(counts, theta)) == pytest.approx(np.diff(exact))
     with pytest.raises(InputError, match="negative"):
         tasks.on_off.OnOff(mu=(-9, 5))
+
+
+def test_the_unbinned_likelihood_is_that_of_its_simulator():
+    task, (drawn, other) = build("unbinned", background=5), np.array([[[0.4, 1]], [[0.3, 1.2]]])
+    x = draws("unbinned", drawn[0], 5000, background=5)
+    assert x.sizes.mean() == pytest.approx(9, abs=0.15)
+    logs = [task.log_likelihood(d[None], other) - task.log_likelihood(d[None], drawn) for d in x]
+    ratios = np.exp(logs)
+    assert ratios.mean() == pytest.approx(1, abs=3 * stats.sem(ratios)[0])
 
 
 def test_the_mixture_shares_one_width_between_its_coordinates():

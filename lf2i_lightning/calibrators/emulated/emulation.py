@@ -20,6 +20,7 @@ from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, Nodes
 from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.calibrators.sparsity import sparse_margin
 from lf2i_lightning.core.batching import in_chunks
+from lf2i_lightning.core.events import varies
 from lf2i_lightning.statistics.summaries import Summaries, rows_per_chunk
 
 MAX_WIDTH = 64
@@ -119,6 +120,7 @@ def _field(problem: Problem) -> str | None:
     width = summaries.x.shape[1]
     whole_rows = len(problem.shape) <= 1 or not len(problem.conditions)
     x_suits = len(problem.conditions) < width <= MAX_WIDTH and whole_rows
+    x_suits &= not varies(problem.shape)
     summary_suits = problem.statistic.free_summary and summaries.summary.shape[1] <= MAX_WIDTH
     x_is_better = width <= _NARROW or bool(problem.nuisances) or not summary_suits
     if x_suits and x_is_better and summaries.x.isfinite().all():

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -25,10 +26,12 @@ from lf2i_lightning.inference.measurement.results import (
 )
 from lf2i_lightning.inference.measurement.toys import Toys
 from lf2i_lightning.inference.sets import BITS
+from lf2i_lightning.simulation.outputs import SizesVary
 
 _ONE_SIDED_SCORES = 6
 _HYPOTEST_TOYS = 20_000
 _DIRECTIONS = 16
+Question = TypeVar("Question", bound=Callable[..., Any])
 
 
 def measure(
@@ -54,6 +57,18 @@ def measure(
     return Measurement(Experiment.of(statistic, space, x, *options, device=device))
 
 
+def _restarting(question: Question) -> Question:
+    @wraps(question)
+    def asked(self: "Measurement", *args: Any, **options: Any) -> Any:
+        try:
+            return question(self, *args, **options)
+        except SizesVary:
+            self.experiment = self.experiment.of_any_size()
+            return question(self, *args, **options)
+
+    return cast(Question, asked)
+
+
 class Measurement:
     """Made by `lf.measure` or `Procedure.measure`. `theta` holds the parameters of interest."""
 
@@ -63,6 +78,7 @@ class Measurement:
     def __repr__(self) -> str:
         return f"Measurement({self.space.of_interest})"
 
+    @_restarting
     def p_value(self, theta: Any) -> PValue:
         """P(T ≥ observed) at θ."""
         null = self._tested(theta)
@@ -70,6 +86,7 @@ class Measurement:
         toys, fit = self._ask("a p-value")
         return tails.p_value(toys, fit, ordering, null, self._rays(null), "statistic")
 
+    @_restarting
     def significance(self, theta: Any) -> PValue:
         """The p-value of an excess over θ. It is 1 where the estimate is no greater than θ."""
         experiment, upper = self.experiment, self._single("A significance").upper
@@ -84,6 +101,7 @@ class Measurement:
             toys, fit = self._ask("a significance", _ONE_SIDED_SCORES)
         return tails.p_value(toys, fit, ordering, null, [(null, upper)], quantity)
 
+    @_restarting
     def global_significance(self, theta: Any, scan: str, points: int = 25) -> GlobalPValue:
         """The p-value of the largest excess over θ at any of `points` values of `scan`.
 
@@ -118,6 +136,7 @@ class Measurement:
         at = float(nulls[best, scanned])
         return GlobalPValue(found.value, found.error, found.is_bound, found.histogram, local, at)
 
+    @_restarting
     def upper_limit(self, level: float = 0.95, background: float = 0.0) -> UpperLimit:
         """The μ at which CLs falls to 1 − level, and its quantiles under the `background`."""
         level, background = as_level(level), self._background(background)
@@ -126,6 +145,7 @@ class Measurement:
         toys, fit = self._ask(f"an upper limit at level {level}", _ONE_SIDED_SCORES)
         return limits.Scan(toys, fit, level, background).upper_limit()
 
+    @_restarting
     def hypotest(self, theta: Any, background: float = 0.0) -> Hypotest:
         """CLs at one value, such as the signal that a theory predicts."""
         background, mu = self._background(background), float(self._tested(theta)[0])
@@ -133,6 +153,7 @@ class Measurement:
         toys.require(500)
         return limits.hypotest(toys, fit, mu, background, _HYPOTEST_TOYS)
 
+    @_restarting
     def confidence_set(self, level: float) -> MeasuredSet:
         """Every θ whose p-value exceeds 1 − level, for one or two continuous parameters."""
         level, space = as_level(level), self.space.of_interest
@@ -171,6 +192,7 @@ class Measurement:
             polygons=polygons,
         )
 
+    @_restarting
     def goodness_of_fit(self) -> PValue:
         """Whether any θ of the space could have given x. It reads all of x, and not T."""
         return goodness_of_fit(*self._ask("the goodness of fit"))

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.optimize import lsq_linear
 
+from lf2i_lightning.core.events import Events, join
 from lf2i_lightning.inference.measurement.experiment import Experiment
 from lf2i_lightning.inference.measurement.region import Region
 from lf2i_lightning.inference.measurement.toys import Toys
@@ -56,6 +58,40 @@ class Columns:
         return np.add.reduceat(values, self.starts, 1) / math.sqrt(self.starts[1])
 
 
+class Counts:
+    """`Events` as sums over each dataset, whose means are integrals of the rate: for each column,
+    the counts in its bins, its total, and the total of its squares."""
+
+    def __init__(self, experiment: Experiment, x: Events) -> None:
+        self.width = math.prod(x.shape[2:])
+        self.columns = np.arange(0, self.width, math.ceil(self.width / _SQUARES))
+        values = self._values(join([experiment.x, x[: 1 + 20_000 // experiment.width]]))
+        self.scaler = Scaler(len(self.columns), range(len(self.columns)))
+        sample = torch.from_numpy(values if len(values) else np.zeros((1, len(self.columns))))
+        self.scaler.fit(sample)
+        # No more bins than the data can fill.
+        bins = int(np.clip(experiment.x.sizes[0] ** 0.5, 2, max(2, 24 // len(self.columns))))
+        self.cuts = np.quantile(self.scaler(sample), np.arange(1, bins) / bins, 0)
+
+    def __call__(self, x: Any) -> np.ndarray:
+        values = self.scaler(torch.from_numpy(self._values(x))).double().numpy()
+        bins, cells = len(self.cuts) + 1, np.arange(len(x)).repeat(x.sizes)
+        counts = [
+            np.bincount(bins * cells + cuts.searchsorted(column), minlength=bins * len(x))
+            for cuts, column in zip(self.cuts.T, values.T, strict=True)
+        ]
+        # Each column's counts add up to the size, which is needed only once.
+        counts = [each.reshape(len(x), bins)[:, at > 0 :] for at, each in enumerate(counts)]
+        return np.hstack([*counts, x.reduce(np.add, values), x.reduce(np.add, values**2)])
+
+    def _values(self, x: Events) -> np.ndarray:
+        return x.flat().reshape(-1, self.width)[:, self.columns]
+
+
+def columns_of(experiment: Experiment, x: Any) -> Columns | Counts:
+    return Counts(experiment, x) if isinstance(x, Events) else Columns(experiment, x)
+
+
 @dataclass(frozen=True, eq=False)
 class Linearisation:
     """Whitened features f have f(x) ~ N((u − centre) slopes, 1) at the point u of a region's cube.
@@ -69,7 +105,7 @@ class Linearisation:
     slopes: np.ndarray
     #: f of the data. Its squared residuals are about the mean at a step from the centre.
     observed: Callable[[np.ndarray], np.ndarray]
-    columns: Columns
+    columns: Callable[[Any], np.ndarray]
     mean: np.ndarray
     whitening: np.ndarray
     #: The `residuals` of the data, and then of some toys from the centre.
@@ -94,7 +130,7 @@ class Linearisation:
         points = (centre + noise @ np.linalg.cholesky(spread).T).clip(0, 1)
         theta, columns, parts, sources = region.theta(points), None, [], []
         for x, source in toys.batches(theta, np.ones(count, int)):
-            columns = columns or Columns(toys.experiment, x)
+            columns = columns or columns_of(toys.experiment, x)
             parts.append(columns(x))
             sources.append(source)
         toys.require_successes(sum(map(len, sources)), count, theta[0])
@@ -126,7 +162,7 @@ class Linearisation:
 
     @staticmethod
     def fewest_toys(experiment: Experiment, region: Region) -> int:
-        width = Columns(experiment, experiment.x[:0])(experiment.x).shape[1]
+        width = columns_of(experiment, experiment.x[:0])(experiment.x).shape[1]
         squares = 0 if experiment.n else _second_order(np.zeros(width), False).size
         return 100 + 6 * (width + squares + len(region))
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import chi2
 
 from lf2i_lightning.core.designs import sobol
-from lf2i_lightning.inference.measurement.linearisation import Columns, Linearisation
+from lf2i_lightning.inference.measurement.linearisation import Linearisation, columns_of
 from lf2i_lightning.inference.measurement.region import Region
 from lf2i_lightning.inference.measurement.toys import Toys
 
@@ -94,7 +94,7 @@ class SimulatedFit:
         points = np.where(free, sobol(count, len(held), self.toys.seed()), held)
         columns, parts, rows = None, [], []
         for x, source in self.toys.batches(self.region.theta(points), np.ones(count, int)):
-            columns = columns or Columns(self.toys.experiment, x)
+            columns = columns or columns_of(self.toys.experiment, x)
             parts.append(columns(x) - columns(self.toys.experiment.x))
             rows.append(source)
         if not parts:

@@ -10,6 +10,7 @@ import numpy as np
 
 from lf2i_lightning.core.batching import chunks
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events, from_dense, with_shape
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.inference.measurement.distributions import Distributions
 from lf2i_lightning.inference.measurement.experiment import Experiment
@@ -61,7 +62,10 @@ class Toys:
         self._refuse_if_slow()
         self.left -= len(theta)
         x = simulate(experiment.simulator, theta, self.seed(), experiment.n)
-        x = x.reshape(len(theta), *experiment.x.shape[1:])
+        if isinstance(experiment.x, Events):
+            x = with_shape(x if isinstance(x, Events) else from_dense(x), experiment.x.shape[2:])
+        else:
+            x = x.reshape(len(theta), *experiment.x.shape[1:])
         return x, ~failed_rows(x, experiment.statistic.accepts_missing())
 
     def batches(
@@ -70,7 +74,7 @@ class Toys:
         """The toys that succeeded, a few at a time, with the hypothesis that each came from."""
         source = np.repeat(np.arange(len(hypotheses)), counts)
         self.require(len(source))
-        width = max(self.experiment.x.size, hypotheses.shape[1])
+        width = max(self.experiment.width, hypotheses.shape[1])
         for rows in chunks(len(source), max(64, _VALUES_AT_ONCE // width)):
             x, succeeded = self.simulate(hypotheses[source[rows]])
             if succeeded.any():
