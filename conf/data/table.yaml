@@ -8,6 +8,10 @@ exclude: null # columns that no pattern takes; none takes a parameter, the id or
 interest: null # the other parameters are nuisances; null for all
 bounds: null # {name: [lower, upper] or [label, ...]}; null for the region that the labels cover
 categorical: null # parameters whose numbers are labels; text always is
+log: null # parameters that span decades
+periodic: null # parameters whose declared bounds are one point, such as angles
+integer: null # parameters that are whole numbers
+where: null # an expression that θ must satisfy; other rows are left out
 conditions: null # known quantities, such as brightness, at each value of which coverage must hold
 missing: null # features that may be empty; otherwise such rows are left out
 censored: null # {feature: [lower, upper], or an expression that is true where the cell is a limit}

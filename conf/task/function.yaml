@@ -3,6 +3,10 @@ _target_: lf2i_lightning.tasks.function.FunctionTask
 function: null # my_sim.py:simulate, or my_package.module:simulate
 bounds: null # {mu: [0, 5], kind: [gamma, proton]}, in the order of theta's columns
 interest: null # the rest are nuisances; null for all
+log: [] # parameters that span decades
+periodic: [] # parameters whose bounds are one point, such as angles
+integer: [] # parameters that are whole numbers
+where: null # an expression that θ must satisfy: 'task.where="m1 >= m2"'
 columns: null # the names of x's columns; null for x0, x1, ...
 conditions: [] # columns that coverage must hold conditionally on
 missing: [] # columns in which NaN is a missing value, and no failure

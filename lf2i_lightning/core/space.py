@@ -115,20 +115,31 @@ class Space(Saveable):
         names: Sequence[str],
         interest: Sequence[str] | None = None,
         declared: Mapping[str, Any] | None = None,
+        **kinds: Any,
     ) -> "Space":
-        """The region that the labels cover. `declared` gives categories, and any known bounds."""
+        """The region that the labels cover. `declared` gives categories, and any known bounds.
+
+        `kinds` are the constructor's `log`, `periodic`, `integer` and `where`.
+        """
         declared = declared or {}
         learned = [i for i, name in enumerate(names) if name not in declared]
-        if learned:
-            theta = theta[~loneliest(theta[:, learned])]
-        bounds = {
-            name: declared.get(name, (column.min(), column.max()))
-            for name, column in zip(names, theta.T, strict=True)
-        }
-        box = cls(bounds, interest)
+
+        def around(theta: np.ndarray) -> Space:
+            ranges = dict(zip(names, zip(theta.min(0), theta.max(0), strict=True), strict=True))
+            return cls({n: declared.get(n, ranges[n]) for n in names}, interest, **kinds)
+
+        box = around(theta)
+        if unbounded := [name for name in box.periodic if name not in declared]:
+            raise InputError(f"{unbounded[0]} is periodic: give one whole period as its bounds.")
         if not learned:
             return box
-        return cls(bounds, interest, Support.around(box.to_unit(theta[box.holds(theta)])))
+        box = around(theta := theta[~loneliest(box.to_unit(theta)[:, learned])])
+        return box.replace(support=Support.around(box.to_unit(theta[box.holds(theta)])))
+
+    @property
+    def kinds(self) -> dict[str, Any]:
+        """The constructor's `log`, `periodic`, `integer` and `where`."""
+        return {name: getattr(self, name) for name in (*KINDS, "where")}
 
     def arguments(self) -> dict[str, Any]:
         names = ("bounds", "interest", "support", "warps", *KINDS, "where", "part_of")
@@ -161,6 +172,16 @@ class Space(Saveable):
 
     def columns(self, names: Sequence[str]) -> list[int]:
         return [self.names.index(name) for name in names]
+
+    def listed(self, names: Sequence[str], most: int) -> dict[str, np.ndarray]:
+        """The values of the categorical `names`, and of such integers as keep all their
+        combinations to `most`."""
+        counts = dict(zip(self.names, self.upper - self.lower + 1, strict=True))
+        chosen = [name for name in names if name in self.categories]
+        for name in sorted(set(names) & set(self.integer), key=lambda name: (counts[name], name)):
+            if np.prod([counts[each] for each in (*chosen, name)]) <= most:
+                chosen.append(name)
+        return {name: self.axes[name].lower + np.arange(counts[name]) for name in chosen}
 
     def select(self, names: Sequence[str]) -> "Space":
         """The space of `names` alone, in that order, all of interest.
@@ -204,6 +225,10 @@ class Space(Saveable):
         """θ within the bounds, its integers `rounded`. It may break a constraint: see `nearest`."""
         return self._each(lambda axis, unit: axis.from_unit(unit, rounded), cube)
 
+    def wrapped(self, theta: np.ndarray) -> np.ndarray:
+        """With periodic values brought into their ranges."""
+        return self._each(Axis.wrapped, theta) if self.periodic else theta
+
     def slopes(self, cube: np.ndarray) -> np.ndarray:
         """dθ/du along each axis. Their product is the volume element, which counts integers."""
         return self._each(Axis.slope, cube)
@@ -217,7 +242,7 @@ class Space(Saveable):
         assert whole.constraint is not None
         own, full = whole.columns(self.names), np.tile(whole.lower, (len(theta), 1))
         full[:, own] = theta
-        held = whole.admits(full, lenient)
+        held = whole.admits(full := whole.wrapped(full), lenient)
         if free := [column for column in whole.constraint.columns if column not in own]:
             held[~held] = ~np.isnan(whole.constraint.completed(full[~held], free)[:, 0])
         return held
@@ -231,16 +256,17 @@ class Space(Saveable):
         own, full = whole.columns(self.names), np.tile(whole.lower, (outside.sum(), 1))
         full[:, own], theta = theta[outside], theta.copy()
         moving = [name for name in whole.names if name in free or name not in self.names]
-        theta[outside] = whole.constraint.nearest(full, whole.columns(moving))[:, own]
-        return theta
+        theta[outside] = whole.constraint.nearest(whole.wrapped(full), whole.columns(moving))[
+            :, own
+        ]
+        return self.wrapped(theta)
 
     def as_theta(self, theta: Any) -> np.ndarray:
         """The user's θ as `(N, all parameters)` float64, with labels turned into indices.
 
         A periodic value beyond its range is brought into it.
         """
-        theta = self._as_array(theta)
-        return self._each(Axis.wrapped, theta) if self.periodic else theta
+        return self.wrapped(self._as_array(theta))
 
     def _as_array(self, theta: Any) -> np.ndarray:
         if (named := by_name(theta, self.names)) is not None:

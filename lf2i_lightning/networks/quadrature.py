@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,22 +32,14 @@ class Quadrature:
     """
 
     def __init__(self, space: Space, free: Sequence[str], fixed: Sequence[str] = ()) -> None:
-        labels = [name for name in free if name in space.categories]
-        values = {
-            name: np.arange(axis.lower, axis.upper + 1)
-            for name, axis in space.axes.items()
-            if name in labels or (axis.integer and axis.upper - axis.lower < _MOST_LISTED)
-        }
-        for name in (name for name in free if name in values and name not in space.categories):
-            if math.prod(len(values[each]) for each in (*labels, name)) <= _MOST_LISTED:
-                labels.append(name)
-        counts = [len(values[name]) for name in labels]
+        listed = space.listed(free, _MOST_LISTED)
+        labels, counts = list(listed), list(map(len, listed.values()))
         refuse_above(
             _MOST_LABELLINGS, math.prod(counts), "combinations of categories", "merge some"
         )
         continuous = [name for name in free if name not in labels]
         self.size = size = len(continuous)
-        self._labellings = torch.tensor(lattice([values[name] for name in labels]))
+        self._labellings = torch.tensor(lattice(list(listed.values())))
         self._order = [[*fixed, *labels, *continuous].index(name) for name in space.names]
         self._space, self._columns = space, space.columns(continuous)
         self._axes = Axes([space.axes[name] for name in continuous])

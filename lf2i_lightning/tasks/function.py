@@ -30,6 +30,10 @@ class FunctionTask(Task):
         missing: Sequence[str] = (),
         observation: Any = None,
         options: Mapping[str, Any] | None = None,
+        log: Sequence[str] = (),
+        periodic: Sequence[str] = (),
+        integer: Sequence[str] = (),
+        where: str | None = None,
         **running: Any,
     ) -> None:
         if function is None or not bounds:
@@ -37,7 +41,9 @@ class FunctionTask(Task):
                 "Name your simulator and its parameters, as in "
                 "task.function=my_sim.py:simulate 'task.bounds={mu:[0,5],nu:[0.6,1.4]}'."
             )
-        self.space = Space(bounds, interest)
+        self.space = Space(
+            bounds, interest, log=log, periodic=periodic, integer=integer, where=where
+        )
         self.columns, self.conditions, self.missing = columns, conditions, missing
         self.observation, self.running = observation, running
         function = function if callable(function) else NamedFunction(function)

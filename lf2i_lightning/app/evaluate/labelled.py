@@ -23,7 +23,13 @@ from lf2i_lightning.core.space import Space
 from lf2i_lightning.data.catalogue import seen
 from lf2i_lightning.data.catalogue.cuts import cuts_of
 from lf2i_lightning.data.catalogue.observations import ObservationTable
-from lf2i_lightning.data.catalogue.rows import NO_OBJECT, LabelledRows, RowReader, describe
+from lf2i_lightning.data.catalogue.rows import (
+    NO_OBJECT,
+    LabelledRows,
+    RowReader,
+    describe,
+    require_whole,
+)
 from lf2i_lightning.data.catalogue.splits import deal, split_sizes
 from lf2i_lightning.diagnostics.diagnosis import diagnose
 from lf2i_lightning.inference.calibrate import calibrate
@@ -75,7 +81,11 @@ def recalibrate(procedure: Procedure, table: ObservationTable, request: Request)
     assert request.new_run is not None
     stages, old = Stages(), procedure.space
     # The estimator knows nothing beyond the old box.
-    box = {name: bound for name, bound in old.bounds.items() if isinstance(bound, tuple)}
+    box = {
+        name: bound
+        for name, bound in old.bounds.items()
+        if isinstance(bound, tuple) and name not in old.periodic
+    }
     metadata = _reading(procedure, table)
     rows = _labelled(procedure, table, box)
     print(describe(rows.counts))
@@ -90,7 +100,9 @@ def recalibrate(procedure: Procedure, table: ObservationTable, request: Request)
     space = old
     if old.support is not None:
         declared = {name: old.bounds[name] for name in old.names if name not in box}
-        space = Space.from_labels(pairs["calibration"].theta, old.names, old.interest, declared)
+        space = Space.from_labels(
+            pairs["calibration"].theta, old.names, old.interest, declared, **old.kinds
+        )
     fitted = pairs["calibration"].take(np.flatnonzero(space.holds(pairs["calibration"].theta)))
     stages.begin("calibration", f"Calibrating on {len(fitted):,} labelled observations")
     new = calibrate(
@@ -166,7 +178,9 @@ def _labelled(
         )
     masks = {name: mask[first] for name, mask in rows.pairs.groups.items()}
     objects = np.full(len(first), NO_OBJECT) if table.grouped else rows.objects
+    require_whole(theta, procedure.space.names, procedure.space.integer)
     rows = LabelledRows(Pairs(theta, x, masks), objects, rows.selected[first], rows.counts)
+    rows = rows.within(procedure.space)
     used = seen.among(rows.pairs, *(reading.get(key, "") for key in ("trained_on", *unwanted)))
     rows = rows.keeping(np.flatnonzero(~used), "used_by_the_run")
     return rows.keeping(without_copies(rows.pairs)[0], "copies")

@@ -16,7 +16,7 @@ from lf2i_lightning.core.space import Categories, Space
 from lf2i_lightning.data.catalogue import seen
 from lf2i_lightning.data.catalogue.columns import ColumnRoles, among
 from lf2i_lightning.data.catalogue.cuts import cuts_of
-from lf2i_lightning.data.catalogue.rows import CAUSES, NO_OBJECT, RowReader, describe
+from lf2i_lightning.data.catalogue.rows import CAUSES, NO_OBJECT, RowReader, describe, require_whole
 from lf2i_lightning.data.catalogue.splits import (
     FEWEST,
     Paths,
@@ -33,7 +33,7 @@ from lf2i_lightning.data.tables.options import FileOptions, as_list
 from lf2i_lightning.data.tables.spill import DEFAULT_MEMORY_MB
 from lf2i_lightning.data.tables.terms import Filter, mentioned
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Catalogue(Dealt):
@@ -52,6 +52,10 @@ class Catalogue(Dealt):
         interest: Any = None,
         bounds: Mapping[str, Any] | None = None,
         categorical: Any = None,
+        log: Any = None,
+        periodic: Any = None,
+        integer: Any = None,
+        where: str | None = None,
         conditions: Any = None,
         missing: Any = None,
         censored: Mapping[str, Any] | None = None,
@@ -105,12 +109,13 @@ class Catalogue(Dealt):
             optional = among("missing", missing, self.features.terms)
             self.missing = self.features.positions(set(optional) - set(given))
             self.cuts = cuts_of(rows_kept, self.labels, self.features.columns, files.spelling)
-            declared = self._declared(bounds, interest)
+            kinds = {"log": log, "periodic": periodic, "integer": integer, "where": where}
+            declared = self._declared(bounds, interest, kinds)
             self.reader = RowReader(
                 self.features,
                 self.labels,
                 self.missing,
-                declared,
+                {name: ends for name, ends in declared.items() if name not in as_list(periodic)},
                 rows_kept,
                 {name: Expression(str(text)) for name, text in groups.items()},
                 rule,
@@ -123,12 +128,18 @@ class Catalogue(Dealt):
                 with Files(others, self.options, expected, [self.names]) as files:
                     tables[others] = self.reader.read(files)
         self.labels.sort_categories([table.pairs.theta for table in tables.values()])
+        declared |= {name: Categories(labels) for name, labels in self.labels.categories.items()}
+        if any(kinds.values()):
+            theta = np.concatenate([table.pairs.theta for table in tables.values()])
+            require_whole(theta, self.labels.names, as_list(integer))
+            whole = self._space_of(theta, declared, interest, kinds)
+            tables = {files: table.within(whole) for files, table in tables.items()}
         self.counts = sum((table.counts for table in tables.values()), Counter())
 
         self._tables = {split: tables[paths[split]] for split in paths}
         self._rows = self._deal(paths, sizes, seed)
         self._require_enough()
-        self.space = self._learn_space(declared, interest)
+        self.space = self._learn_space(declared, interest, kinds)
         # Whole, as what a selection leaves of it is no fair sample.
         self._training_split = self._rows["train"]
         if rule is not None:
@@ -139,7 +150,7 @@ class Catalogue(Dealt):
         self._require_enough()
         self._require_every_category()
         if any(self.counts[cause] for cause in CAUSES):
-            log.warning(describe(self.counts))
+            logger.warning(describe(self.counts))
 
     def reading(self) -> dict[str, Any]:
         return {
@@ -172,13 +183,17 @@ class Catalogue(Dealt):
     def _theta(self, split: str) -> np.ndarray:
         return self._tables[split].pairs.theta[self._rows[split]]
 
-    def _declared(self, bounds: Mapping[str, Any], interest: Any) -> dict[str, Any]:
+    def _declared(
+        self, bounds: Mapping[str, Any], interest: Any, kinds: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """The continuous parameters' declared bounds, checked before the table is read."""
         names = self.labels.names
         if unknown := [name for name in bounds if name not in names]:
             raise InputError(f"data.bounds has {unknown}, which are not among {names}.")
         declared = {name: bounds[name] for name in bounds if name not in self.labels.categories}
-        space = Space({name: declared.get(name, (0, 1)) for name in names}, interest)
+        # Whether anything satisfies `where` depends on the bounds that the labels will give.
+        unbounded: Any = {**kinds, "where": None}
+        space = Space({name: declared.get(name, (1, 2)) for name in names}, interest, **unbounded)
         return {name: space.bounds[name] for name in declared}
 
     def _deal(
@@ -201,17 +216,20 @@ class Catalogue(Dealt):
             taken = np.union1d(taken, objects)
         return rows
 
-    def _learn_space(self, declared: Mapping[str, Any], interest: Any) -> Space:
-        """From labels that are not held out, and before the selection, which must not move it."""
-        theta = np.concatenate([self._theta("train"), self._theta("calibration")])
-        categories = {name: Categories(labels) for name, labels in self.labels.categories.items()}
-        known = {**declared, **categories}
+    def _space_of(
+        self, theta: np.ndarray, declared: Mapping[str, Any], interest: Any, kinds: Any
+    ) -> Space:
         for name, column in zip(self.labels.names, theta.T, strict=True):
-            if name not in known and column.min() == column.max():
+            if name not in declared and column.min() == column.max():
                 raise InputError(
                     f"{name} is {column[0]} in every row: choose a parameter that varies."
                 )
-        space = Space.from_labels(theta, self.labels.names, interest, known)
+        return Space.from_labels(theta, self.labels.names, interest, declared, **kinds)
+
+    def _learn_space(self, declared: Mapping[str, Any], interest: Any, kinds: Any) -> Space:
+        """From labels that are not held out, and before the selection, which must not move it."""
+        theta = np.concatenate([self._theta("train"), self._theta("calibration")])
+        space = self._space_of(theta, declared, interest, kinds)
         for split in (
             "train",
             "calibration",

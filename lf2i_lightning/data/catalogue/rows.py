@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,6 +12,7 @@ from lf2i_lightning.core.batching import progress
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.data.catalogue.features import Features
 from lf2i_lightning.data.catalogue.labels import UNKNOWN, Labels
 from lf2i_lightning.data.catalogue.reading import FeatureReader
@@ -24,7 +25,7 @@ from lf2i_lightning.data.tables.terms import Filter, columns_of
 CAUSES = {
     "filtered_out": "fail the filter",
     "missing_labels": "have a missing label",
-    "outside_bounds": "are outside the declared bounds or categories",
+    "outside_bounds": "are outside the declared bounds, categories or `where`",
     "invalid_features": "have a feature that is infinite, or missing and not in data.missing",
     "shared_with_held_out": "repeat an object of a held-out file",
     "copies": "are copies of other rows",
@@ -46,6 +47,13 @@ class LabelledRows:
     def keeping(self, rows: np.ndarray, cause: str) -> "LabelledRows":
         counts = self.counts + Counter({cause: len(self.pairs) - len(rows)})
         return LabelledRows(self.pairs.take(rows), self.objects[rows], self.selected[rows], counts)
+
+    def within(self, space: Space) -> "LabelledRows":
+        """With periodic labels brought into their ranges, less the rows that break a constraint."""
+        theta = space.wrapped(self.pairs.theta)
+        rows = replace(self, pairs=Pairs(theta, self.pairs.x, self.pairs.groups))
+        admitted = space.admits(theta, lenient=True)
+        return rows if admitted.all() else rows.keeping(np.flatnonzero(admitted), "outside_bounds")
 
 
 @dataclass(frozen=True)
@@ -115,6 +123,15 @@ class RowReader:
         words = pc.utf8_normalize(chunk.words(self.group), "NFD")
         hashes = hash_array(words.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
         return np.where(np.asarray(words.is_null()), NO_OBJECT, hashes)
+
+
+def require_whole(theta: np.ndarray, names: Sequence[str], integers: Sequence[str]) -> None:
+    for name, labels in zip(names, theta.T, strict=True):
+        if name in integers and len(broken := labels[labels % 1 != 0]):
+            raise InputError(
+                f"{name} is declared an integer, but {len(broken):,} of its labels are not whole, "
+                f"such as {broken[0]:g}: correct them, or take it out of data.integer."
+            )
 
 
 def describe(counts: Mapping[str, int]) -> str:

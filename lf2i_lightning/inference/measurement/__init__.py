@@ -11,12 +11,11 @@ from lf2i_lightning.core.devices import Device
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.levels import as_level
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.inference.measurement import limits, orderings, tails
-from lf2i_lightning.inference.measurement.contours import Contour, area, extent
+from lf2i_lightning.inference.measurement import limits, orderings, sets, tails
 from lf2i_lightning.inference.measurement.experiment import Experiment
 from lf2i_lightning.inference.measurement.fits import Fit
 from lf2i_lightning.inference.measurement.goodness import goodness_of_fit
-from lf2i_lightning.inference.measurement.intervals import Belt
+from lf2i_lightning.inference.measurement.region import Region
 from lf2i_lightning.inference.measurement.results import (
     GlobalPValue,
     Hypotest,
@@ -25,7 +24,6 @@ from lf2i_lightning.inference.measurement.results import (
     UpperLimit,
 )
 from lf2i_lightning.inference.measurement.toys import Toys
-from lf2i_lightning.inference.sets import BITS
 from lf2i_lightning.simulation.outputs import SizesVary
 
 _ONE_SIDED_SCORES = 6
@@ -89,7 +87,7 @@ class Measurement:
     @_restarting
     def significance(self, theta: Any) -> PValue:
         """The p-value of an excess over θ. It is 1 where the estimate is no greater than θ."""
-        experiment, upper = self.experiment, self._single("A significance").upper
+        experiment, space = self.experiment, self._single("A significance")
         null = self._tested(theta)
         best = orderings.estimate(experiment, experiment.summary)
         at_null, at_best = experiment.score(experiment.summary, np.r_[null, best])
@@ -99,7 +97,9 @@ class Measurement:
         else:
             ordering, quantity = orderings.excess(experiment, null[0]), "one-sided statistic"
             toys, fit = self._ask("a significance", _ONE_SIDED_SCORES)
-        return tails.p_value(toys, fit, ordering, null, [(null, upper)], quantity)
+        return tails.p_value(
+            toys, fit, ordering, null, [(space.to_cube(null), np.ones(1))], quantity
+        )
 
     @_restarting
     def global_significance(self, theta: Any, scan: str, points: int = 25) -> GlobalPValue:
@@ -109,7 +109,12 @@ class Measurement:
         which the other must have no effect: a signal strength of 0, whatever the mass.
         """
         space, experiment = self.space.of_interest, self.experiment
-        if len(space.names) != 2 or scan not in space.names or space.categories:
+        if (
+            len(space.names) != 2
+            or scan not in space.names
+            or space.categories
+            or set(space.periodic) - {scan}
+        ):
             raise InputError(
                 "A global significance needs two continuous parameters of interest, and the name "
                 f"of the one to scan; got {list(space.names)} and {scan!r}."
@@ -118,9 +123,10 @@ class Measurement:
         strength = 1 - scanned
         nulls = space.from_cube(np.linspace([0, 0], [1, 1], points))
         nulls[:, strength] = self._tested(theta, space.select([space.names[strength]]))
-        ends = nulls.copy()
-        ends[:, strength] = space.upper[strength]
-        rays = list(zip(nulls, ends, strict=True))
+        nulls = np.unique(nulls[space.holds(nulls)], axis=0)
+        starts, ends = space.to_cube(nulls), space.to_cube(nulls)
+        ends[:, strength] = 1
+        rays = list(zip(starts, ends, strict=True))
         each = [
             orderings.local_excess(experiment, at, strength, experiment.summary) for at in nulls
         ]
@@ -143,7 +149,8 @@ class Measurement:
         if level < 0.5:
             raise InputError(f"An upper limit needs a level such as 0.95; got {level}.")
         toys, fit = self._ask(f"an upper limit at level {level}", _ONE_SIDED_SCORES)
-        return limits.Scan(toys, fit, level, background).upper_limit()
+        scan = limits.IntegerScan if self.space.of_interest.integer else limits.Scan
+        return scan(toys, fit, level, background).upper_limit()
 
     @_restarting
     def hypotest(self, theta: Any, background: float = 0.0) -> Hypotest:
@@ -162,35 +169,7 @@ class Measurement:
                 "A measurement's confidence set is for one or two continuous parameters of "
                 f"interest; got {space}: make others nuisances, or test values with p_value."
             )
-        toys, fit = self._ask(f"a confidence set at level {level}")
-        search: Belt | Contour
-        polygons: list[np.ndarray] = []
-        if len(space.names) == 1:
-            search = Belt(toys, fit, level)
-            ends, errors = search.pieces()
-            boxes, size = ends[..., None], np.diff(ends).sum()
-            errors = errors.reshape(-1, 1)[[0, -1]] if len(ends) else np.full((2, 1), np.nan)
-        else:
-            search = Contour(toys, fit, level)
-            pieces, errors = search.pieces()
-            polygons = [line for piece in pieces for line in piece]
-            boxes = np.reshape([extent(piece) for piece in pieces], (-1, 2, 2))
-            size = sum(map(area, polygons))
-        at_edge = (abs(space.to_unit(boxes) - 0.5) > 0.5 - 1e-9).any()
-        flags = BITS["at_edge"] * at_edge | BITS["empty"] * (not len(boxes))
-        return MeasuredSet(
-            space,
-            level,
-            size=np.array([size], float),
-            estimate=search.estimate[None],
-            flag_bits=np.array([flags], np.uint8),
-            owner=np.zeros(len(boxes), np.int64),
-            boxes=boxes,
-            lower_error=errors[:1],
-            upper_error=errors[1:],
-            scan=search.scan(),
-            polygons=polygons,
-        )
+        return sets.confidence_set(*self._ask(f"a confidence set at level {level}"), level)
 
     @_restarting
     def goodness_of_fit(self) -> PValue:
@@ -208,6 +187,11 @@ class Measurement:
                 f"{what} needs one continuous parameter of interest; got {space}: name it in the "
                 "space's interest, which makes the others nuisances."
             )
+        if space.periodic:
+            raise InputError(
+                f"{what} tells larger values from smaller ones, which the periodic "
+                f"{space.names[0]} lacks: use p_value or confidence_set."
+            )
         return space
 
     def _background(self, background: float) -> float:
@@ -218,7 +202,7 @@ class Measurement:
                 f"be in the range {space.bounds[space.names[0]]} and below its end: widen the "
                 "range, or give background=."
             )
-        return float(background)
+        return float(self._tested([background])[0])
 
     def _tested(self, theta: Any, space: Space | None = None) -> np.ndarray:
         space = space or self.space.of_interest
@@ -236,8 +220,9 @@ class Measurement:
         angles = np.linspace(0, 2 * math.pi, _DIRECTIONS if len(null) == 2 else 2, endpoint=False)
         steps = np.column_stack([np.cos(angles), np.sin(angles)])[:, : len(null)].round(12)
         start = space.to_cube(null)
-        room = np.where(steps > 0, 1 - start, start) / np.where(steps, abs(steps), np.nan)
-        ends = (start + np.nanmin(room, 1, keepdims=True) * steps).clip(0, 1)
-        return [
-            (null, space.from_cube(end)) for end in ends if not np.allclose(end, start, 0, 1e-9)
-        ]
+        room = np.where(
+            np.isin(space.names, space.periodic), 0.5, np.where(steps > 0, 1 - start, start)
+        )
+        lengths = np.nanmin(room / np.where(steps, abs(steps), np.nan), 1)
+        ends = Region(space, {}).snapped(start + lengths[:, None] * steps)
+        return [(start, end) for end in ends if not np.allclose(end, start, 0, 1e-9)]

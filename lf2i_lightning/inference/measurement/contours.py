@@ -12,8 +12,10 @@ from scipy.interpolate import RBFInterpolator
 from scipy.spatial.distance import cdist, pdist
 
 from lf2i_lightning.core.designs import lattice
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference.measurement.fits import Fit
 from lf2i_lightning.inference.measurement.orderings import two_sided
+from lf2i_lightning.inference.measurement.region import Region
 from lf2i_lightning.inference.measurement.toys import Toys
 
 # The nodes of each round, and its share of the toys.
@@ -25,11 +27,11 @@ Piece = list[np.ndarray]
 
 
 class Contour:
-    """Points are in the unit square of the parameters of interest."""
+    """Points are in the unit square of `space`, the parameters of interest."""
 
-    def __init__(self, toys: Toys, fit: Fit, level: float) -> None:
+    def __init__(self, toys: Toys, fit: Fit, level: float, space: Space) -> None:
         self.toys, self.fit, self.size = toys, fit, 1 - level
-        self.space = toys.experiment.space.of_interest
+        self.space, self._square = space, Region(space, {})
         self.first = math.ceil(20 / self.size)
         toys.require(150 * self.first)
         #: For each node: its place, the critical value, that's error, the p-value, that's error.
@@ -51,7 +53,7 @@ class Contour:
                 each = min(share * total / count, self.toys.left / (count - done))
                 self._throw(point, int(max(each, min(self.first, self.toys.left))))
         found, *replicas = (
-            [[self.space.from_cube(line) for line in piece] for piece in each]
+            [[self.space.from_cube(line, rounded=False) for line in piece] for piece in each]
             for each in self._outlines(1 + _REPLICAS)
         )
         limits = [extent([line for piece in each for line in piece]) for each in replicas if each]
@@ -65,9 +67,9 @@ class Contour:
         """Points over a window `(2, 2)`, and the data's T at each."""
         points = lattice([np.linspace(low, high, _RESOLUTION) for low, high in window.T])
         theta = self.space.from_cube(points.clip(1e-9, 1 - 1e-9))
-        values = self.toys.experiment.score(self.toys.experiment.summary, theta)
-        values = np.nan_to_num(values, nan=1e30).clip(-1e30, 1e30)
-        return points, np.where(self.space.holds(theta), values, 1e30)
+        values, held = np.full(len(theta), 1e30), self.space.holds(theta)
+        values[held] = self.toys.experiment.score(self.toys.experiment.summary, theta[held])
+        return points, np.nan_to_num(values, nan=1e30).clip(-1e30, 1e30)
 
     def _minimum(self) -> np.ndarray:
         points, values = self._whole
@@ -78,7 +80,8 @@ class Contour:
         return (extent([points]) + 2 * np.array([[-1], [1]]) * step).clip(0, 1)
 
     def _throw(self, point: np.ndarray, count: int, rough: bool = False) -> None:
-        theta = self.space.from_cube(point.clip(1e-9, 1 - 1e-9))
+        point = self._square.snapped(point)
+        theta = self._square.theta(point.clip(1e-9, 1 - 1e-9))
         hypothesis = self.fit(theta, 0 if rough else count)
         if (count := min(count, self.toys.left)) < self.first:
             return
@@ -113,6 +116,8 @@ class Contour:
         found = []
         for margin in (values[:, None] - self._krige(nodes, critical, points)).T:
             heights = margin.reshape(_RESOLUTION, _RESOLUTION).T
+            if self.space.integer:  # T jumps, so the best guess is halfway between two points
+                heights = np.where(heights <= 0, -1.0, 1.0)
             filled = contour_generator(x, y, heights, fill_type="OuterOffset").filled(-np.inf, 0)
             found.append([np.split(line, ends[1:-1]) for line, ends in zip(*filled, strict=True)])
         return found
@@ -126,6 +131,8 @@ class Contour:
         excess = (pdist(critical[:, :1], "sqeuclidean") - noise)[near].mean() / 2
         slope = max(excess, variances.min(), 1e-20) / max(distances[near].mean(), 1e-9)
         smoothing = variances / slope + 1e-9
+        if self.space.integer:
+            points = self.space.to_cube(self.space.from_cube(points))
         return RBFInterpolator(places, critical, kernel="linear", smoothing=smoothing)(
             points / self._scale
         )

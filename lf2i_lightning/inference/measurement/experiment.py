@@ -135,7 +135,8 @@ class Experiment:
 
     def score(self, summary: Tensor, theta: Any) -> np.ndarray:
         """T for row i with row i of the parameters of interest; one row of either serves all."""
-        theta = torch.tensor(np.reshape(theta, (-1, len(self.space.interest))), dtype=torch.float64)
+        theta = self.space.of_interest.wrapped(np.reshape(theta, (-1, len(self.space.interest))))
+        theta = torch.tensor(theta, dtype=torch.float64)
         rows = len(theta) if len(summary) == 1 else len(summary)
         if not rows:
             return np.zeros(0)

@@ -6,11 +6,9 @@ Vaart and Ventura, JASA 95, 1143).
 """
 
 import math
-from itertools import product
 
 import numpy as np
 
-from lf2i_lightning.core.limits import MAX_CATEGORIES, refuse_above
 from lf2i_lightning.inference.measurement.likelihood_fit import LikelihoodFit
 from lf2i_lightning.inference.measurement.region import Region
 from lf2i_lightning.inference.measurement.simulated_fit import SimulatedFit
@@ -20,28 +18,26 @@ from lf2i_lightning.protocols import FitsItself
 
 class Fit:
     def __init__(self, toys: Toys) -> None:
-        self.toys, self.experiment, space = toys, toys.experiment, toys.experiment.space
-        labels = [range(len(each)) for each in space.categories.values()]
-        count = math.prod(map(len, labels))
-        refuse_above(MAX_CATEGORIES, count, "combinations of categories", "fix some")
+        self.toys, self.experiment = toys, toys.experiment
+        regions = Region.all_of(self.experiment.space)
         self._fits: list[SimulatedFit | LikelihoodFit] = [
-            SimulatedFit(toys, region, 1 / count)
+            SimulatedFit(toys, region, 1 / len(regions))
             if self.experiment.log_likelihood is None
             else LikelihoodFit(self.experiment, region)
-            for region in (Region(space, each) for each in product(*labels))
+            for region in regions
         ]
 
     def __call__(self, tested: np.ndarray, toys: int = 0) -> np.ndarray:
         """All parameters, given those of interest, precisely enough for so many `toys`."""
         space, likelihood = self.experiment.space, self.experiment.log_likelihood
-        theta = space.lower.copy()
+        theta, tested = space.lower.copy(), space.of_interest.wrapped(tested)
         if isinstance(likelihood, FitsItself):
             theta = likelihood.fit(self.experiment.x, tested)[0]
         elif space.nuisances:
-            fits = [fit for fit in self._fits if fit.region.admits(tested)]
+            fits = [fit for fit in self._fits if fit.region.admits(tested)] or self._fits
             theta = min((fit(tested, toys) for fit in fits), key=lambda found: found[1])[0]
         theta[space.columns(space.interest)] = tested
-        return theta
+        return space.nearest(theta[None], space.nuisances)[0]
 
     @property
     def error(self) -> float:

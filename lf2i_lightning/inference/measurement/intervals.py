@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import norm
 
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference.measurement.fits import Fit
 from lf2i_lightning.inference.measurement.orderings import estimate, two_sided
 from lf2i_lightning.inference.measurement.roots import crossing
@@ -33,11 +34,15 @@ class _End:
 
 
 class Belt:
-    """The p-value at nodes of the unit interval, each with the toys that it takes to settle it."""
+    """The p-value at nodes of the unit interval, each with the toys that it takes to settle it.
 
-    def __init__(self, toys: Toys, fit: Fit, level: float) -> None:
+    That is the interval of `space`, the parameter of interest. Beyond a constraint the p-value is
+    that on its border, and an integer's ends lie between its values.
+    """
+
+    def __init__(self, toys: Toys, fit: Fit, level: float, space: Space) -> None:
         self.toys, self.fit, self.size = toys, fit, 1 - level
-        self.space = toys.experiment.space.of_interest
+        self.space = space
         self.first = math.ceil(20 / self.size)
         toys.require(25 * self.first)
         #: For each node, the toys beyond the data, and all its toys.
@@ -45,12 +50,14 @@ class Belt:
         self._ragged = False
         #: The nodes whose nuisances were extrapolated from afar, which can't decide an end.
         self._rough: set[float] = set()
-        self.estimate = estimate(toys.experiment, toys.experiment.summary)
+        self.estimate = space.wrapped(estimate(toys.experiment, toys.experiment.summary))
 
     def pieces(self) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the accepted pieces `(pieces, 2)`, and their errors."""
-        self.fit(self.estimate.clip(self.space.lower, self.space.upper))
-        seeds, grid = self._seeds(), np.linspace(0, 1, 9)
+        self.fit(
+            self.space.nearest(self.estimate.clip(self.space.lower, self.space.upper)[None])[0]
+        )
+        seeds, grid = self._seeds(), np.unique(self._snapped(np.linspace(0, 1, 9)))
         self._rough = set(grid) - set(seeds) if self.fit.error else set()
         wanted = dict.fromkeys([*seeds, *grid], self.first)
         while wanted and self.toys.left >= self.first:
@@ -65,12 +72,14 @@ class Belt:
         ends = [(end.at, end.error) for end in self._ends()]
         ends = [(0, 0)] * int(self.states[0] > 0) + ends + [(1, 0)] * int(self.states[-1] > 0)
         at, errors = np.reshape(ends, (-1, 2)).T
-        if len(at) and errors[[0, -1]].max() > _WORST_ERROR * max(np.ptp(at), 1e-6):
+        finest = max(1e-6, 2 * self._cell(at).max(initial=0))
+        if len(at) and errors[[0, -1]].max() > _WORST_ERROR * max(np.ptp(at), finest):
             self.toys.refuse(10 * self.toys.allowed)
         sigmas = np.diff(at.reshape(-1, 2)).repeat(2) / (2 * max(-ndtri(self.size / 2), 1))
         errors = np.hypot(errors, self.fit.error * sigmas) * (errors > 0)
-        errors = (self._mu((at + errors).clip(0, 1)) - self._mu((at - errors).clip(0, 1))) / 2
-        return self._mu(at).reshape(-1, 2), errors.reshape(-1, 2)
+        moved = (at + np.outer([0, 1, -1], errors)).clip(0, 1)
+        at, above, below = self.space.from_cube(moved[..., None], rounded=False).reshape(3, -1, 2)
+        return at, (above - below) / 2
 
     def scan(self) -> np.ndarray:
         errors = np.sqrt(self.p * (1 - self.p) / self.counts)
@@ -79,12 +88,27 @@ class Belt:
     def _mu(self, nodes: np.ndarray) -> np.ndarray:
         return self.space.from_cube(np.reshape(nodes, (-1, 1)))[:, 0]
 
+    def _snapped(self, nodes: np.ndarray) -> np.ndarray:
+        return self.space.to_cube(self._mu(nodes)[:, None])[:, 0] if self.space.integer else nodes
+
+    def _cell(self, nodes: np.ndarray) -> np.ndarray:
+        """The step from one integer to the next; 0 if the parameter is none."""
+        return len(self.space.integer) / self.space.slopes(nodes[:, None])[:, 0]
+
+    def _between(self, a: float, b: float) -> list[float]:
+        """The node in the middle, unless no value lies between these."""
+        if not self.space.integer:
+            return [(a + b) / 2]
+        low, high = self._mu(np.array([a, b]))
+        return [self.space.to_cube(np.array([(low + high) // 2]))[0]] * int(high - low > 1)
+
     def _seeds(self) -> list[float]:
         """The estimate and the deepest dips of T, around which narrow pieces may lie."""
-        experiment, grid = self.toys.experiment, np.linspace(0, 1, 1001)
-        values = np.nan_to_num(experiment.score(experiment.summary, self._mu(grid)), nan=np.inf)
+        experiment, grid = self.toys.experiment, np.unique(self._snapped(np.linspace(0, 1, 1001)))
+        theta = self.space.nearest(self._mu(grid)[:, None])
+        values = np.nan_to_num(experiment.score(experiment.summary, theta), nan=np.inf)
         dips = 1 + np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] < values[2:]))
-        best = float(self.space.to_cube(self.estimate)[0])
+        best = float(self._snapped(self.space.to_cube(self.estimate))[0])
         dips = grid[dips[values[dips].argsort()[:_MOST_SEEDS]]]
         return [best, *dips[abs(dips - best) > 2e-3]]
 
@@ -92,9 +116,9 @@ class Belt:
         if (count := min(count, self.toys.left)) < self.first:
             return
         # T may be undefined on a face, as a logarithm is at 0.
-        experiment, mu = self.toys.experiment, self._mu(np.array(node))
+        experiment, mu = self.toys.experiment, self.space.nearest(self._mu(np.array(node))[None])[0]
         if not np.isfinite(experiment.score(experiment.summary, mu)[0]):
-            mu = self._mu(np.clip(node, 1e-9, 1 - 1e-9))
+            mu = self.space.nearest(self._mu(np.clip(node, 1e-9, 1 - 1e-9))[None])[0]
         theta = self.fit(mu, 0 if node in self._rough else count)
         if not (count := min(count, self.toys.left)):
             return
@@ -137,7 +161,7 @@ class Belt:
             else:
                 continue
             if b - a > max(widest, 1e-7):
-                yield (a + b) / 2
+                yield from self._between(a, b)
 
     def _ends(self) -> Iterator[_End]:
         for a, b in pairwise(np.flatnonzero(self.states)):
@@ -155,6 +179,10 @@ class Belt:
             at, error = crossing(self.nodes[fitted], heights, errors, slope)
             if self._ragged:  # a jump may lie anywhere in a gap
                 error = math.hypot(error, np.diff(self.nodes[run]).max() / math.sqrt(12))
+            if self.space.integer and np.ptp(self._mu(self.nodes[run])) == b - a:
+                # Every value has toys of its own, so no line need be drawn through them.
+                last = a + (np.sign(self.pulls[run]) == self.states[a]).sum() - 1
+                at, error = self.nodes[last : last + 2].mean(), span / 4 * (b - a > 1)
             yield _End(np.clip(at, *self.nodes[[a, b]]), min(error, span / 2), run)
 
     def _refinements(self) -> dict[float, int]:
@@ -171,7 +199,8 @@ class Belt:
                 continue
             if doubtful[end.nodes].sum() <= self._ragged:
                 gaps = pairwise(self.nodes[end.nodes])
-                fresh = [(a + b) / 2 for a, b in gaps if b - a > 2 * enough * self._ragged]
+                wide = [(a, b) for a, b in gaps if b - a > 2 * enough * self._ragged]
+                fresh = [node for gap in wide for node in self._between(*gap)]
                 wanted |= dict.fromkeys(fresh, int(self.counts[end.nodes].min()))
         more = doubtful & (self.counts < most)
         return wanted | dict(zip(self.nodes[more], 2 * self.counts[more], strict=True))

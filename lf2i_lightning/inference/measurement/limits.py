@@ -80,7 +80,8 @@ class Scan:
     def __init__(self, toys: Toys, fit: Fit, level: float, background: float) -> None:
         self.toys, self.fit, self.level, self.background = toys, fit, level, background
         self.size = 1 - level
-        self.upper = float(toys.experiment.space.of_interest.upper[0])
+        self.space = toys.experiment.space.of_interest
+        self.upper = self._held(self.space.upper[0])
         self.tests: list[Hypotest] = []
         toys.require(100 / self.size)
         self.pilot = math.ceil(np.clip(toys.left / 40, 10 / self.size, 50 / self.size))
@@ -110,7 +111,11 @@ class Scan:
             spent[curve] += (count := max(count, self.pilot))
             self._test(min(limits[curve], self.upper), int(count))
 
+    def _held(self, mu: float) -> float:
+        return float(self.space.nearest(np.array([[mu]]))[0, 0])
+
     def _test(self, mu: float, count: int, rough: bool = False) -> None:
+        mu = self._held(mu)
         self.tests.append(hypotest(self.toys, self.fit, mu, self.background, count, rough))
 
     def _bracket(self, curve: int) -> float:
@@ -209,6 +214,44 @@ class Scan:
             nearest.histogram,
             notes,
         )
+
+
+class IntegerScan(Scan):
+    """Each limit is the largest integer that is not excluded, by bisection.
+
+    Its error reaches the furthest value whose CLs is within two errors of 1 − level.
+    """
+
+    def upper_limit(self) -> UpperLimit:
+        steps = min((span := self.upper - self.background), 4 * math.log2(span + 1))
+        count = int(min(self.toys.left / (steps + 6), 2000 / self.size))
+        tests: dict[float, Hypotest] = {}
+
+        def allowed(mu: float, curve: int) -> bool:
+            if mu not in tests:
+                self.toys.require(self.pilot)
+                self._test(mu, count)
+                tests[mu] = self.tests[-1]
+            return not tests[mu].cls[curve] <= self.size
+
+        limits, errors = np.zeros((2, len(_PRIORITY)))
+        for curve in range(len(limits)):
+            low, high = self.background, self.upper + 1
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if allowed(middle, curve) else (low, middle)
+            limits[curve] = low + (low == self.upper)
+            near = [
+                mu for mu, t in tests.items() if abs(t.cls - self.size)[curve] < 2 * t.error[curve]
+            ]
+            errors[curve] = max((abs(mu - low - 0.5) + 0.5 for mu in near), default=0)
+        # A value at which no toy was as extreme as the data is neither allowed nor excluded.
+        unknown = [
+            np.isnan(tests[mu].cls[i]) if mu in tests else False
+            for i, mu in enumerate(limits.clip(max=self.upper))
+        ]
+        self.median, self.rough = limits[_MEDIAN], 0
+        return self._result(limits, errors, np.where(unknown, np.inf, 0))
 
 
 def _score(cls: np.ndarray | float) -> np.ndarray:

@@ -100,6 +100,7 @@ class Linearisation:
     which for counts and Gaussian measurements are those of maximum likelihood.
     """
 
+    region: Region
     count: int
     centre: np.ndarray
     slopes: np.ndarray
@@ -127,7 +128,9 @@ class Linearisation:
         """
         noise = np.random.default_rng(toys.seed()).standard_normal((count, len(region)))
         noise[::3] = 0
-        points = (centre + noise @ np.linalg.cholesky(spread).T).clip(0, 1)
+        centre = region.snapped(centre)
+        spread = spread + np.diag(region.cells(centre) ** 2) / 4  # or no other integer is seen
+        points = region.snapped(centre + noise @ np.linalg.cholesky(spread).T)
         theta, columns, parts, sources = region.theta(points), None, [], []
         for x, source in toys.batches(theta, np.ones(count, int)):
             columns = columns or columns_of(toys.experiment, x)
@@ -145,7 +148,7 @@ class Linearisation:
         at_centre = np.vstack([gap, features[central][:400] - mean]) @ plain
         rest = columns, mean, plain, at_centre
         if not variances or columns.cuts is not None or _SQUARES < width < 4 * len(region):
-            return cls(count, centre, slopes @ plain, lambda _: at_centre[0], *rest)
+            return cls(region, count, centre, slopes @ plain, lambda _: at_centre[0], *rest)
         scales = 3 * residuals.std(0) + 1e-6
 
         def squares(residuals: np.ndarray) -> np.ndarray:
@@ -158,7 +161,7 @@ class Linearisation:
         def observed_at(step: np.ndarray) -> np.ndarray:
             return np.r_[gap, squares(gap - step @ slopes) - level] @ whitening
 
-        return cls(count, centre, np.hstack([slopes, rise]) @ whitening, observed_at, *rest)
+        return cls(region, count, centre, np.hstack([slopes, rise]) @ whitening, observed_at, *rest)
 
     @staticmethod
     def fewest_toys(experiment: Experiment, region: Region) -> int:
@@ -180,23 +183,24 @@ class Linearisation:
     def distance(self, held: np.ndarray) -> float:
         """From the centre to those values that are not NaN, in standard deviations."""
         known = ~np.isnan(held)
-        gap = (held - self.centre)[known]
+        gap = (self.region.beside(held, self.centre) - self.centre)[known]
         return float(np.sqrt(gap @ np.linalg.solve(self.errors[known][:, known], gap)))
 
     def solve(self, held: np.ndarray) -> tuple[np.ndarray, float]:
         """The best point in the cube that agrees with `held` where that is not NaN, and its χ²."""
-        free = np.isnan(held)
-        step = np.where(free, 0, held - self.centre)
+        free, region = np.isnan(held), self.region
+        step = np.where(free, 0, region.beside(held, self.centre) - self.centre)
         for _ in range(3 * free.any()):
             # The identity damps only the steps in directions that the data don't see.
             step[free] = lsq_linear(
                 np.vstack([self.slopes[free].T, np.eye(free.sum())]),
                 np.r_[self.observed(step) - (step * ~free) @ self.slopes, np.zeros(free.sum())],
-                (-self.centre[free], 1 - self.centre[free]),
+                ((region.lower - self.centre)[free], (region.upper - self.centre)[free]),
                 method="bvls",
             ).x
-        misfit = self.observed(step) - step @ self.slopes
-        return (self.centre + step).clip(0, 1), float(misfit @ misfit)
+        point = region.snapped(self.centre + step, free)
+        misfit = self.observed(step := point - self.centre) - step @ self.slopes
+        return point, float(misfit @ misfit)
 
     def residuals(self, x: np.ndarray) -> np.ndarray:
         """x's values less their mean at the centre, whitened."""
@@ -207,7 +211,7 @@ class Linearisation:
 
         Parameters on a face stay there, so a pull beyond the space counts as misfit.
         """
-        slopes = self.slopes[abs(self.centre - 0.5) < 0.5 - 1e-6]
+        slopes = self.slopes[(abs(self.centre - 0.5) < 0.5 - 1e-6) | self.region.periodic]
         information = slopes @ slopes.T + _BOX * np.eye(len(slopes))
         residuals = self.residuals(x)
         return residuals - residuals @ slopes.T @ np.linalg.solve(information, slopes)

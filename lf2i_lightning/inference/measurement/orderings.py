@@ -80,12 +80,16 @@ def _one_sided(experiment: Experiment, mu: float, above: bool, summary: Tensor) 
     steps = near[1:], near
     values = experiment.score(summary, mu)
 
+    start = float(space.to_cube(np.array([mu]))[0])
+    cell = len(space.integer) / space.slopes(np.array([start]))[0]
+
     def least(end: float, shares: np.ndarray) -> np.ndarray:
-        points = mu + shares * (end - mu) if end != mu else ()
-        scores = [experiment.score(summary, point) for point in points]
+        moves = np.copysign(np.maximum(shares * abs(end - start), cell), end - 0.5)
+        points = space.nearest(space.from_cube((start + moves).clip(0, 1)[:, None]))[:, 0]
+        scores = [experiment.score(summary, point) for point in points if point != mu]
         return np.fmin.reduce([np.full(len(summary), np.inf), *scores])
 
-    lower, upper = least(space.lower[0], steps[not above]), least(space.upper[0], steps[above])
+    lower, upper = least(0, steps[not above]), least(1, steps[above])
     kept = upper <= np.minimum(lower, values) if above else lower < np.minimum(upper, values)
     return np.where(kept | np.isnan(values), values, -np.inf)
 
@@ -103,7 +107,7 @@ def _minimum(
 
     def consider(unit: np.ndarray) -> None:
         points[:, column] = physical(unit.clip(_INSET, 1 - _INSET))
-        values = experiment.score(summary, points)
+        values = np.where(space.admits(points, True), experiment.score(summary, points), np.inf)
         better = (values < least) | ((values == least) & (unit > best))
         np.copyto(best, unit, where=better)
         np.copyto(least, values, where=better)

@@ -52,7 +52,7 @@ class SimulatedFit:
             self.models.remove(model)
             self.models.append(model := self._around(model.solve(held)[0], model.errors, count))
         point, misfit = model.solve(held)
-        return self.region.theta(point), misfit
+        return self.region.theta(point, np.isnan(held)), misfit
 
     def linearise(self, point: np.ndarray) -> Linearisation:
         """At `point`, with toys spread as wide as the errors, and only x's values as features."""
@@ -114,7 +114,7 @@ class SimulatedFit:
         size, steps = max(len(point), 1), []
         for _ in range(_MOST_STEPS):
             model = self._around(point, spread, self.count)
-            step = model.solve(held)[0] - point
+            step = model.solve(held)[0] - (point := model.centre)
             length = step @ np.linalg.solve(model.errors, step)
             widths = np.linalg.solve(model.errors, spread).trace() / size
             noise = 3 * size * (2 + min(model.misfit, 2 * model.slopes.shape[1])) / self.count
@@ -125,7 +125,7 @@ class SimulatedFit:
             optional = self.models or len(self.visited) > len(steps)
             if optional and self.toys.left < reserve + 2 * self.count:
                 break
-            point, spread = (point + step).clip(0, 1), model.errors + np.outer(step, step) / 8
+            point, spread = point + step, model.errors + np.outer(step, step) / 8
         return min(steps, key=lambda each: each[0])[1]
 
 

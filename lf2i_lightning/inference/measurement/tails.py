@@ -12,12 +12,13 @@ from lf2i_lightning.core.levels import TAIL_PAIRS
 from lf2i_lightning.inference.measurement.distributions import Distributions
 from lf2i_lightning.inference.measurement.fits import Fit
 from lf2i_lightning.inference.measurement.orderings import Ordering
+from lf2i_lightning.inference.measurement.region import Region
 from lf2i_lightning.inference.measurement.results import PValue
 from lf2i_lightning.inference.measurement.toys import Toys
 
 log = logging.getLogger(__name__)
 
-#: From a null's parameters of interest to the edge of the space, in one direction.
+#: From a null's parameters of interest to the edge of the space in one direction, in their cube.
 Ray = tuple[np.ndarray, np.ndarray]
 _PRECISION = 0.02
 _PILOT, _SCOUTS = 2000, 64
@@ -104,21 +105,26 @@ def _ladder(
     start, end = ray
     if np.array_equal(start, end):
         return []
+    space, tested = toys.experiment.space, toys.experiment.space.of_interest
+
+    def fitted(share: float) -> np.ndarray:
+        return fit(tested.nearest(tested.from_cube(start + share * (end - start))[None])[0])
+
     short, long, reach = 0.0, np.inf, 0.25
     for _ in range(min(10, toys.left // (4 * scouts))):
-        theta = fit(start + reach * (end - start))
-        share = toys.throw(ordering, theta[None], [scouts]).beyond().mean()
+        share = toys.throw(ordering, fitted(reach)[None], [scouts]).beyond().mean()
         if 0.25 <= share <= 0.75 or (share < 0.25 and reach == 1):
             break
         short, long = (reach, long) if share < 0.25 else (short, reach)
         reach = min(2 * short, 1) if long == np.inf else (short + long) / 2 if short else long / 4
-    space, proposals = toys.experiment.space, []
-    tested = space.columns([*space.interest, *space.categories])
+    moving = [name for name in space.nuisances if name not in space.categories]
+    whole, origin, proposals = Region(space, {}), space.to_cube(null), []
     for rung in _RUNGS:
-        theta = fit(start + rung * reach * (end - start))
-        for pull in _PULLS:
-            proposals.append(null + pull * (theta - null))
-            proposals[-1][tested] = theta[tested]
+        theta = fitted(rung * reach)
+        step = whole.beside(space.to_cube(theta), origin) - origin
+        pulled = space.from_cube(origin + np.outer(_PULLS, step))
+        pulled = space.nearest(np.where(np.isin(space.names, moving), pulled, theta), moving)
+        proposals += list(pulled[space.admits(pulled, lenient=True)])
     return proposals
 
 

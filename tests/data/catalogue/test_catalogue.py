@@ -258,3 +258,37 @@ def test_equal_rows_of_small_counts_all_count(catalogue):
     source = catalogue(pd.DataFrame({"z": z, "n": random.poisson(z)}), features=["n"])
     assert sum(map(len, splits(source))) == ROWS
     assert source.reading()["trained_on"] == ""
+
+
+def kinds_table(path):
+    rng = np.random.default_rng(0)
+    columns = {"f": 10 ** rng.uniform(-3, 3, 2000), "ra": rng.uniform(-180, 180, 2000)}
+    columns |= {"k": rng.integers(1, 9, 2000), "j": rng.integers(1, 9, 2000)}
+    pd.DataFrame(columns | {"x": rng.random(2000)}).to_csv(path / "kinds.csv", index=False)
+    return path / "kinds.csv", list(columns), ["x"]
+
+
+def test_a_table_takes_every_kind_of_parameter(tmp_path):
+    kinds = {"log": ["f"], "periodic": ["ra"], "integer": ["k", "j"], "where": "k >= j"}
+    source = Catalogue(*kinds_table(tmp_path), bounds={"ra": [0, 360]}, **kinds)
+    theta = source.diagnostics().theta
+    assert source.space.holds(theta).mean() > 0.98 and theta[:, 1].max() > 350
+    assert source.space.holds([[1, 10, 5, 4], [1, 10, 4, 5], [1, 10, 4.5, 4]]).tolist() == [1, 0, 0]
+    assert source.space.upper[0] > 900
+    assert source.notes()["outside_bounds"] == pytest.approx(2000 * 28 / 64, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "cause"),
+    [
+        ({"log": ["ra"]}, "above 0"),
+        ({"periodic": ["ra"]}, "one whole period"),
+        ({"integer": ["f"]}, "not whole"),
+        ({"where": "k > 9"}, "no part"),
+        ({"where": "x > 0"}, r"names \['x'\]"),
+        ({"log": ["x"]}, "log must name"),
+    ],
+)
+def test_a_declaration_that_the_labels_contradict_is_refused(tmp_path, kinds, cause):
+    with pytest.raises(ValueError, match=cause):
+        Catalogue(*kinds_table(tmp_path), **kinds)
