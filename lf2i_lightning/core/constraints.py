@@ -1,7 +1,6 @@
 """The part of a box that a space keeps: what is in it, and the nearest point that is."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,31 +21,34 @@ _BISECTIONS, _AT_ONCE = 16, 2**18
 
 
 class Constraint:
-    """The `where` of `space`. θ is always `(N, all parameters)`."""
+    """The `where` and the `works` of `space`. θ is always `(N, all parameters)`."""
 
     def __init__(self, space: "Space", rounding: float) -> None:
-        assert space.where is not None
-        self.space = space
-        self._exact, self._lenient = Expression(space.where), Expression(space.where, rounding)
+        self.space, where = space, space.where or "1"
+        self._exact, self._lenient = Expression(where), Expression(where, rounding)
         if unknown := [name for name in self._exact.columns if name not in space.names]:
             raise InputError(
-                f"where={space.where!r} names {unknown}, which the parameters "
+                f"where={where!r} names {unknown}, which the parameters "
                 f"{list(space.names)} don't include."
             )
         #: The columns that it reads.
-        self.columns = sorted(space.columns(self._exact.columns))
-        self.share = self.holds(self._probes).mean()
-        if self.share < _LEAST_SHARE:
-            amount = f"under {_LEAST_SHARE:.2%}" if self.share else "no part"
+        self.columns = sorted(space.columns(space.names if space.works else self._exact.columns))
+        self._tried: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
+        probes = in_box(space, sobol(_PROBES, len(space.names), 0))
+        self._inside = probes[self.holds(probes)]
+        self.share = max(len(self._inside), 1) / _PROBES
+        if self.share < _LEAST_SHARE and space.works is None:
+            amount = f"under {_LEAST_SHARE:.2%}" if len(self._inside) else "no part"
             raise InputError(
-                f"where={space.where!r} holds in {amount} of the bounds: correct it, narrow the "
+                f"where={where!r} holds in {amount} of the bounds: correct it, narrow the "
                 "bounds, or choose parameters in which it leaves room."
             )
 
     def holds(self, theta: np.ndarray, lenient: bool = False) -> np.ndarray:
         """If `lenient`, a `<=` or `>=` that rounding alone has broken still holds."""
         cells = _Parameters(self.space.names, self.space.categories, theta)
-        return (self._lenient if lenient else self._exact).holds(cells)
+        held = (self._lenient if lenient else self._exact).holds(cells)
+        return held if self.space.works is None else held & self.space.works.holds(theta)
 
     def completed(self, theta: np.ndarray, free: Sequence[int]) -> np.ndarray:
         """Each row with its `free` columns set, near their own values, so that it holds.
@@ -55,10 +57,9 @@ class Constraint:
         """
         free = [column for column in free if column in self.columns]
         found, left = np.full_like(theta, np.nan), np.arange(len(theta))
-        candidates = self._candidates[:, free]
-        candidates = candidates[np.sort(np.unique(candidates, axis=0, return_index=True)[1])]
-        places = self._places(candidates, free)
-        for count in _CANDIDATES:
+        candidates, places = self._candidates(free)
+        # Where a simulator works is dearer to ask, and has no thin slices.
+        for count in _CANDIDATES[: 2 if self.space.works else None]:
             tried = slice(count if free else 1)
             for part in chunks(len(left), _AT_ONCE // count) if len(left) else ():
                 rows = left[part]
@@ -81,26 +82,32 @@ class Constraint:
         labels = space.columns(list(space.categories))
         moved = [column for column in free if column in self.columns and column not in labels]
         near, far = space.to_cube(inside), space.to_cube(theta[rows])
-        for _ in range(_BISECTIONS):
-            middle, trial = (near + far) / 2, inside.copy()
-            trial[:, moved] = space.from_cube(middle)[:, moved]
-            held = self.holds(trial)[:, None]
-            inside = np.where(held, trial, inside)
-            near, far = np.where(held, middle, near), np.where(held, far, middle)
+        # For a few rows the calls are the whole cost, so each then tries many points.
+        bits, every = 4 if len(rows) < 256 else 1, np.arange(len(rows))
+        shares = np.linspace(0, 1, 2**bits + 1)[:, None]
+        for _ in range(_BISECTIONS // bits if len(rows) else 0):
+            line = near[:, None] + shares * (far - near)[:, None]
+            trials = inside[:, None].repeat(len(shares) - 1, 1)
+            trials[:, 1:, moved] = space.from_cube(line[:, 1:-1])[..., moved]
+            held = self.holds(trials[:, 1:].reshape(-1, theta.shape[1])).reshape(len(rows), -1)
+            last = held.cumprod(1).sum(1)
+            inside, near, far = trials[every, last], line[every, last], line[every, last + 1]
         theta[rows] = inside
         return theta
 
-    @cached_property
-    def _probes(self) -> np.ndarray:
-        return in_box(self.space, sobol(_PROBES, len(self.space.names), 0))
+    def _candidates(self, free: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Values of the columns `free` to try, and their places in the cube.
 
-    @cached_property
-    def _candidates(self) -> np.ndarray:
-        """In turn, a point inside, and one anywhere: a thin slice is often at a face or corner."""
-        count, space = _CANDIDATES[-1] // 2, self.space
-        anywhere = in_box(space, with_faces(count, len(space.names), 0, share=0.3)[::-1])
-        inside = np.resize(self._probes[self.holds(self._probes)], anywhere.shape)
-        return np.stack([inside, anywhere], 1).reshape(2 * count, -1)
+        They are in turn from inside and from anywhere: a thin slice is often at a face or corner.
+        """
+        if (key := tuple(free)) not in self._tried:
+            count, space = _CANDIDATES[-1] // 2, self.space
+            anywhere = in_box(space, with_faces(count, len(space.names), 0, share=0.3)[::-1])
+            both = np.stack([np.resize(self._inside, anywhere.shape), anywhere], 1)
+            values = both.reshape(2 * count, -1)[:, free]
+            values = values[np.sort(np.unique(values, axis=0, return_index=True)[1])]
+            self._tried[key] = values, self._places(values, free)
+        return self._tried[key]
 
     def _places(self, values: np.ndarray, columns: Sequence[int]) -> np.ndarray:
         theta = np.tile(self.space.lower, (len(values), 1))

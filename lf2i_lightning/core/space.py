@@ -14,6 +14,7 @@ from lf2i_lightning.core.pairs import as_array, by_name, named_columns
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.support import Support, loneliest
 from lf2i_lightning.core.warps import are_crowded, warp_for
+from lf2i_lightning.core.working import WorkingRegion
 
 # A bound that went through float32 is still on the face.
 _ROUNDING = 2e-7
@@ -59,6 +60,7 @@ class Space(Saveable):
         periodic: Sequence[str] | None = (),
         integer: Sequence[str] | None = (),
         where: str | None = None,
+        works: WorkingRegion | None = None,
         part_of: "Space | None" = None,
     ) -> None:
         if not isinstance(bounds, Mapping) or not bounds:
@@ -104,9 +106,11 @@ class Space(Saveable):
         }
         if not isinstance(where, str | None):
             raise InputError(f'where must be an expression as text, like "a >= b"; got {where!r}.')
-        #: `part_of` is the constrained space that this one was selected from.
-        self.where, self.part_of = where, part_of
-        self.constraint = None if where is None else Constraint(self, _ROUNDING)
+        #: `works` is where the simulator does, and `part_of` the constrained space that this one
+        #: was selected from.
+        self.where, self.works, self.part_of = where, works, part_of
+        is_whole = where is None and works is None
+        self.constraint = None if is_whole else Constraint(self, _ROUNDING)
 
     @classmethod
     def from_labels(
@@ -142,7 +146,7 @@ class Space(Saveable):
         return {name: getattr(self, name) for name in (*KINDS, "where")}
 
     def arguments(self) -> dict[str, Any]:
-        names = ("bounds", "interest", "support", "warps", *KINDS, "where", "part_of")
+        names = ("bounds", "interest", "support", "warps", *KINDS, "where", "works", "part_of")
         return {name: getattr(self, name) for name in names}
 
     def replace(self, **changes: Any) -> "Space":

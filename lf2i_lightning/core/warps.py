@@ -17,6 +17,13 @@ def warp_for(values: np.ndarray, lower: float, upper: float) -> np.ndarray:
     return np.stack([knots, np.linspace(0, 1, _KNOTS)])
 
 
+def logarithmic(lower: float, upper: float, softening: float) -> np.ndarray:
+    """Even in log(value − `lower` + `softening`)."""
+    knots = lower - softening + np.geomspace(softening, upper - lower + softening, _KNOTS)
+    knots[[0, -1]] = lower, upper
+    return np.stack([knots, np.linspace(0, 1, _KNOTS)])
+
+
 def are_crowded(values: np.ndarray, lower: float, upper: float) -> bool:
     """Whether half of the values share a sliver of the range, which an even grid would miss."""
     quantiles = np.quantile(values, np.linspace(0, 1, 11))

@@ -15,9 +15,10 @@ from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
 from lf2i_lightning.core.pairs import Datasets, Pairs, as_array, as_observations
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.priors import as_prior
+from lf2i_lightning.priors import Uniform, as_prior
 from lf2i_lightning.protocols import Budget, Source
 from lf2i_lightning.simulation.calling import CallFailed
+from lf2i_lightning.simulation.decades import stretched
 from lf2i_lightning.simulation.dependencies import fingerprint, source_files
 from lf2i_lightning.simulation.failures import Failures, failed_rows
 from lf2i_lightning.simulation.outputs import agreed_columns, until_settled
@@ -82,7 +83,9 @@ class Simulated(Source):
             refuse_above(MAX_SIMULATIONS, rows, "simulations", f"lower data.{name}")
         resume_in = resume_in and resume_in / fingerprint(source_files(task))[:16]
         self.simulator = task.simulator(cache).steady(resume_in)
-        first = until_settled(self._probe)
+        first, self.space = until_settled(lambda: (self._probe(), self._stretched()))
+        if isinstance(own := self.prior.prior, Uniform) and not own.bounds:
+            self.prior = own.within(self.space)
         if is_default and isinstance(first, Events):
             self.sizes["calibration"] = _default_calibration(first.sizes.mean() / _POOLED)
         self._take_shape(first.shape[1:])
@@ -173,6 +176,10 @@ class Simulated(Source):
             return self.simulator(theta, seed=0)
         require_fresh_noise(self.simulator, theta, first, seed=0, budget=sum(self.sizes.values()))
         return first
+
+    def _stretched(self) -> Space:
+        rows, n = sum(self.sizes.values()) * self._mean_n, self.n[-1] if self.n else None
+        return stretched(self.space, self.simulator, self.seed, n, rows)[0]
 
     def _positions(self, names: Sequence[str] | None, what: str) -> list[int]:
         names = [names] if isinstance(names, str) else list(names or ())

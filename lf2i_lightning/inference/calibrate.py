@@ -25,6 +25,7 @@ from lf2i_lightning.core.pairs import Pairs, Rows, as_array, as_observations, by
 from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference.check import checked
+from lf2i_lightning.inference.failing import left_out, without_failing
 from lf2i_lightning.inference.procedure import Procedure, Stratum
 from lf2i_lightning.inference.reference_values import ReferenceRows
 from lf2i_lightning.inference.splits import (
@@ -32,6 +33,7 @@ from lf2i_lightning.inference.splits import (
     GivenPairs,
     SimulatedPairs,
     StratumPairs,
+    category_combinations,
     rows_of,
 )
 from lf2i_lightning.inference.typicality import Typicality
@@ -41,7 +43,7 @@ from lf2i_lightning.simulation.outputs import agreed_columns, until_settled
 from lf2i_lightning.simulation.simulator import as_simulator
 from lf2i_lightning.statistics.function import as_statistic
 from lf2i_lightning.statistics.requirements import require_fit_to_calibrate
-from lf2i_lightning.statistics.summaries import Observed, Summaries
+from lf2i_lightning.statistics.summaries import Observed, Summaries, observe
 
 _FEWEST_PAIRS, _ENOUGH_ROWS = 25, 100_000
 Given = ParamSpec("Given")
@@ -105,6 +107,7 @@ def calibrate(
         space = space.warped_for(data.theta[space.holds(data.theta)])
     if isinstance(splits, SimulatedPairs):
         example = splits.example(fit_default_budget=budget is None)
+        space = space.replace(warps=splits.space.warps)
     else:
         example = splits.example()
     columns = agreed_columns(columns, splits.columns)
@@ -113,12 +116,18 @@ def calibrate(
     calibrator.validate(test, space)
     require_fit_to_calibrate(test, space, example, columns)
     references = ReferenceRows(test, space)
+    outcomes: list[tuple[np.ndarray, np.ndarray]] = []
 
     def reduce(theta: np.ndarray, x: Rows) -> Sample:
         references.add(theta, x)
-        return Sample.of(test.for_shape(tuple(x.shape[1:])), space, theta, x, known)
+        summaries = observe(test.for_shape(shape := tuple(x.shape[1:])), x, known)
+        outcomes.append((theta, summaries.valid.numpy()))
+        return Sample.scored(test.for_shape(shape), space, theta, summaries)
 
     strata = list(splits.strata(reduce, calibrator.upfront))
+    tried, succeeded = map(np.concatenate, zip(*outcomes, strict=True))
+    space = without_failing(space, tried, succeeded, stream(seed, "failing"))
+    strata = [part for part in strata if part.categories in category_combinations(space)]
     used = sum(len(part.sample) for part in strata)
     pairs = min(len(part.sample) + part.spare for part in strata)
     if min(len(part.sample) for part in strata) < _FEWEST_PAIRS:
@@ -179,7 +188,8 @@ def calibrate(
     if check is None:
         check, reserve = splits.check(), splits.reserve
     judged = checked(procedure, check, reserve if calibrator.repairs else None, repair)
-    return replace(judged, notes=splits.notes(used), reference_values=references.values())
+    notes = splits.notes(used) | left_out(space)
+    return replace(judged, notes=notes, reference_values=references.values())
 
 
 def calibrate_source(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -158,13 +158,12 @@ class Procedure(Saveable):
             theta,
             lambda null, rows, *at: null.normal_score(torch.from_numpy(values[rows]), *at),
         )
-        return np.where(np.isnan(values), np.nan, scores)
+        return np.where(np.isnan(values), np.nan, self._where_it_works(theta, scores, np.inf))
 
     def critical_value(self, x: Any, theta: Any, level: float) -> np.ndarray:
         """The largest T accepted. It reads x for its size, conditions and nuisance estimates."""
-        z = torch.tensor(ndtri(self._supported(level)))
         observed, theta = self._paired(x, theta, inside=True)
-        return self._from_nulls(observed, theta, lambda null, _, *at: null.critical_value(z, *at))
+        return self._where_it_works(theta, self._critical(observed, theta, level), -np.inf)
 
     def contains(self, x: Any, theta: Any, level: float) -> np.ndarray:
         level = self._supported(level)
@@ -181,7 +180,7 @@ class Procedure(Saveable):
         )
         values = self.statistic(observed, theta[rows])
         for i, level in enumerate(levels):
-            covered[rows, i] = values <= self.critical_value(observed, theta[rows], level)
+            covered[rows, i] = values <= self._critical(observed, theta[rows], level)
         return covered
 
     def confidence_sets(self, x: Any, level: float) -> ConfidenceSets:
@@ -288,6 +287,22 @@ class Procedure(Saveable):
     def _axes(self) -> list[int]:
         return continuous(self.space.of_interest, self.space.interest)
 
+    @cached_property
+    def _declared(self) -> Space:
+        """The space of interest, with any region in which the simulator always fails."""
+        return self.space.replace(works=None).of_interest
+
+    def _where_it_works(
+        self, theta: np.ndarray, values: np.ndarray, otherwise: float
+    ) -> np.ndarray:
+        if self.space.works is None:
+            return values
+        return np.where(self.space.of_interest.admits(theta, lenient=True), values, otherwise)
+
+    def _critical(self, observed: Observed, theta: np.ndarray, level: float) -> np.ndarray:
+        z = torch.tensor(ndtri(self._supported(level)))
+        return self._from_nulls(observed, theta, lambda null, _, *at: null.critical_value(z, *at))
+
     def _supported(self, level: float) -> float:
         level = as_level(level)
         if self.pairs is not None:
@@ -297,7 +312,7 @@ class Procedure(Saveable):
     def _paired(self, x: Any, theta: Any, inside: bool = False) -> tuple[Observed, np.ndarray]:
         theta = self.space.of_interest.as_theta(theta)
         if inside:
-            self.space.of_interest.require_inside(theta, "no test was calibrated there")
+            self._declared.require_inside(theta, "no test was calibrated there")
         observed = self.observe(x)
         if len(observed) == 1 != len(theta):
             observed = observed.take(np.zeros(len(theta), np.int64))

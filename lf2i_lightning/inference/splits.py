@@ -22,6 +22,7 @@ from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.shapes import Shape, by_stratum
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Budget
+from lf2i_lightning.simulation.decades import stretched
 from lf2i_lightning.simulation.failures import Failures
 from lf2i_lightning.simulation.simulator import (
     as_simulator,
@@ -178,6 +179,9 @@ class SimulatedPairs:
         if fit_default_budget:
             self._plan(min(DEFAULT_BUDGET, _DEFAULT_VALUES // self._width))
             self._refuse_if_slow(seconds)
+        self.space, rows = stretched(self.space, self._simulator, self._seed, n, self.budget)
+        self._tested += rows
+        self._plan(self.budget)
         return Pairs(theta, x)
 
     def _refuse_if_slow(self, pilot_seconds: float) -> None:

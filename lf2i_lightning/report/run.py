@@ -80,6 +80,8 @@ def _verdict(procedure: Procedure, metrics: Mapping[str, Any]) -> Iterator[Secti
     if warning := lost_sets_warning(metrics):
         yield Section("Do not rely on the limits", warning, status="fail")
     yield verdict_section(procedure)
+    if left_out := procedure.notes.get("left_out"):
+        yield Section("Left out of the sets", left_out["summary"])
 
 
 def verdict_section(procedure: Procedure) -> Section:

@@ -37,7 +37,7 @@ class Failures:
 
     def count(self, theta: np.ndarray, x: np.ndarray) -> None:
         failed = failed_rows(x, self.missing)
-        for counts, unit in zip(self._counts, self.space.to_unit(theta).T, strict=True):
+        for counts, unit in zip(self._counts, self.space.to_cube(theta).T, strict=True):
             bins = (unit * len(counts)).astype(int).clip(0, len(counts) - 1)
             counts += np.bincount(2 * bins + failed, minlength=counts.size).reshape(-1, 2)
 
@@ -69,5 +69,5 @@ class Failures:
         name = self.space.names[column]
         if name in self.space.categories:
             return f"{name} = {self.space.categories[name][number]}"
-        edges = np.linspace(self.space.lower[column], self.space.upper[column], _BINS + 1)
+        edges = self.space.axes[name].from_unit(np.linspace(0, 1, _BINS + 1), rounded=False)
         return f"{name} in [{edges[number]:.10g}, {edges[number + 1]:.10g}]"

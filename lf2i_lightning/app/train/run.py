@@ -79,6 +79,8 @@ def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str
     print(summary(metrics))
     if failures := metrics["notes"].get("simulations", {}).get("summary"):
         print(failures)
+    if left_out := metrics["notes"].get("left_out"):
+        print(left_out["summary"])
     print(f"Report: {folder.path / 'report.html'}")
     if problems := metrics.get("measurement", {}).get("problems"):
         raise InputError(problems[0])
@@ -124,7 +126,8 @@ def _report(
 
         write_measurement_report(folder.path, findings, facts, losses=fit.history.losses)
         storage.save(parts.method.statistic, folder.unfinished, "statistic")
-    metrics |= {"notes": source.notes(), "reused": stages.reused, "seconds": stages.seconds()}
+    notes = source.notes() | metrics.get("notes", {})
+    metrics |= {"notes": notes, "reused": stages.reused, "seconds": stages.seconds()}
     _write_json(folder.unfinished / "metrics.json", metrics)
 
 
@@ -138,6 +141,8 @@ def _report_procedure(
         hook(procedure=procedure, diagnosis=diagnosis, source=source) for hook in parts.sections
     ]
     metrics = diagnosis.metrics()
+    if "left_out" in procedure.notes:
+        metrics["notes"] = {"left_out": procedure.notes["left_out"]}
     for section in sections:
         metrics = section.metrics | metrics
     if settings["objective"] is not None:

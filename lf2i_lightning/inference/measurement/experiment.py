@@ -17,6 +17,7 @@ from lf2i_lightning.core.pairs import Pairs, as_array, as_observations, by_name,
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
+from lf2i_lightning.simulation.decades import stretched
 from lf2i_lightning.simulation.outputs import until_settled
 from lf2i_lightning.simulation.simulator import (
     Simulator,
@@ -76,7 +77,12 @@ class Experiment:
         seed, simulator = as_count(seed, "seed", 0), as_simulator(simulator).steady()
         device = as_device(device)
         theta = place(space, 0.4 + 0.2 * sobol(3 * _PROBES, len(space.names), 0))
-        first, probed = until_settled(lambda: _probe(simulator, space, theta, x, seed))
+        (first, probed), (space, rows) = until_settled(
+            lambda: (
+                _probe(simulator, space, theta, x, seed),
+                stretched(space, simulator, seed, None, budget or math.inf),
+            )
+        )
         if isinstance(first, Events):
             if not (reshape or isinstance(x, Events)):
                 raise InputError(
@@ -97,7 +103,7 @@ class Experiment:
         seen = observe(test, x)
         if not seen.valid.all():
             raise InputError("x holds NaN or inf: give the observation's values.")
-        options = log_likelihood, budget, probed, seed, max(width, x.size)
+        options = log_likelihood, budget, probed + rows, seed, max(width, x.size)
         return cls(test, space, x, seen.summary, simulator, n, *options)
 
     def of_any_size(self) -> "Experiment":
