@@ -15,5 +15,6 @@ options: null # keyword arguments for the function
 batched: true # false if it takes one row of theta at a time
 arrays: auto # what it is given: torch, numpy or float32
 workers: 1 # processes; -1 for one per core
+scheduler: null # tcp://host:port of a Dask scheduler, whose workers then simulate
 block: 16384 # the most rows in one call
 trust_cache: false # true shares kept simulations even if the function isn't fixed by its seed

@@ -1,5 +1,6 @@
 """A run's config as objects. Whatever can be refused without training is refused here."""
 
+import copy
 import inspect
 from contextlib import suppress
 from dataclasses import dataclass
@@ -92,9 +93,11 @@ def complete(factory: Any, key: str, *args: Any, **kwargs: Any) -> Any:
 
 def build_parts(config: dict[str, Any], resume_in: Path | None = None) -> Parts:
     simulated = config["data"].get("_target_") == f"{Simulated.__module__}.Simulated"
-    source = build(config["data"] | ({"resume_in": resume_in} if simulated else {}))
+    source = _simulated(config["data"], resume_in) if simulated else build(config["data"])
     shape, parts = source.shape, _parts(config, source)
-    if simulated and source.simulator.layout.may_vary:  # the run needs these pairs next anyway
+    if (
+        isinstance(source, Simulated) and source.simulator.layout.may_vary
+    ):  # the run needs these pairs next anyway
         parts.source.diagnostics()
         if parts.estimator is not None:
             source.training()
@@ -123,6 +126,13 @@ def _parts(config: dict[str, Any], source: Any) -> Parts:
         supported_levels([config["objective"]], source.calibration(), source.space)
     sections = [build(section) for section in config["sections"] or ()]
     return Parts(source, estimator, method, alternatives, levels, sections, plan)
+
+
+def _simulated(node: dict[str, Any], resume_in: Path | None) -> Simulated:
+    """Any task takes a `scheduler`, whatever its constructor does."""
+    task = copy.copy(node.get("task"))
+    scheduler = task.pop("scheduler", None) if isinstance(task, dict) else None
+    return build(node | {"task": task, "scheduler": scheduler, "resume_in": resume_in})
 
 
 def _plan(config: dict[str, Any], source: Source) -> "Plan | None":

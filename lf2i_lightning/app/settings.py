@@ -13,7 +13,7 @@ from lf2i_lightning.core.levels import as_level
 # Our own folder inside cache_dir: old files are deleted from it, and from nowhere else.
 _CACHE = "lf2i-cache"
 # These say where and how loudly a run works, so they may change when it is resumed.
-_RUNNING = ("workers", "trust_cache")
+_RUNNING = ("workers", "scheduler", "trust_cache")
 _INCIDENTAL = {
     *("run_dir", "overwrite", "cache_dir", "cache_gigabytes", "logger", "data.cache"),
     *(f"{task}.{key}" for task in ("task", "data.task") for key in _RUNNING),

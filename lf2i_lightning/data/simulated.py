@@ -46,7 +46,8 @@ class Simulated(Source):
 
     With `n`, a size or a list of sizes, a pair holds a dataset of n observations, and the sizes
     share each count equally. Pairs whose simulation failed are left out, and counted in `notes`.
-    Those that can't be made again from their seed are kept in `resume_in`.
+    Those that can't be made again from their seed are kept in `resume_in`. A `scheduler` replaces
+    the task's.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Simulated(Source):
         seed: int = 0,
         cache: str | Path | None = None,
         resume_in: Path | None = None,
+        scheduler: str | None = None,
     ) -> None:
         if not isinstance(task, Task):
             raise InputError("Simulated data need a task, such as task=on_off.")
@@ -82,6 +84,8 @@ class Simulated(Source):
             rows = math.ceil(size * self._mean_n)
             refuse_above(MAX_SIMULATIONS, rows, "simulations", f"lower data.{name}")
         resume_in = resume_in and resume_in / fingerprint(source_files(task))[:16]
+        if scheduler is not None:
+            task.scheduler = scheduler
         self.simulator = task.simulator(cache).steady(resume_in)
         first, self.space = until_settled(lambda: (self._probe(), self._stretched()))
         if isinstance(own := self.prior.prior, Uniform) and not own.bounds:

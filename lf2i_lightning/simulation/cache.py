@@ -6,15 +6,16 @@ behaved, as it also depends on files, programs and values that no reading of it 
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from filelock import FileLock
 
 from lf2i_lightning.core.errors import InputError, RunError
-from lf2i_lightning.simulation.calling import ROWS_PER_BLOCK, Block, Caller, CallFailed
+from lf2i_lightning.simulation.calling import ROWS_PER_BLOCK, Block, CallFailed
 from lf2i_lightning.simulation.journal import open_journal
 from lf2i_lightning.simulation.outputs import differing
 
@@ -27,6 +28,16 @@ _ONE_IN = 24
 _MOST_BATCHES, _MOST_ROWS = 8, 1024
 
 
+class Runner(Protocol):
+    """A `Caller`, or a `Cluster` in its place."""
+
+    batched: bool
+
+    def run(self, theta: np.ndarray, seed: int, path: Path | None, /) -> Block: ...
+
+    def run_all(self, jobs: Iterable[Any]) -> Iterator[Block]: ...
+
+
 class Cache:
     """`folder` is where calls are kept now: in `shared`, in `private`, or nowhere.
 
@@ -35,7 +46,7 @@ class Cache:
     """
 
     def __init__(
-        self, caller: Caller, shared: Path | None, trusted: bool, private: Path | None = None
+        self, caller: Runner, shared: Path | None, trusted: bool, private: Path | None = None
     ) -> None:
         self.caller, self.shared, self.trusted, self.private = caller, shared, trusted, private
         self.folder: Path | None = None
@@ -56,14 +67,14 @@ class Cache:
         self.is_open = True
 
     def is_unchanged(self, run: Callable[..., Block] | None = None) -> bool:
-        """Whether `run`, by default a call in this process, gives the reference rows again."""
+        """Whether `run`, by default the caller's, gives the reference rows again."""
         if self._reference is None:
             return True
         theta, first = self._reference
         return not share_differing(first, (run or self.caller.run)(theta, 0, None))
 
     def confirm(
-        self, paths: list[Path | None], theta: np.ndarray, run: Callable[..., Block]
+        self, paths: list[Path | None], theta: np.ndarray, run: Callable[..., Block] | None
     ) -> None:
         """Stop if the function has changed, and drop the blocks made since it last hadn't."""
         self._unconfirmed += paths
@@ -99,9 +110,9 @@ class Cache:
         """In its first rows, in its last call, and in some that are drawn by lot."""
         paths = [path for path in _by_age(version.glob("*.block")) if path.name != _REFERENCE]
         rng, batched = np.random.default_rng(), self.caller.batched
-        if self._repeats(version / _REFERENCE, list) is False:
+        if self._repeats([version / _REFERENCE], list) is False:
             return False
-        latest = (self._repeats(path, lambda calls: calls[-1:]) for path in reversed(paths))
+        latest = (self._repeats([path], lambda calls: calls[-1:]) for path in reversed(paths))
         if (outcome := next((each for each in latest if each is not None), None)) is not True:
             return outcome is None
         if batched:
@@ -110,19 +121,24 @@ class Cache:
             count = min(max(ROWS_PER_BLOCK * len(paths) // _ONE_IN, 8), _MOST_ROWS)
         sizes = np.array([_status(path)[1] + 1.0 for path in paths])
         drawn = rng.choice(len(paths), count, not batched, sizes / sizes.sum())
-        return False not in (self._repeats(paths[i], lambda c: [rng.choice(c)]) for i in drawn)
+        return self._repeats([paths[i] for i in drawn], lambda c: [rng.choice(c)]) is not False
 
-    def _repeats(self, path: Path, choose: Callable[[list[int]], list[int]]) -> bool | None:
-        """Whether the chosen calls of a block give the same again; None if it has no calls."""
-        with open_journal(path) as journal:
-            theta, seed, results = journal.theta, journal.seed, journal.results
-        if theta is None or not results:
+    def _repeats(self, paths: list[Path], choose: Callable[[list[int]], list[int]]) -> bool | None:
+        """Whether the chosen calls of blocks give the same again; None if they have no calls."""
+        jobs, kept = [], []
+        for path in paths:
+            with open_journal(path) as journal:
+                if journal.theta is not None and journal.results:
+                    calls = choose(list(journal.results))
+                    jobs.append((journal.theta, journal.seed, None, calls))
+                    kept.append(Block({call: journal.results[call] for call in calls}))
+        if not jobs:
             return None
         try:
-            again = self.caller.run(theta, seed, None, choose(list(results)))
+            both = zip(kept, self.caller.run_all(jobs), strict=True)
+            return not any(again.error or share_differing(first, again) for first, again in both)
         except CallFailed:
             return False
-        return again.error is None and not share_differing(Block(results), again)
 
     def _start(self, theta: np.ndarray) -> None:
         theta = theta[np.linspace(0, len(theta) - 1, _REFERENCE_ROWS).astype(int)]
@@ -151,7 +167,7 @@ class Cache:
             make_folder(self.folder)
 
 
-def is_reproducible(caller: Caller, theta: np.ndarray) -> bool:
+def is_reproducible(caller: Runner, theta: np.ndarray) -> bool:
     return not share_differing(caller.run(theta, 0, None), caller.run(theta, 0, None))
 
 

@@ -2,9 +2,10 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,6 @@ class Caller:
             self.takes_rng = "rng" in inspect.signature(function).parameters
         except ValueError:  # compiled functions may have no signature
             self.takes_rng = False
-        self._generators: list[Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Caller, (self.function, self.batched, self.kinds)
@@ -72,7 +72,7 @@ class Caller:
         ):
             # NumPy code mostly works on the tensors that we hand it, but grumbles about torch.
             warnings.filterwarnings("ignore", "__array(_wrap)?__ ", DeprecationWarning)
-            for generator in self._own_generators:
+            for generator in self.generators:
                 for restore in restorers(generator):
                     afterwards.callback(restore)
             journal.begin(theta, seed)
@@ -96,10 +96,13 @@ class Caller:
                     journal.add(number, x)
         return block
 
+    def run_all(self, jobs: Iterable[Any]) -> Iterator[Block]:
+        return (self.run(*job) for job in jobs)
+
     def _call(self, theta: np.ndarray, seed: int) -> Output:
         errors: dict[str, Exception] = {}
         for kind in self.kinds:
-            seed_all(self._own_generators, seed)
+            seed_all(self.generators, seed)
             extra = {"rng": np.random.default_rng(seed)} if self.takes_rng else {}
             try:
                 output = self.function(ARRAYS[kind](theta), **extra)
@@ -129,8 +132,6 @@ class Caller:
             )
         return x
 
-    @property
-    def _own_generators(self) -> list[Any]:
-        if self._generators is None:
-            self._generators = generators(self.function)
-        return self._generators
+    @cached_property
+    def generators(self) -> list[Any]:
+        return generators(self.function)

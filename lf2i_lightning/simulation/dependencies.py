@@ -9,8 +9,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -63,6 +62,25 @@ def generators(function: Any) -> list[Any]:
     ]
 
 
+def own_modules(function: Any) -> list[ModuleType]:
+    """The user's modules that `function` refers to or imports, with their packages."""
+    found = [value for value in _reachable(function) if is_own(value)]
+    for module in found:  # which grows
+        package = sys.modules.get(module.__name__.rpartition(".")[0])
+        found += [package] if is_own(package) and package not in found else []
+    return found
+
+
+def is_own(module: Any) -> bool:
+    """Whether it is a module, or a folder of them, that the user wrote in Python."""
+    if not issubclass(type(module), ModuleType):
+        return False
+    home = object.__getattribute__(module, "__dict__")  # a lazy module stays unloaded
+    folders = [f"{folder}/__init__.py" for folder in home.get("__path__") or ()]
+    file = home.get("__file__") or next(iter(folders), "")
+    return file.endswith(".py") and not _is_installed(home["__name__"], file)
+
+
 def _reachable(root: Any) -> Iterator[Any]:
     seen: dict[int, Any] = {}  # holding each object keeps its id from being reused
     pending = [root]
@@ -110,12 +128,12 @@ def _parts(value: Any) -> list[Any]:
             if _is_installed(value.__name__, file):
                 return [_release(value.__name__)]
             compiled = file and not file.endswith(".py")
-            return [Path(str(file)).read_bytes()] if compiled else _members(value)
+            return [Path(str(file)).read_bytes()] if compiled else members(value)
         case type():
             home = sys.modules.get(value.__module__)
             if home and _is_installed(home.__name__, vars(home).get("__file__")):
                 return [value.__qualname__, _release(value.__module__)]
-            return [value.__qualname__, value.__bases__, *_members(value)]
+            return [value.__qualname__, value.__bases__, *members(value)]
     return _object_parts(value)
 
 
@@ -128,17 +146,27 @@ def _function_parts(function: FunctionType) -> list[Any]:
     if _is_installed(home.get("__name__", ""), function.__code__.co_filename):
         return [*parts, _release(home.get("__name__", ""))]
     parts += [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)]
+    constants: list[Any] = []
     for step in _instructions(function.__code__):
+        constants += [step.argval] if step.opname == "LOAD_CONST" else []
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in home:
             parts.append(home[step.argval])
         elif step.opname == "LOAD_GLOBAL" and step.argval in ("globals", "eval", "exec"):
             parts += [member for member in home.items() if member[0] not in _BOOKKEEPING]
         elif step.opname == "IMPORT_NAME":
-            with suppress(ImportError, ValueError):  # the function may do without it
-                spec = find_spec(step.argval)
-                if spec and not _is_installed(spec.name, spec.origin):
-                    parts.append(import_module(spec.name))
+            parts += _imported(step.argval, home, *constants[-2:])
     return parts
+
+
+def _imported(name: str, home: dict[str, Any], level: int, names: Any) -> list[ModuleType]:
+    """The module of an import statement, if it is the user's."""
+    with suppress(ImportError, ValueError):  # the function may do without it
+        name = resolve_name("." * level + name, home.get("__package__"))
+        if spec := find_spec(name.partition(".")[0]):
+            place = spec.origin or next(iter(spec.submodule_search_locations or ()), None)
+            if not _is_installed(spec.name, place):
+                return [__import__(name, fromlist=names or ())]
+    return []
 
 
 def _object_parts(value: Any) -> list[Any]:
@@ -152,7 +180,7 @@ def _object_parts(value: Any) -> list[Any]:
     return [type(value), attributes.get("__wrapped__"), getattr(value, "__self__", None), *listed]
 
 
-def _members(owner: Any) -> list[Any]:
+def members(owner: Any) -> list[Any]:
     return [member for member in vars(owner).items() if member[0] not in _BOOKKEEPING]
 
 

@@ -22,6 +22,10 @@ _FIXED_SEED = (
     "The simulator gives the same {} at every call, so its noise is not fresh: "
     "remove any fixed seed inside it, and draw from its rng argument."
 )
+REPEATED_BY_WORKERS = (
+    "The simulator keeps a random state that can't be seeded, so every worker "
+    "would repeat the same noise: draw from its rng argument, or use one worker."
+)
 _SHARED_NOISE = (
     "The rows of a batch share the same noise in {}, so they are not independent: "
     "draw a value for each row, as in rng.normal(size=len(theta)), or set task.batched=false "

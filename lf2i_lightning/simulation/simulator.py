@@ -22,9 +22,14 @@ from lf2i_lightning.core.processes import end_with
 from lf2i_lightning.core.seeds import GLOBAL_GENERATORS, stream
 from lf2i_lightning.simulation.cache import Cache, is_reproducible, make_folder, share_differing
 from lf2i_lightning.simulation.calling import ARRAYS, ROWS_PER_BLOCK, Block, Caller, CallFailed
+from lf2i_lightning.simulation.cluster import Cluster
 from lf2i_lightning.simulation.dependencies import fingerprint
 from lf2i_lightning.simulation.failures import Failures
-from lf2i_lightning.simulation.noise import require_independent_rows, require_other_calls
+from lf2i_lightning.simulation.noise import (
+    REPEATED_BY_WORKERS,
+    require_independent_rows,
+    require_other_calls,
+)
 from lf2i_lightning.simulation.outputs import Layout, Output, SizesVary
 
 # A function that raises for this many rows, and has never returned, is taken to be broken.
@@ -43,6 +48,7 @@ class Simulator:
     - `arrays`: what it is given: `torch` (float64), `numpy`, `float32` (torch), or `auto` for the
       first of those that it accepts.
     - `workers`: processes to run it in, -1 for one per core. The output doesn't depend on them.
+    - `scheduler`: a Dask scheduler's address, or a client, whose workers run it in their place.
     - `cache`: a folder that keeps each call's output, for as long as the function reproduces it.
     - `trust_cache`: use kept output even if the function can't be reproduced from its seed.
     - `block`: the most rows in one call of a batched function.
@@ -64,6 +70,7 @@ class Simulator:
         cache: str | Path | None = None,
         block: int = 16_384,
         trust_cache: bool = False,
+        scheduler: Any = None,
     ) -> None:
         if not callable(function):
             raise InputError(f"A simulator must be a function from theta to x; got {function!r}.")
@@ -76,11 +83,12 @@ class Simulator:
         self.block = as_count(block, "block")
         self.function, self.batched = function, batched
         self._caller = Caller(function, batched, list(ARRAYS) if arrays == "auto" else [arrays])
+        self._cluster = None if scheduler is None else Cluster(self._caller, scheduler)
         self.folder: Path | None = None
         if cache is not None:
             name = fingerprint((function, batched, arrays))[:24]
             self.folder = make_folder(Path(cache).expanduser().resolve() / "simulations" / name)
-        self._cache = Cache(self._caller, self.folder, trust_cache)
+        self._cache = Cache(self._cluster or self._caller, self.folder, trust_cache)
         self._pool_key: str | None = None
         self.layout = Layout(batched)
         #: Whether it serves one job, and whether that job has tested its noise: see `steady`.
@@ -104,6 +112,8 @@ class Simulator:
         if seed is None:
             with GLOBAL_GENERATORS:
                 seed = int(np.random.randint(2**31))
+        if self._cluster and not (self.is_steady and self._cluster.parcel):
+            self._cluster.send(theta)
         blocks = self._blocks(len(theta))
         jobs, new = self._jobs(theta, blocks, seed), []
         outputs: dict[int, Output] = {}
@@ -122,7 +132,7 @@ class Simulator:
                 f"{cause}, and no row succeeded. It gets theta as one array, in the order of "
                 "the bounds: fix it, or narrow them."
             )
-        self._cache.confirm(new, theta, self._in_a_worker if self._pool_key else self._caller.run)
+        self._cache.confirm(new, theta, self._in_a_worker if self._pool_key else None)
         x = self._shaped(self.layout.assemble(outputs, len(theta)))
         if self.failures is not None:
             self.failures.count(theta, x)
@@ -137,7 +147,9 @@ class Simulator:
             return self
         steady = copy.copy(self)
         steady.is_steady = True
-        steady._cache = Cache(self._caller, self.folder, self._cache.trusted, resume_in)
+        steady._cluster = self._cluster and Cluster(self._caller, self._cluster.scheduler)
+        runner = steady._cluster or self._caller
+        steady._cache = Cache(runner, self.folder, self._cache.trusted, resume_in)
         steady._pool_key = None
         return steady
 
@@ -148,7 +160,10 @@ class Simulator:
             return [slice(*ends) for ends in pairwise([0, *range(1, count, ROWS_PER_BLOCK), count])]
         first = min(7, self.block) if count > 8 else min(count, self.block)
         size = min(max(64, math.ceil(count / 64)), self.block)
-        edges = np.linspace(first, count, math.ceil((count - first) / size) + 1).round()
+        blocks = math.ceil((count - first) / size)
+        if blocks > 8:  # so that 2, 4, 8 or 16 workers finish together
+            blocks = min(16 * math.ceil(blocks / 16), count - first)
+        edges = np.linspace(first, count, blocks + 1).round()
         return [slice(*ends) for ends in pairwise([0, *map(int, edges)])]
 
     def _jobs(self, theta: np.ndarray, blocks: list[slice], seed: int) -> list[Job]:
@@ -171,6 +186,9 @@ class Simulator:
         return theta, seed, self._cache.folder / f"{key.hexdigest()[:32]}.block"
 
     def _run(self, jobs: list[Job]) -> Iterator[Block]:
+        if self._cluster:
+            yield from self._cluster.run_all(jobs)
+            return
         for done, job in enumerate(jobs, 1):
             yield self._caller.run(*job)
             ready = len(self._caller.kinds) == 1 and self.layout.shapes
@@ -199,10 +217,7 @@ class Simulator:
         if first.results and not share_differing(first, second):
             here = (self._caller.run(*job) for job in jobs)
             if share_differing(*here) > 0.25:  # or a few outcomes agreed by chance
-                raise InputError(
-                    "The simulator keeps a random state that can't be seeded, so every worker "
-                    "would repeat the same noise: draw from its rng argument, or use one worker."
-                )
+                raise InputError(REPEATED_BY_WORKERS)
         return key
 
     def _shaped(self, x: Any) -> Any:

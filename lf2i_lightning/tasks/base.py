@@ -26,6 +26,8 @@ class Task(ABC):
     log_likelihood: Any = None
     #: The training prior where the config names none; None for a uniform one.
     prior: Any = None
+    #: The Dask scheduler that simulates; None for this machine.
+    scheduler: Any = None
 
     @abstractmethod
     def draw(self, theta: np.ndarray, rng: np.random.Generator) -> Any:
@@ -39,4 +41,4 @@ class Task(ABC):
 
     def simulator(self, cache: str | Path | None = None) -> Simulator:
         """How a run simulates. Formulas are faster than a disk, so by default nothing is cached."""
-        return Simulator(self.simulate, arrays="numpy")
+        return Simulator(self.simulate, arrays="numpy", scheduler=self.scheduler)

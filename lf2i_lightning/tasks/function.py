@@ -53,4 +53,7 @@ class FunctionTask(Task):
         return self.simulator()(theta, int(rng.integers(2**32)))
 
     def simulator(self, cache: str | Path | None = None) -> Simulator:
-        return Simulator(self.function, cache=cache, **self.running)
+        if isinstance(self.function, Simulator):
+            return self.function
+        running = {"scheduler": self.scheduler} | self.running
+        return Simulator(self.function, cache=cache, **running)

@@ -68,6 +68,7 @@ def _task(saved: Any, changes: dict[str, Any]) -> Task:
         raise InputError("A measurement throws toys, and this run has no simulator.")
     arguments = saved | changes
     target = str(arguments.pop("_target_"))
+    arguments.pop("scheduler", None)
     if "_target_" in changes:
         kind = imported(target)
     elif target.startswith("lf2i_lightning.tasks.") and "function" not in saved.keys() - changes:
@@ -81,9 +82,11 @@ def _task(saved: Any, changes: dict[str, Any]) -> Task:
     if not (isinstance(kind, type) and issubclass(kind, Task)):
         raise InputError(f"{target} is no task.")
     try:
-        return kind(**arguments)
+        task = kind(**arguments)
     except TypeError as error:
         raise InputError(f"task doesn't suit {kind.__name__}: {error}.") from None
+    task.scheduler = changes.get("scheduler")  # nor do they choose where we connect
+    return task
 
 
 def _statistic(run: Path, task: Task, addresses: dict[str, str], device: Device | None) -> Any:
