@@ -54,6 +54,9 @@ class Statistic(Saveable, ABC):
     free_summary: bool = False
     #: Whether `summarize` takes `Events` whole. If not, it gets the datasets of each size in turn.
     takes_events: bool = False
+    #: Whether T has one minimum in θ, so that no other need be sought; and whether `likely` works.
+    unimodal: bool = False
+    has_draws: bool = False
 
     @abstractmethod
     def summarize(self, x: Tensor) -> Tensor:
@@ -67,9 +70,9 @@ class Statistic(Saveable, ABC):
         """A point estimate `(N, p)`, if there is a cheaper one than the minimum of T."""
         return None
 
-    def likely(self, summary: Tensor, count: int) -> Tensor | None:
+    def likely(self, summary: Tensor, count: int) -> Tensor:
         """If exp(−T) is a density of θ: `(N, count, p)` fixed draws from it, to guide a search."""
-        return None
+        raise NotImplementedError
 
     def for_shape(self, shape: tuple[int, ...]) -> "Statistic":
         """This statistic for rows of x of that shape, should `score` depend on it."""

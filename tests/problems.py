@@ -5,6 +5,7 @@ from scipy.stats import norm
 
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators.chi_squared import ChiSquared
+from lf2i_lightning.core.designs import place
 
 LINE = lf.Space({"mu": (-10, 10)})
 
@@ -15,7 +16,7 @@ def box(dimensions, half=10):
 
 def gaussian_pairs(count, space=LINE, seed=0):
     rng = np.random.default_rng(seed)
-    theta = space.from_unit(rng.random((count, len(space.names))))
+    theta = place(space, rng.random((count, len(space.names))))
     return theta, theta + rng.standard_normal(theta.shape)
 
 

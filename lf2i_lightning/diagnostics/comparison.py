@@ -52,13 +52,18 @@ class Comparison:
     def of_procedure(self, procedure: Procedure, description: str) -> Method:
         space, observed = procedure.space, self.observe(procedure)
         covered = procedure.covered(Pairs(self.pairs.theta, observed), self.levels)  # type: ignore[arg-type]
-        cost = procedure.set_cost * len(self.levels)
+        cost = procedure.set_cost(len(self.levels))
         count = self.sets or min(affordable_rows(space, cost), _MAX_SETS)
         rows = self.usable[:count]
         sets = procedure.confidence_sets_at(observed.take(rows), self.levels)
         truth = self.pairs.theta[rows][:, space.columns(space.interest)]
         sizes = [
-            Sizes(rows, one.size, _widths(one), int((accepted & ~_reach(one, truth)).sum()))
+            Sizes(
+                rows,
+                one.size,
+                _widths(one),
+                int((accepted & ~one.reach(truth, _LIMIT_SLACK)).sum()),
+            )
             for one, accepted in zip(sets, covered[rows].T, strict=True)
         ]
         everywhere = np.arange(len(self.pairs))
@@ -104,13 +109,5 @@ class Comparison:
 
 
 def _widths(sets: ConfidenceSets) -> dict[str, np.ndarray]:
-    widths = zip(sets.names, (sets.upper - sets.lower).T, strict=True)
+    widths = zip(sets.names, sets.widths.T, strict=True)
     return {name: width for name, width in widths if name not in sets.space.categories}
-
-
-def _reach(sets: ConfidenceSets, theta: np.ndarray) -> np.ndarray:
-    """Whether the limits of some piece of each set hold its row of `theta`."""
-    lower, upper, own = sets.boxes[:, 0], sets.boxes[:, 1], theta[sets.owner]
-    slack = _LIMIT_SLACK * (upper - lower)
-    holds = ((lower - slack <= own) & (own <= upper + slack)).all(1)
-    return np.bincount(sets.owner, holds, len(sets)) > 0

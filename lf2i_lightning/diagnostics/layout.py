@@ -41,7 +41,7 @@ class Layout:
             self.variables[name] = (
                 Variable.categorical(name, values, space.categories[name])
                 if name in space.categories
-                else Variable.numeric(name, values, space.bounds.get(name))  # type: ignore[arg-type]
+                else Variable.numeric(name, values, space.axes.get(name))
             )
 
     def describe_point(self, number: int) -> str:

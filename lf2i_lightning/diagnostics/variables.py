@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lf2i_lightning.core.axes import Axis
+
 _MAX_DISTINCT = 20
 _COARSE_BINS = 5
 _DECADE = 10
@@ -28,6 +30,8 @@ class Variable:
     labels: Sequence[str] | None = None
     #: Whether it spans decades, and is best drawn on a logarithmic axis.
     logarithmic: bool = False
+    #: Whether its values are whole, so that edges lie halfway between two.
+    integer: bool = False
 
     @classmethod
     def categorical(cls, name: str, values: np.ndarray, labels: Sequence[str]) -> "Variable":
@@ -35,25 +39,32 @@ class Variable:
         return cls(name, values, np.r_[points - 0.5, points[-1] + 0.5], points, True, labels)
 
     @classmethod
-    def numeric(
-        cls, name: str, values: np.ndarray, bounds: Sequence[float] | None = None
-    ) -> "Variable":
-        """Bins of equal width, or of equal count where some of those would be nearly empty."""
+    def numeric(cls, name: str, values: np.ndarray, axis: Axis | None = None) -> "Variable":
+        """Bins of equal width on `axis`, or of equal count if some would be nearly empty."""
         known = values[np.isfinite(values)]
         points = np.unique(known) if len(known) else np.zeros(1)
         if len(points) == 1 or len(points) <= min(_MAX_DISTINCT, len(known) // 2):
             middles = (points[1:] + points[:-1]) / 2
             return cls(name, values, np.r_[points[0], middles, points[-1]], points, True)
         bins = (2, 5, 10, 20)[np.searchsorted([100, 500, 10_000], len(known), "right")]
-        lower, upper = points[[0, -1]] if bounds is None else bounds
-        edges = np.linspace(lower, upper, bins + 1)
+        axis = replace(axis, knots=None) if axis else Axis(name, *points[[0, -1]])
+        shares = np.linspace(0, 1, bins + 1)
+
+        def as_edges(places: np.ndarray) -> np.ndarray:
+            return np.unique(np.floor(places) + 0.5 if axis.integer else places)
+
+        edges = as_edges(axis.from_unit(shares, rounded=False))
         if np.histogram(known, edges)[0].min() >= len(known) / bins / 4:
-            return cls(name, values, edges, (edges[1:] + edges[:-1]) / 2)
-        edges = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1)))
+            unit = axis.to_unit(edges)
+            centres = axis.from_unit((unit[1:] + unit[:-1]) / 2, rounded=False)
+            return cls(name, values, edges, centres, logarithmic=axis.log, integer=axis.integer)
+        edges = as_edges(np.r_[points[0] - axis.integer, np.quantile(known, shares[1:])])
         ranks = np.searchsorted(np.sort(known), edges[:-1])
         middles = (ranks + np.r_[ranks[1:], len(known)]) // 2
-        logarithmic = points[0] > 0 and np.quantile(known, 0.99) > _DECADE * np.median(known)
-        return cls(name, values, edges, np.sort(known)[middles], logarithmic=bool(logarithmic))
+        centres = np.sort(known)[middles]
+        skewed = points[0] > 0 and np.quantile(known, 0.99) > _DECADE * np.median(known)
+        logarithmic = bool(skewed or axis.log)
+        return cls(name, values, edges, centres, logarithmic=logarithmic, integer=axis.integer)
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -75,6 +86,8 @@ class Variable:
         """`value`, with the digits that it takes to tell the bins apart."""
         if self.labels is not None:
             return self.labels[int(value)]
+        if self.integer:
+            return f"{value:.0f}"
         nearest = np.searchsorted(self.edges[1:-1], value)
         width = np.diff(self.edges)[nearest] or 1.0
         digits = math.ceil(math.log10(max(abs(value) / width, 1))) + 2
@@ -84,7 +97,8 @@ class Variable:
     def describe(self, index: int) -> str:
         if self.discrete:
             return f"{self.name} = {self.text(self.centres[index])}"
-        return f"{self.text(self.edges[index])} ≤ {self.name} ≤ {self.text(self.edges[index + 1])}"
+        lower, upper = self.edges[index : index + 2] + self.integer * np.array([0.5, -0.5])
+        return f"{self.text(lower)} ≤ {self.name} ≤ {self.text(upper)}"
 
     def as_dict(self) -> dict[str, Any]:
         return {

@@ -16,7 +16,9 @@ from lf2i_lightning import storage
 from lf2i_lightning.calibrators.base import Null
 from lf2i_lightning.calibrators.chi_squared import ChiSquared
 from lf2i_lightning.calibrators.conditions import Conditions
+from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS
 from lf2i_lightning.calibrators.problem import continuous
+from lf2i_lightning.core.axes import Axis
 from lf2i_lightning.core.batching import chunks, progress
 from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.core.devices import Device, as_device
@@ -37,8 +39,10 @@ from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.shapes import Shape, as_observed, by_shape
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference import format_1
-from lf2i_lightning.inference.inversion.acceptance import AcceptanceRegion, scores_per_set
+from lf2i_lightning.inference.inversion.acceptance import AcceptanceRegion
+from lf2i_lightning.inference.inversion.finding import SCORES_PER_BATCH, scores_per_set
 from lf2i_lightning.inference.inversion.neyman import NeymanInversion
+from lf2i_lightning.inference.inversion.slices import Slices
 from lf2i_lightning.inference.measurement import Measurement
 from lf2i_lightning.inference.measurement.experiment import Experiment
 from lf2i_lightning.inference.p_values import PValues
@@ -58,7 +62,6 @@ from lf2i_lightning.statistics.summaries import (
 
 #: A stratum: the shape of a row of x, and the index of each categorical parameter of interest.
 Stratum = tuple[Shape, tuple[int, ...]]
-_SCORES_PER_BATCH = 500_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,11 +102,15 @@ class Procedure(Saveable):
     def conditions(self) -> tuple[int, ...]:
         return self.condition_axes.columns
 
-    @property
-    def set_cost(self) -> float:
-        """Rough microseconds for one set."""
-        strata = len(self.nulls) / len(self.shapes)
-        return strata * scores_per_set(len(self._axes)) * (self.test_statistic.score_cost + 0.5)
+    def set_cost(self, levels: int = 1) -> float:
+        """Rough microseconds for one observation's sets, at that many levels."""
+        statistic, strata = self.test_statistic, len(self.nulls) / len(self.shapes)
+        slices = Slices(self.space.of_interest)
+        # Beyond a lattice's few axes, each critical value comes from networks.
+        overhead = 0.5 if len(slices.axes) + len(self.conditions) <= MAX_GRID_DIMENSIONS else 3
+        return (
+            strata * scores_per_set(statistic, slices, levels) * (statistic.score_cost + overhead)
+        )
 
     def supports(self, level: float) -> bool:
         return self.pairs is None or self.pairs >= pairs_needed(as_level(level))
@@ -220,19 +227,21 @@ class Procedure(Saveable):
             raise InputError(f"A region is that of one observation; got {len(observed)}.")
         resolution = resolution or {1: 1001, 2: 201, 3: 41}.get(len(self._axes), 15)
         lengths = [len(space.categories.get(name, ())) or resolution for name in space.names]
+        for column in space.columns(space.integer):
+            lengths[column] = int(min(resolution, space.upper[column] - space.lower[column] + 1))
         refuse_above(
             MAX_GRID_POINTS,
             int(np.prod(lengths, dtype=object)),
             "grid points",
             "lower the resolution",
         )
-        axes = [np.linspace(*each) for each in zip(space.lower, space.upper, lengths, strict=True)]
+        axes = [_spanning(*each) for each in zip(space.axes.values(), lengths, strict=True)]
         grid = lattice(axes)
         inside = space.holds(grid)
         for rows in chunks(len(grid), rows_per_chunk(observed.parts[0][2].summary.shape[1])):
             held = rows.start + np.flatnonzero(inside[rows])
             inside[held] = self.contains(observed, grid[held], level)
-        return axes, inside.reshape(lengths)
+        return axes, inside.reshape([len(axis) for axis in axes])
 
     def measure(
         self,
@@ -347,8 +356,8 @@ class Procedure(Saveable):
         self, x: Observed | Selected
     ) -> Iterator[tuple[np.ndarray, Callable[[], Observed]]]:
         """Row numbers, and a way to summarise them when their turn comes."""
-        ragged = len(self._axes) == 1 and any(null.ragged for null in self.nulls.values())
-        size = min(4096, _SCORES_PER_BATCH // (scores_per_set(len(self._axes)) * (1 + 10 * ragged)))
+        scores = scores_per_set(self.test_statistic, Slices(self.space.of_interest))
+        size = min(4096, 2 * SCORES_PER_BATCH // scores)
         if isinstance(x, Observed):
             for chunk in chunks(len(x), size):
                 rows = np.arange(chunk.start, chunk.stop)
@@ -365,10 +374,17 @@ class Procedure(Saveable):
         statistic, space = self.test_statistic.for_shape(shape), self.space.of_interest
         conditions = self.condition_axes.to_unit(summaries.conditions)
         return [
-            AcceptanceRegion(statistic, space, categories, null, summaries, conditions)
+            AcceptanceRegion(statistic, Slices(space, categories), null, summaries, conditions)
             for (own_shape, categories), null in self.nulls.items()
             if own_shape == shape
         ]
+
+
+def _spanning(axis: Axis, count: int) -> np.ndarray:
+    """At most `count` values from one bound to the other, even on the declared axis."""
+    skips = axis.log and (not axis.integer or count <= axis.upper - axis.lower)
+    values = (np.geomspace if skips else np.linspace)(axis.lower, axis.upper, count)
+    return np.unique(values.round()) if axis.integer else values
 
 
 def load(path: str | Path, device: Device | None = None, **own: Any) -> Procedure:

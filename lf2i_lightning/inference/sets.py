@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lf2i_lightning.core.axes import Axis
 from lf2i_lightning.core.space import Space
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ class ConfidenceSets:
 
     `size` is the set's measure (summed over categories), `lower` and `upper` its limits. Each
     connected piece has a row in `boxes` `(pieces, 2, parameters)`, sorted by its `owner`.
+    Consecutive integers are one piece. On a periodic axis, limits are the ends of the shortest arc
+    that holds the set or piece, so `lower > upper` where that crosses the seam.
     """
 
     space: Space
@@ -44,13 +47,18 @@ class ConfidenceSets:
     def pieces(self) -> np.ndarray:
         return np.bincount(self.owner, minlength=len(self))
 
-    @cached_property
+    @property
     def lower(self) -> np.ndarray:
-        return self._limit(np.minimum, 0)
+        return self._hulls[:, 0]
 
-    @cached_property
+    @property
     def upper(self) -> np.ndarray:
-        return self._limit(np.maximum, 1)
+        return self._hulls[:, 1]
+
+    @property
+    def widths(self) -> np.ndarray:
+        """From `lower` up to `upper`, across any seam."""
+        return _upwards(self.space, self.upper - self.lower)
 
     @cached_property
     def flags(self) -> list[set[str]]:
@@ -69,6 +77,14 @@ class ConfidenceSets:
         """One set's pieces: `(pieces, 2)` for one parameter, else `(pieces, 2, parameters)`."""
         boxes = self.boxes[slice(*np.searchsorted(self.owner, [row, row + 1]))]
         return boxes[..., 0] if len(self.names) == 1 else boxes
+
+    def reach(self, theta: np.ndarray, slack: float = 0) -> np.ndarray:
+        """Whether the box of some piece of each set, wider by `slack`, holds its row of θ."""
+        lower, upper = self.boxes[:, 0], self.boxes[:, 1]
+        width = _upwards(self.space, upper - lower)
+        offset = _upwards(self.space, theta[self.owner] - lower + slack * width)
+        holds = ((offset >= 0) & (offset <= (1 + 2 * slack) * width)).all(1)
+        return np.bincount(self.owner, holds, len(self)) > 0
 
     def frame(self) -> "pd.DataFrame":
         """One row for each observation and parameter."""
@@ -104,11 +120,48 @@ class ConfidenceSets:
             }
         )
 
-    def _limit(self, extreme: np.ufunc, side: int) -> np.ndarray:
-        limits = np.full((len(self), len(self.names)), np.nan)
-        rows, starts = np.unique(self.owner, return_index=True)
-        limits[rows] = extreme.reduceat(self.boxes[:, side], starts)
-        return limits
+    @cached_property
+    def _hulls(self) -> np.ndarray:
+        return hulls(self.space, self.owner, self.boxes, len(self))
+
+
+def hulls(space: Space, group: np.ndarray, boxes: np.ndarray, count: int) -> np.ndarray:
+    """The least box around the `boxes` of each of `count` groups; NaN for one that has none."""
+    found = np.full((count, *boxes.shape[1:]), np.nan)
+    np.fmin.at(found[:, 0], group, boxes[:, 0])
+    np.fmax.at(found[:, 1], group, boxes[:, 1])
+    for name, column in zip(space.periodic, space.columns(space.periodic), strict=True):
+        if len(group):
+            found[np.unique(group), :, column] = _arcs(
+                space.axes[name], group, *boxes[..., column].T
+            )
+    return found
+
+
+def _arcs(axis: Axis, group: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """For each group of intervals on a circle, all but its widest gap."""
+    crosses, period = lower > upper, np.ptp(axis.ends)
+    group = np.r_[group, group[crosses]]
+    start = np.r_[lower, np.full(crosses.sum(), axis.lower)]
+    end = np.r_[np.where(crosses, axis.upper, upper), upper[crosses]]
+    order = np.lexsort((start, group))
+    group, start, end = group[order], start[order], end[order]
+    # The furthest end so far in each group, found by rank so that it stays exact.
+    ranked = np.lexsort((end, group))
+    end = end[ranked[np.maximum.accumulate(np.argsort(ranked))]]
+    first = np.flatnonzero(np.diff(group, prepend=-1))
+    before = np.arange(len(group)) - 1
+    before[first] = np.r_[first[1:], len(group)] - 1
+    gap = start - end[before]
+    gap[first] += period * (1 + 1e-9)  # a tie goes to the seam
+    widest = np.lexsort((-gap, group))[first]
+    return np.stack([start[widest], end[before[widest]]], 1)
+
+
+def _upwards(space: Space, offsets: np.ndarray) -> np.ndarray:
+    """Differences of θ, with negative ones on a periodic axis taken the other way round."""
+    periods = [np.ptp(axis.ends) * axis.periodic for axis in space.axes.values()]
+    return offsets + (offsets < 0) * np.array(periods)
 
 
 def _joined(labels: Sequence[str], held: np.ndarray) -> np.ndarray:

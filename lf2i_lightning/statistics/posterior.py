@@ -37,6 +37,7 @@ class Posterior(Statistic):
             )
         self._columns = [self.space.interest.index(name) for name in modelled]
         self.score_cost = getattr(estimator, "score_cost", 1.0)
+        self.has_draws = isinstance(estimator, PosteriorDensity)
         self.summary_cost = (
             estimator.summary_cost if isinstance(estimator, PosteriorDensity) else 0.02
         )
@@ -52,9 +53,7 @@ class Posterior(Statistic):
             return -self.estimator.log_density(summary, theta)
         return (-call_on_pairs(self.estimator, "log_prob", summary, theta)).clamp(max=_IMPOSSIBLE)
 
-    def likely(self, summary: Tensor, count: int) -> Tensor | None:
-        if not isinstance(self.estimator, PosteriorDensity):
-            return None
+    def likely(self, summary: Tensor, count: int) -> Tensor:
         noise = torch.special.ndtri(torch.from_numpy(sobol(count, len(self.estimator.order), 0)))
         draws = self.estimator.transport(summary.float(), noise[None].float())
         return draws[..., torch.tensor(self._columns).argsort()].double()

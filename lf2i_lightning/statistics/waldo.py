@@ -28,6 +28,7 @@ class Waldo(Statistic):
 
     chi_squared_factor = 1.0
     takes_events = True
+    unimodal = True
 
     def __init__(self, estimator: Any, space: Space | None = None) -> None:
         require(estimator, "moments", "waldo")

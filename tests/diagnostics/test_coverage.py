@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lf2i_lightning.core.axes import Axis
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.coverage import LocalCoverage
 from lf2i_lightning.diagnostics.coverage_map import coverage_map
@@ -104,7 +105,9 @@ def test_rounded_labels_are_not_fixed_points(decimals):
 
 def test_equal_bins_are_the_tenths_of_the_declared_range():
     values = np.random.default_rng(0).uniform(100, 2000, 3000)
-    assert Variable.numeric("E", values, (100, 2000)).edges == pytest.approx(range(100, 2001, 190))
+    assert Variable.numeric("E", values, Axis("E", 100, 2000)).edges == pytest.approx(
+        range(100, 2001, 190)
+    )
 
 
 def test_a_large_offset_leaves_the_bins_distinct_in_text():

@@ -9,22 +9,26 @@ from torch import Tensor
 
 from lf2i_lightning.inference.inversion.search import Objective, Pieces, Volume, per_owner
 
-_TOLERANCES = {"xrtol": 0.05, "xatol": 1e-8}
+_SMOOTH, _STEPPED = {"xrtol": 0.05, "xatol": 1e-8}, {"xrtol": 0.0, "xatol": 1e-8}
 _ZOOMS, _ZOOM_POINTS = 12, 9
 #: Owners, then both ends and the margins there: `(owner, a, b, margin at a, margin at b)`.
 Brackets = tuple[Tensor, ...]
 
 
-def intervals(margin: Objective, volume: Volume, seeds: Tensor, nodes: int) -> Pieces:
-    """`seeds` `(N, 1)` are points likely to be inside, in case a set falls between the nodes."""
+def intervals(
+    margin: Objective, volume: Volume, seeds: Tensor, nodes: Tensor, stepped: bool
+) -> Pieces:
+    """`seeds` `(N, 1)` are points likely to be inside, in case a set falls between the `nodes`.
+
+    Those are `(N or 1, count, 1)`, rising from 0 to 1. A `stepped` margin may jump past zero.
+    """
     count = len(seeds)
-    grid = torch.linspace(0, 1, nodes, dtype=torch.float64)
-    values = margin(torch.arange(count), grid[None, :, None])
+    values, grid = margin(torch.arange(count), nodes), nodes[..., 0].expand(count, -1)
     inside = values <= 0
-    brackets = list(_brackets(margin, grid.expand(count, -1), values))
+    brackets = list(_brackets(margin, grid, values))
     brackets += _around_seeds(margin, grid, values, seeds[:, 0], brackets)
     owner, *ends = (torch.cat(parts) for parts in zip(*brackets, strict=True))
-    crossing = _limits(margin, owner, *ends)
+    crossing = _limits(margin, stepped, owner, *ends)
 
     faces = inside[:, [0, -1]].nonzero()
     owner, place = torch.cat([owner, faces[:, 0]]), torch.cat([crossing, faces[:, 1].double()])
@@ -70,19 +74,27 @@ def _around_seeds(
     margin: Objective, grid: Tensor, values: Tensor, seeds: Tensor, found: list[Brackets]
 ) -> list[Brackets]:
     """For a set with no dip leading to it, as that of a statistic that is flat far away."""
-    cells = torch.bucketize(seeds, grid[1:-1])[:, None] + torch.tensor([0, 1])
-    missed = (values.gather(1, cells) > 0).all(1)
+    cells = (grid[:, 1:-1] < seeds[:, None]).sum(1, keepdim=True) + torch.tensor([0, 1])
+    missed, (left, right) = (values.gather(1, cells) > 0).all(1), grid.gather(1, cells).T
     for owner, a, b, *_ in found:
-        missed[owner[torch.bucketize((a + b) / 2, grid[1:-1]) == cells[owner, 0]]] = False
+        missed[owner[(left[owner] <= a) & (b <= right[owner])]] = False
     if not len(owner := missed.nonzero()[:, 0]):
         return []
     value = margin(owner, seeds[owner, None, None])[:, 0]
     owner, value = owner[value <= 0], value[value <= 0]
-    return [(owner, grid[end], seeds[owner], values[owner, end], value) for end in cells[owner].T]
+    return [
+        (owner, grid[owner, end], seeds[owner], values[owner, end], value) for end in cells[owner].T
+    ]
 
 
 def _limits(
-    margin: Objective, owner: Tensor, a: Tensor, b: Tensor, at_a: Tensor, at_b: Tensor
+    margin: Objective,
+    stepped: bool,
+    owner: Tensor,
+    a: Tensor,
+    b: Tensor,
+    at_a: Tensor,
+    at_b: Tensor,
 ) -> Tensor:
     """Narrow each bracket until small against its distance from the inside, then interpolate."""
     swap = at_a > 0
@@ -98,7 +110,8 @@ def _limits(
             value[new] = margin(owner[own[new]], points[new, None, None])[:, 0]
         return value.where(value != 0, -1e-30).numpy()  # a tie is inside, and no limit
 
-    root = find_root(along, (0.0, 1.0), args=(np.arange(len(owner)),), tolerances=_TOLERANCES)
+    tolerances = _STEPPED if stepped else _SMOOTH
+    root = find_root(along, (0.0, 1.0), args=(np.arange(len(owner)),), tolerances=tolerances)
     (left, right), (at_left, at_right) = root.bracket, root.f_bracket
-    share = left + (right - left) * at_left / (at_left - at_right)
+    share = left if stepped else left + (right - left) * at_left / (at_left - at_right)
     return inner.lerp(outer, torch.from_numpy(share))

@@ -7,16 +7,21 @@ the same random numbers, so that none depends on another.
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from lf2i_lightning.core.designs import sobol
-from lf2i_lightning.inference.inversion.search import Objective, Pieces, Volume, per_owner
+from lf2i_lightning.inference.inversion.search import (
+    Objective,
+    Pieces,
+    Volume,
+    Witnesses,
+    components,
+    sparse,
+)
 
 _START, _LIVE_POINTS, _MOVES, _STAGES = 4096, 512, 4, 40
 _TEAM, _PUSHES = 16, 90
-_LINKED = 48
+_LINKED, _WITNESSES = 48, 256
 
 
 #: Draws `(N, count, d)` that favour every mode, and the physical volume that each stands for.
@@ -25,8 +30,11 @@ Guide = tuple[Tensor, Tensor]
 
 def nested_sampling(
     margin: Objective, volume: Volume, seeds: Tensor, guide: Guide | None = None
-) -> Pieces:
-    """`seeds` `(N, d)` are points likely to be inside, for a set that no live point finds."""
+) -> tuple[Pieces, Witnesses]:
+    """`seeds` `(N, d)` are points likely to be inside, for a set that no live point finds.
+
+    A set of several pieces gets no box, but its live and outermost points as witnesses.
+    """
     count, dimensions = seeds.shape
     points, size = _shrink(margin, count, dimensions)
     lost = size == 0
@@ -43,9 +51,10 @@ def nested_sampling(
         points[guided & lost, 1::2] = points[guided & lost, ::2]
     rows = (~lost | rescued | guided).nonzero()[:, 0]
     if not len(rows):
-        return Pieces(size, rows, seeds[:0], seeds[:0])
+        return Pieces(size, rows, seeds[:0], seeds[:0]), Witnesses(rows, seeds[:0], size[:0])
     points = points[rows]
-    lower, upper = _push_out(margin, rows, points)
+    tips = _push_out(margin, rows, points)
+    lower, upper = tips.amin(1), tips.amax(1)
     size[rows] = (
         (upper - lower).prod(1).where(lost[rows], _sampled_size(margin, rows, points, size[rows]))
     )
@@ -55,18 +64,11 @@ def nested_sampling(
         volumes = guide[1].where(inside, 0)
         size = volumes.sum(1).where(_are_enough(volumes), size)
 
-    linked = points[:, :_LINKED]
-    piece, pieces = _link(margin, rows, linked)
-    owner = per_owner(torch.arange(len(rows)).repeat_interleave(_LINKED), piece, pieces, "amin", 0)
-    least, most = (
-        per_owner(linked.flatten(0, 1), piece, pieces, how, 0) for how in ("amin", "amax")
-    )
-    # A few points understate a piece, so its box reaches halfway to the next, or to the limit.
-    ahead = (owner[:, None] == owner)[..., None] & (most[:, None] < least)
-    halfway = (most[:, None] + least) / 2
-    least = halfway.masked_fill(~ahead, -torch.inf).amax(0).maximum(lower[owner])
-    most = halfway.masked_fill(~ahead, torch.inf).amin(1).minimum(upper[owner])
-    return Pieces(size, rows[owner], least, most)
+    whole = _is_linked(margin, rows, points[:, :_LINKED])
+    parted, points = rows[~whole], torch.cat([tips, points[:, :_WITNESSES]], 1)[~whole]
+    values = margin(parted, points) if len(parted) else points[..., 0]
+    found = Pieces(size, rows[whole], lower[whole], upper[whole])
+    return found, Witnesses.among(parted, points, values)
 
 
 def _shrink(margin: Objective, count: int, dimensions: int) -> tuple[Tensor, Tensor]:
@@ -87,8 +89,8 @@ def _shrink(margin: Objective, count: int, dimensions: int) -> tuple[Tensor, Ten
         values, points = values.gather(1, chosen), points.take_along_dim(chosen[..., None], 1)
         for _ in range(_MOVES):
             trials = _propose(points, random)
-            tried = margin(active, trials.clamp(0, 1))
-            accepted = (tried <= bar) & ((trials >= 0) & (trials <= 1)).all(2)
+            tried = _in_cube(margin, active, trials)
+            accepted = tried <= bar
             values, points = (
                 tried.where(accepted, values),
                 trials.where(accepted[..., None], points),
@@ -112,10 +114,14 @@ def _sampled_size(margin: Objective, rows: Tensor, points: Tensor, rough: Tensor
     root = torch.linalg.cholesky(covariance + 1e-16 * torch.eye(dimensions))
     noise = torch.special.ndtri(torch.from_numpy(sobol(_START, dimensions, 1)))
     trials = centre + noise @ root.mT
-    inside = (margin(rows, trials.clamp(0, 1)) <= 0) & ((trials >= 0) & (trials <= 1)).all(2)
+    inside = _in_cube(margin, rows, trials) <= 0
     volumes = (noise.square().sum(1) / 2).exp() * (2 * np.pi) ** (dimensions / 2) * inside
     size = volumes.mean(1) * root.diagonal(dim1=1, dim2=2).prod(1)
     return size.where(_are_enough(volumes), rough)
+
+
+def _in_cube(margin: Objective, rows: Tensor, points: Tensor) -> Tensor:
+    return sparse(margin, rows, points, ((points >= 0) & (points <= 1)).all(2))
 
 
 def _are_enough(weights: Tensor) -> Tensor:
@@ -131,7 +137,8 @@ def _propose(points: Tensor, random: torch.Generator) -> Tensor:
     return points + length * (points[..., first, :] - points[..., second, :])
 
 
-def _push_out(margin: Objective, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+def _push_out(margin: Objective, rows: Tensor, points: Tensor) -> Tensor:
+    """The points `(A, 2d, d)` at each limit."""
     random, dimensions = torch.Generator().manual_seed(1), points.shape[2]
     ways = torch.cat([-torch.eye(dimensions), torch.eye(dimensions)]).double()
     leaders = (points @ ways.T).mT.topk(_TEAM).indices
@@ -144,19 +151,19 @@ def _push_out(margin: Objective, rows: Tensor, points: Tensor) -> tuple[Tensor, 
         )
         extent = (teams.amax((1, 2), keepdim=True) - teams.amin((1, 2), keepdim=True)) + 1e-4
         trials = (_propose(teams, random) + noise * extent * 0.93**push).clamp(0, 1)
-        inside = margin(rows, trials.flatten(1, 2)).reshape(reach.shape) <= 0
-        tried = (trials * ways[:, None]).sum(3).masked_fill(~inside, -torch.inf)
+        tried = (trials * ways[:, None]).sum(3)
+        hopeful = (tried >= reach.amin(2, keepdim=True)).flatten(1)
+        inside = sparse(margin, rows, trials.flatten(1, 2), hopeful).reshape(reach.shape) <= 0
+        tried = tried.masked_fill(~inside, -torch.inf)
         best = torch.cat([reach, tried], 2).topk(_TEAM).indices
         teams = torch.cat([teams, trials], 2).take_along_dim(best[..., None], 2)
-    limits = (teams * ways[:, None]).sum(3).amax(2)
-    return -limits[:, :dimensions] + 0, limits[:, dimensions:]
+    return teams[:, :, 0]
 
 
-def _link(margin: Objective, rows: Tensor, points: Tensor) -> tuple[Tensor, int]:
-    """Each point's piece, flattened, where two points are linked if their midpoint is inside."""
+def _is_linked(margin: Objective, rows: Tensor, points: Tensor) -> Tensor:
+    """Whether each row's points are one piece. Two are linked if their midpoint is inside."""
     first, second = torch.triu_indices(_LINKED, _LINKED, 1)
     owner, pair = (margin(rows, (points[:, first] + points[:, second]) / 2) <= 0).nonzero().T
-    ends = [(owner * _LINKED + end[pair]).numpy() for end in (first, second)]
-    graph = coo_array((np.ones(len(pair)), tuple(ends)), shape=(len(rows) * _LINKED,) * 2)
-    pieces, piece = connected_components(graph, directed=False)
-    return torch.from_numpy(piece).long(), pieces
+    ends = (owner * _LINKED + end[pair] for end in (first, second))
+    piece = components(len(rows) * _LINKED, *ends)[0].view(len(rows), -1)
+    return (piece == piece[:, :1]).all(1)

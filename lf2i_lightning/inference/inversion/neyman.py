@@ -9,7 +9,8 @@ from torch import Tensor
 
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference.inversion.acceptance import HUGE, AcceptanceRegion
-from lf2i_lightning.inference.inversion.best_fit import minimise
+from lf2i_lightning.inference.inversion.finding import find
+from lf2i_lightning.inference.inversion.survey import Survey
 from lf2i_lightning.inference.sets import BITS, ConfidenceSets
 
 
@@ -23,12 +24,14 @@ class NeymanInversion:
         self.bits = np.full((len(levels), count), BITS["invalid"])
         nothing = (np.zeros(0, np.int64), np.zeros((0, 2, len(space.names))))
         self.pieces = [[nothing] for _ in levels]
+        self._counts = {*space.integer, *space.categories} == set(space.names)
 
     def add(
         self, rows: np.ndarray, strata: Sequence[AcceptanceRegion], atypical: np.ndarray
     ) -> None:
         """Search for the observations `rows`, in one stratum for each combination of categories."""
-        seeds, estimate, usable = self._estimates(strata, len(rows))
+        surveys = [Survey(stratum) for stratum in strata]
+        seeds, estimate, usable = self._estimates(surveys, len(rows))
         self.estimate[rows[usable]] = estimate[usable]
         self.size[:, rows[usable]] = 0
         atypical = atypical[usable]
@@ -36,15 +39,16 @@ class NeymanInversion:
             atypical |= self.space.support.is_lonely(self.space.to_unit(estimate[usable]))
         self.bits[:, rows[usable]] = BITS["atypical"] * atypical
         for i, level in enumerate(self.levels):
-            for stratum, seed in zip(strata, seeds, strict=True):
-                found = stratum.search(torch.tensor(ndtri(level)), seed)
-                self.size[i, rows] += found.size.numpy()
-                kept = usable[found.owner.numpy()]
-                owner = found.owner.numpy()[kept]
-                unit = torch.stack([found.lower, found.upper], 1)[kept]
-                boxes = stratum.theta(unit).numpy()
-                touches = ((unit == 0) | (unit == 1)).flatten(1).any(1) | stratum.spills[owner]
-                self.bits[i, rows[owner[touches.numpy()]]] |= BITS["at_edge"]
+            for survey, seed in zip(surveys, seeds, strict=True):
+                region, slices = survey.region, survey.region.slices
+                found = find(survey, torch.tensor(ndtri(level)), seed)
+                found = found.only(torch.from_numpy(usable.repeat(len(slices))))
+                size = found.size.view(len(rows), -1).sum(1).numpy()
+                self.size[i, rows] += size.round() if self._counts else size
+                own = found.owner // len(slices)
+                at_edge = own[slices.touches(found) | region.spills[own]]
+                self.bits[i, rows[at_edge.numpy()]] |= BITS["at_edge"]
+                owner, boxes = slices.joined(found)
                 self.pieces[i].append((rows[owner], boxes))
 
     def sets(self, undercovers: bool) -> list[ConfidenceSets]:
@@ -64,18 +68,26 @@ class NeymanInversion:
         return results
 
     def _estimates(
-        self, strata: Sequence[AcceptanceRegion], count: int
+        self, surveys: Sequence[Survey], count: int
     ) -> tuple[list[Tensor], np.ndarray, np.ndarray]:
         """Each stratum's seeds, the point estimates, and which rows have a finite statistic."""
-        first = strata[0]
-        own = None if len(strata) > 1 else first.statistic.estimate(first.summary)
+        space, first = self.space, surveys[0].region
+        own = None if len(surveys) > 1 else first.statistic.estimate(first.summary)
         if own is not None:
-            estimate = own.double().numpy().clip(self.space.lower, self.space.upper)
-            seed = torch.from_numpy(self.space.to_cube(estimate)).nan_to_num(0.5)
-            value = first.value(torch.arange(count), seed[:, None])[:, 0]
+            estimate = own.double().numpy().clip(space.lower, space.upper)
+            whole = space.columns(space.integer)
+            estimate[:, whole] = estimate[:, whole].round()
+            known = ~np.isnan(estimate).any(1)
+            estimate[known] = space.nearest(estimate[known])
+            seed = first.slices.points(estimate).nan_to_num(0.5)
+            seed = seed.repeat_interleave(len(first.slices), 0)
+            value = first.value(surveys[0].rows, seed[:, None]).view(count, -1).amin(1)
             return [seed], estimate, (value < HUGE).numpy()
-        minima = [minimise(each.value, count, len(each.columns)) for each in strata]
-        value, best = torch.stack([value for _, value in minima]).min(0)
-        thetas = torch.stack([each.theta(at) for each, (at, _) in zip(strata, minima, strict=True)])
-        estimate = thetas[best, torch.arange(count)].numpy()
+        minima = [survey.best_fit() for survey in surveys]
+        value, best = torch.cat([value.view(count, -1) for _, value in minima], 1).min(1)
+        thetas = [
+            survey.region.theta(survey.rows, at[:, None]).reshape(count, -1, len(space.names))
+            for survey, (at, _) in zip(surveys, minima, strict=True)
+        ]
+        estimate = np.concatenate(thetas, 1)[np.arange(count), best.numpy()]
         return [at for at, _ in minima], estimate, (value < HUGE).numpy()

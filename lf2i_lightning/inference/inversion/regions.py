@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import torch
 from scipy import ndimage
-from torch import Tensor
+from torch import Tensor, nn
 
 from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.inference.inversion.search import Objective, Pieces, Volume, per_owner
@@ -18,10 +18,13 @@ _REACH = 0.65
 _DIPS = 6
 
 
-def regions(margin: Objective, volume: Volume, seeds: Tensor, smooth: bool) -> Pieces:
+def regions(
+    margin: Objective, volume: Volume, seeds: Tensor, smooth: bool, admits: Objective | None = None
+) -> Pieces:
     """`seeds` `(N, d)` are points likely to be inside, in case a set falls between the centres.
 
-    A margin that is not `smooth` may hide a sliver in any cell near the border.
+    A margin that is not `smooth` may hide a sliver in any cell near the border. `admits` says
+    which points meet a constraint, across whose border the margin goes on unbroken.
     """
     count, dimensions = seeds.shape
     side, enough, voxels = _SETTINGS[dimensions]
@@ -39,9 +42,16 @@ def regions(margin: Objective, volume: Volume, seeds: Tensor, smooth: bool) -> P
     settled = torch.zeros_like(size)  # the same volume, in the cube
     while True:
         inside = value <= 0
+        cut = torch.zeros_like(inside)
+        if admits is not None and (near := value <= _REACH * change).any():
+            marks = centre[near, None] + width * nn.functional.pad(offsets, (0, 0, 1, 0))
+            held = admits(owner[near], marks.clamp(0, 1))
+            inside[near] &= held[:, 0]
+            cut[near] = held.any(1) & ~held.all(1)
+            change[near] *= held.any(1)
         holds_seed = seed_inside[owner] & ((seeds[owner] - centre).abs().amax(1) <= width / 2)
         pursued = (dips | holds_seed) & ~inside
-        unsure = (value.abs() < _REACH * change) | pursued
+        unsure = (value.abs() < _REACH * change) | pursued | cut
         # Lower limits, then negated upper ones, so that smaller always means further out.
         outward = torch.cat([centre, -centre], 1)
         sure_of = (outward - width / 2 * ~unsure[:, None])[inside]
@@ -55,7 +65,7 @@ def regions(margin: Objective, volume: Volume, seeds: Tensor, smooth: bool) -> P
         precision = (extent / 50).clamp(_FINEST, _PRECISION)[owner]
         beyond = (outward - width / 2 < reached[owner] - precision[:, None] / 4) & unsure[:, None]
         # Close to a limit, only the cells whose border seems to lie furthest out go on.
-        close = resolved[owner] & (width < 5 * precision) & smooth
+        close = resolved[owner] & (width < 5 * precision) & smooth & ~cut
         extreme = beyond.any(1) & ~close
         if close.any():
             crossing = outward + width * (value / change).nan_to_num(0).clamp(-1, 1)[:, None]
@@ -63,7 +73,7 @@ def regions(margin: Objective, volume: Volume, seeds: Tensor, smooth: bool) -> P
                 extreme |= _at_most(torch.full((count,), enough // 12), cells, owner, place)
         split = unsure & (~resolved[owner] | ((extreme | pursued) & (width > precision)))
         split |= holds_seed & ~inside
-        priority = (value / change).masked_fill(pursued, -1e9)
+        priority = (value / change).masked_fill(cut, 0).masked_fill(pursued, -1e9)
         split = _at_most(torch.where(resolved, 2, 8) * enough, split, owner, priority)
         split &= width > _FINEST
         leaf = inside & ~split

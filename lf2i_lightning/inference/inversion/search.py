@@ -1,9 +1,12 @@
 """What a search is given, and what it finds. Points are in the unit cube."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 #: For observations `rows` `(A,)` and points `(A or 1, B, d)`: `(A, B)` finite values.
@@ -21,6 +24,82 @@ class Pieces:
     owner: Tensor
     lower: Tensor
     upper: Tensor
+
+    @classmethod
+    def gathered(cls, parts: Sequence[tuple[Tensor, "Pieces"]], count: int) -> "Pieces":
+        """From the `rows` that each part was searched for, and what it found."""
+        size = torch.zeros(count, dtype=torch.float64)
+        for rows, part in parts:
+            size[rows] += part.size
+        columns = ((rows[part.owner], part.lower, part.upper) for rows, part in parts)
+        return cls(size, *map(torch.cat, zip(*columns, strict=True)))
+
+    def only(self, kept: Tensor) -> "Pieces":
+        """With the sets that `kept` `(N,)` leaves out made empty."""
+        own = kept[self.owner]
+        return Pieces(self.size.where(kept, 0), self.owner[own], self.lower[own], self.upper[own])
+
+
+@dataclass(frozen=True)
+class Witnesses:
+    """Accepted `points` `(W, d)`, each with its `owner` and its `margin`."""
+
+    owner: Tensor
+    points: Tensor
+    margin: Tensor
+
+    @classmethod
+    def among(cls, rows: Tensor, points: Tensor, margin: Tensor) -> "Witnesses":
+        """From the points `(A or 1, B, d)` at which `rows` have a `margin` `(A, B)`."""
+        row, column = (margin <= 0).nonzero().unbind(1)
+        return cls(rows[row], points.expand(len(rows), -1, -1)[row, column], margin[row, column])
+
+    def __getitem__(self, kept: Tensor | slice) -> "Witnesses":
+        return Witnesses(self.owner[kept], self.points[kept], self.margin[kept])
+
+    def __add__(self, other: "Witnesses") -> "Witnesses":
+        return Witnesses(
+            *map(torch.cat, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+def restricted(objective: Objective, rows: Tensor) -> Objective:
+    """For a search of `rows` alone, which it numbers from 0."""
+    return lambda own, points: objective(rows[own], points)
+
+
+def sparse(objective: Objective, rows: Tensor, points: Tensor, wanted: Tensor) -> Tensor:
+    """`objective` at those of the points `(A, B, d)` that are `wanted`, and inf at the others."""
+    if wanted.all():
+        return objective(rows, points)
+    values = torch.full(wanted.shape, torch.inf, dtype=torch.float64)
+    row, column = wanted.nonzero().unbind(1)
+    if len(row):
+        values[row, column] = objective(rows[row], points[row, column, None])[:, 0]
+    return values
+
+
+def matches(keys: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """Every i and j for which `keys[i] == others[j]`."""
+    ranked, order = others.sort(stable=True)
+    start = torch.searchsorted(ranked, keys.contiguous())
+    counts = torch.searchsorted(ranked, keys.contiguous(), right=True) - start
+    first = torch.repeat_interleave(counts)
+    return first, order[torch.arange(len(first)) + (start + counts - counts.cumsum(0))[first]]
+
+
+def components(count: int, first: Tensor, second: Tensor) -> tuple[Tensor, int]:
+    """The group of each of `count` nodes that edges from `first` to `second` join, and how many."""
+    graph = coo_array((np.ones(len(first)), (first.numpy(), second.numpy())), shape=(count, count))
+    groups, group = connected_components(graph, directed=False)
+    return torch.from_numpy(group).long(), groups
+
+
+def least_of(values: Tensor, owner: Tensor) -> Tensor:
+    """The index of each owner's least value, in the order of the owners."""
+    order = values.argsort(stable=True)
+    ranked, again = owner[order].sort(stable=True)
+    return order[again][ranked.diff(prepend=ranked[:1] - 1) > 0]
 
 
 def per_owner(values: Tensor, owner: Tensor, count: int, how: str, empty: float) -> Tensor:

@@ -1,0 +1,1 @@
+"""Whether limits hold every θ that the test accepts, where sets have several pieces."""
