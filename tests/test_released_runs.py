@@ -6,8 +6,6 @@ a test to pass.
 
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +16,7 @@ import zuko
 
 import lf2i_lightning as lf
 from lf2i_lightning import storage
+from lf2i_lightning.app import evaluate
 
 RUNS = Path(__file__).parent / "runs"
 FOLDERS = sorted(path.parent for path in RUNS.glob("format_*/*/procedure.json"))
@@ -156,12 +155,12 @@ def test_a_released_run_refuses_another_statistic(folder):
 
 
 @pytest.mark.parametrize("folder", sorted(RUNS.glob("format_*/whole_run")), ids=name_of)
-def test_evaluate_reads_a_released_run(folder, tmp_path):
+def test_evaluate_reads_a_released_run(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     expected = expected_of(folder)
     pd.DataFrame(expected["x"], columns=["x"]).to_csv(tmp_path / "x.csv", index=False)
-    script = Path(__file__).parents[1] / "evaluate.py"
     options = [f"run='{folder}'", "observations=x.csv", "levels=[0.9]", "output=sets.csv"]
-    subprocess.run([sys.executable, script, *options, "plots=0"], cwd=tmp_path, check=True)
+    evaluate.main([*options, "plots=0"])
     sets = pd.read_csv(tmp_path / "sets.csv")
     for limit in ("lower", "upper"):
         assert sets[[limit]].to_numpy() == close_to(expected[limit])

@@ -20,7 +20,7 @@ SPACE = Space({"energy": (100, 2000)})
 def test_the_cnn_finds_a_signal_that_the_features_miss(tmp_path, muon_sample):
     energy, events = muon_sample
     # One more cell, far from the track, whose depth within the middle slice tells the energy.
-    layer = 20 + (10 * SPACE.to_unit(energy)).astype(int)
+    layer = 20 + (10 * SPACE.to_unit(energy[:, None])[:, 0]).astype(int)
     place = np.arange(len(energy)), np.ravel_multi_index((layer, 1, 1), GRID)
     events = events + Events((np.full(len(energy), 5, np.float32), place), shape=events.shape)
     features = compute_features(events)

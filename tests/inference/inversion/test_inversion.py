@@ -102,7 +102,7 @@ def test_labels_over_many_decades_give_sets_that_hold_what_the_test_accepts():
     assert np.median(sets.size / hull) == pytest.approx(pi / 4, abs=0.06)
 
 
-def test_sets_keep_to_a_learned_support():
+def test_sets_keep_to_a_learned_support(cheap_calibrator):
     rng = np.random.default_rng(0)
     theta = rng.uniform(-10, 10, (12_000, 2))
     theta = theta[theta.sum(1) < 0]
@@ -118,7 +118,9 @@ def test_sets_keep_to_a_learned_support():
         procedure.p_value([0, 0], [5, 5])
 
 
-def test_an_object_beyond_a_thin_tail_of_labels_is_atypical_and_one_at_a_sharp_edge_is_not():
+def test_an_object_beyond_a_thin_tail_of_labels_is_atypical_and_one_at_a_sharp_edge_is_not(
+    cheap_calibrator,
+):
     rng = np.random.default_rng(0)
     theta = rng.exponential(1, (5000, 1))
     space = lf.Space.from_labels(theta, ["a"])
