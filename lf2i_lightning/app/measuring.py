@@ -142,9 +142,9 @@ def _require_answerable(asked: Questions, space: Space) -> None:
         )
     if asked.background is None:
         return
-    if len(strengths) != 1 or space.categories:
+    if len(strengths) != 1 or space.categories or strengths[0] in space.periodic:
         raise InputError(
-            f"A limit is on one continuous parameter of interest; got {strengths}: choose with "
+            f"A limit is on one ordered parameter of interest; got {strengths}: choose with "
             "task.interest, name a mass as measurement.scan, or use measurement=interval."
         )
     lower, upper = np.array([space.lower, space.upper])[:, space.names.index(strengths[0])]

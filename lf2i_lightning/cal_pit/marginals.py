@@ -10,6 +10,7 @@ from lf2i_lightning.core.batching import chunks, progress
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import Observations, as_array, take
 from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.estimators.base import Estimator
 
 _HALVINGS = 60
 
@@ -19,7 +20,8 @@ class Marginals:
 
     - `cdf(theta, x)`, or being such a function: `(N, p)` and `(N, ...)` to `(N, p)`;
     - `sample(x, count, seed)`: `(N, count, p)`, with a normal's tails beyond the outermost draws;
-    - `moments(x)`: mean `(N, p)` and covariance `(N, p, p)`, taken as a normal's.
+    - `moments(x)`: mean `(N, p)` and covariance `(N, p, p)`, taken as a normal's, on the axes
+      that one of our estimators learned on.
     """
 
     def __init__(self, model: Any, draws: int, seed: int) -> None:
@@ -31,6 +33,8 @@ class Marginals:
             )
         self.kind = offered[0] if offered else "cdf"
         self.method = getattr(model, self.kind, model)
+        if self.kind == "moments" and isinstance(model, Estimator) and not model.axes.are_plain:
+            self.kind, self.method = "sample", model.normal_draws
         self.draws, self.seed = draws, seed
         # The mass of each tail. The tests don't look so far out, so its shape leaves them exact.
         self._tail = min(1 / (draws + 1), GAMMA[0])

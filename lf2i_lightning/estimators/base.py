@@ -120,6 +120,15 @@ class Estimator(nn.Module, Saveable):
         factor = factor * self.axes.slopes(self.to_unit(mean := self.from_unit(mean)))[..., None]
         return torch.cat([mean[:, None], factor @ factor.mT], 1)
 
+    def normal_draws(self, x: Any, count: int, seed: int = 0) -> np.ndarray:
+        """`(N, count, p)` from the law that has its `moments`, and is normal on its axes."""
+        moments: Any = self.moments
+        mean, covariance = self.axes.moments_in_cube(*map(torch.from_numpy, moments(x)))
+        generator = torch.Generator().manual_seed(seed)
+        noise = torch.randn(len(mean), count, mean.shape[1], generator=generator).double()
+        unit = mean[:, None] + noise @ torch.linalg.cholesky_ex(covariance)[0].mT
+        return self.axes.from_unit(unit, rounded=True).numpy()
+
     def shaped(self, x: Batch) -> Batch:
         """`x` as `(N, *shape)`, or as `(N, n, *shape)` if this estimator takes datasets."""
         if self.pooling is not None and (isinstance(x, Ragged) or x.ndim > 2):

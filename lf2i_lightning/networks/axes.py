@@ -35,6 +35,10 @@ class Axes(nn.Module):
         ends = torch.tensor([axis.ends for axis in declared], dtype=torch.float64)
         self.register_buffer("_ends", ends.view(-1, 2).T.contiguous(), persistent=False)
 
+    @property
+    def are_plain(self) -> bool:
+        return all(axis.is_plain for axis in self.axes)
+
     def fit(
         self, theta: Tensor, free: Sequence[int], residuals: Callable[[Tensor], Tensor]
     ) -> None:
@@ -75,6 +79,13 @@ class Axes(nn.Module):
         """dθ/du."""
         low, high = self._ends_of(unit, places)
         return self._bent(Axis.slope, unit, (high - low).expand(unit.shape).clone(), places)
+
+    def moments_in_cube(
+        self, mean: Tensor, covariance: Tensor, places: Sequence[int] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Physical ones `(N, p)` and `(N, p, p)`, to first order about the mean."""
+        slopes = self.slopes(mean := self.to_unit(mean, places), places)
+        return mean, covariance / slopes[:, None] / slopes[..., None]
 
     def spread(self, theta: Tensor) -> Tensor:
         """`to_unit` of `(N, p)`, with integers spread evenly over their stretches of the axis.

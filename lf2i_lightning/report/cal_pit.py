@@ -80,15 +80,16 @@ def _axis(source: Source, model: Any, x: Observations, name: str) -> tuple[str, 
 
 def _has_exact_posterior(source: Source) -> bool:
     known = hasattr(getattr(source, "task", None), "log_likelihood")
-    return known and len(source.space.names) == 1 and source.n is None
+    space = source.space
+    return known and len(space.names) == 1 and not space.integer and source.n is None
 
 
 def _cdfs(cal_pit: CalPIT, source: Any, pairs: Pairs) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A grid of θ, and on it each observation's exact, original and recalibrated CDF."""
-    edges = np.linspace(source.space.lower, source.space.upper, _GRID + 1)
+    edges = source.space.from_cube(np.linspace([0], [1], _GRID + 1))
     cells, x = (edges[1:] + edges[:-1]) / 2, np.asarray(pairs.x)
     log_posterior = source.task.log_likelihood(cells, x[:, None]) + source.prior.log_prob(cells)
-    curves = {"Exact": softmax(log_posterior, 1).cumsum(1)}
+    curves = {"Exact": softmax(log_posterior + np.log(np.diff(edges[:, 0])), 1).cumsum(1)}
     for name, recalibrated in [("Original", False), ("Recalibrated", True)]:
         curves[name] = np.stack([cal_pit.cdf(edges[1:], [row], recalibrated)[:, 0] for row in x])
     return edges[1:, 0], curves

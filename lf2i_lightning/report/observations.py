@@ -25,7 +25,7 @@ from lf2i_lightning.report.canvas import (
 )
 from lf2i_lightning.report.inversion import draw_region, draw_statistic, level_colours, mark_truth
 from lf2i_lightning.report.posterior import posterior_figure, posterior_samples
-from lf2i_lightning.report.window import Window
+from lf2i_lightning.report.window import Window, drawn_spans, spans_decades
 from lf2i_lightning.report.wording import percent
 from lf2i_lightning.storage import write_atomically
 
@@ -161,7 +161,7 @@ def _draw_intervals(
                 pieces = one.intervals(row)
             else:
                 pieces = np.array([[one.lower[row, column], one.upper[row, column]]])
-            spans += [(row, *piece) for piece in pieces]
+            spans += [(row, *piece) for piece in drawn_spans(space, name, pieces)]
         lines = np.reshape(spans, (-1, 3)).T
         panel.hlines(*lines, color=shade, linewidth=7, label=percent(one.level))
     estimates = np.where(sets[-1].pieces > 0, sets[0].estimate[:, column], np.nan)[: len(names)]
@@ -175,6 +175,8 @@ def _draw_intervals(
     panel.set(xlabel=literal(name), ylim=(max(len(names), 1) - 0.5, -0.5))
     if name in space.categories:
         name_ticks(panel.xaxis, space.categories[name])
+    elif spans_decades(space, name, *panel.dataLim.intervalx):
+        panel.set_xscale("log")
 
 
 def _say_invalid(panel: Axes) -> None:

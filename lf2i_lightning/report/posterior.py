@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.posteriors import can_sample, moments_of, samples_of
+from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.report.canvas import INK, colours, legend, literal, name_ticks, panels
 
 _SAMPLES = 8_000
@@ -22,7 +23,11 @@ def posterior_samples(estimator: Any, x: Any) -> np.ndarray | None:
     """`(samples, parameters)`, interest first: normal ones if only moments are known."""
     if can_sample(estimator):
         samples = samples_of(estimator, x, _SAMPLES, seed=0)[0]
-    elif hasattr(estimator, "moments"):
+    elif not hasattr(estimator, "moments"):
+        return None
+    elif isinstance(estimator, Estimator) and not estimator.axes.are_plain:
+        samples = estimator.normal_draws(x, _SAMPLES)[0]
+    else:
         mean, covariance = (moment[0] for moment in moments_of(estimator, x))
         if not (np.isfinite(covariance).all() and (np.diag(covariance) > 0).all()):
             return None
@@ -30,8 +35,6 @@ def posterior_samples(estimator: Any, x: Any) -> np.ndarray | None:
         correlation = covariance / np.outer(deviation, deviation)
         normal = np.random.default_rng(0).multivariate_normal
         samples = mean + deviation * normal(0 * mean, correlation, _SAMPLES, check_valid="ignore")
-    else:
-        return None
     return samples if np.isfinite(samples).all() else None
 
 
@@ -77,6 +80,9 @@ def _edges(space: Space, name: str, samples: np.ndarray) -> np.ndarray:
     if name in space.categories:
         return np.arange(len(space.categories[name]) + 1) - 0.5
     lower, upper = np.quantile(samples, [0.0005, 0.9995])
+    if name in space.integer:
+        step = (upper - lower) // _BINS + 1
+        return np.arange(round(lower) - 0.5, upper + step + 0.5, step)
     return np.histogram_bin_edges(samples, _BINS, (lower, upper))
 
 

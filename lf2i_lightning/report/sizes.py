@@ -26,8 +26,12 @@ def size_histograms(diagnosis: Diagnosis, quantity: str) -> Figure:
     sizes = {name: method.sizes[diagnosis.level].size for name, method in diagnosis.methods.items()}
     sizes = {name: size[np.isfinite(size)] for name, size in sizes.items()}
     edges = _edges([size for size in sizes.values() if len(size)])
+    every = np.concatenate([size[size > 0] for size in sizes.values()])
+    if len(every) and 1000 * (least := np.quantile(every, 0.05)) < edges[-1]:
+        edges = np.geomspace(least / 2, edges[-1], len(edges))
+        panel.set_xscale("log")
     for name, colour in method_colours(diagnosis).items():
-        counts = np.histogram(sizes[name].clip(max=edges[-1]), edges)[0]
+        counts = np.histogram(sizes[name].clip(edges[0], edges[-1]), edges)[0]
         shares = counts / max(len(sizes[name]), 1)
         panel.stairs(shares, edges, color=colour, linewidth=1.5, label=literal(name))
     panel.set_xlabel(quantity)

@@ -58,10 +58,7 @@ class Waldo(Statistic):
             return gaussian.leading(packed, len(self._columns)).double()
         if isinstance(x, Events):
             return map_rows(self.summarize, x, len(x))
-        mean, covariance = self._moments(x)
-        mean = self._axes.to_unit(mean, self._columns)
-        slopes = self._axes.slopes(mean, self._columns)
-        covariance = covariance / slopes[:, None] / slopes[..., None]
+        mean, covariance = self._axes.moments_in_cube(*self._moments(x), self._columns)
         # A variance of zero, or a singular covariance, is a very sharp one.
         jitter = torch.diag_embed(1e-10 * covariance.diagonal(0, 1, 2) + 1e-24)
         return gaussian.pack(mean, covariance + jitter)

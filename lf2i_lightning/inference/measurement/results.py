@@ -80,4 +80,5 @@ class MeasuredSet(ConfidenceSets):
     #: A row for each θ at which toys were thrown: θ, the p-value, and its error.
     scan: np.ndarray = field(repr=False)
     #: For two parameters, the closed outlines `(points, 2)`. Those of holes run clockwise.
+    #: They are unbroken, so one may lie a period beyond a periodic range.
     polygons: Sequence[np.ndarray] = field(default=(), repr=False)

@@ -10,8 +10,10 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from scipy.special import ndtr, ndtri
 
+from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.inference.measurement.results import Histogram, MeasuredSet, UpperLimit
 from lf2i_lightning.report.canvas import INK, colours, legend, literal, panels, title
+from lf2i_lightning.report.window import drawn_spans, limits_around, spans_decades
 from lf2i_lightning.report.wording import percent
 
 # The field's own colours for the bands.
@@ -84,12 +86,13 @@ def set_figure(sets: MeasuredSet) -> Figure:
     """The p-value against one parameter, or the region of two."""
     figure, (panel,) = panels(1, size=_SIZE)
     colour, label = colours(1)[0], f"{percent(sets.level)} set"
-    margin = np.nan_to_num(0.4 * (sets.upper[0] - sets.lower[0]), nan=np.inf)
-    window = np.fmax(sets.lower[0] - margin, sets.space.lower)
-    window = np.stack([window, np.fmin(sets.upper[0] + margin, sets.space.upper)], 1)
+    space, window = sets.space, np.stack(limits_around(sets, 0, 0.4), 1)
+    for axis, name, limits in zip("xy", space.names, window, strict=False):
+        if spans_decades(space, name, *limits):
+            panel.set(**{f"{axis}scale": "log"})
     panel.set(xlabel=literal(sets.names[0]), xlim=window[0])
     if len(sets.names) == 1:
-        for lower, upper in sets.intervals(0):
+        for lower, upper in drawn_spans(space, space.names[0], sets.intervals(0)):
             panel.axvspan(lower, upper, color=colour, alpha=0.2, linewidth=0, label=label)
         at, p, error = sets.scan.T
         panel.errorbar(at, p, error, fmt="o-", markersize=2.5, color=INK, lw=0.7, label="toys")
@@ -97,7 +100,12 @@ def set_figure(sets: MeasuredSet) -> Figure:
         panel.set(ylabel="p-value", ylim=(0, 1.03))
     else:
         if len(sets.polygons):
-            outline = Path.make_compound_path(*(Path(each, closed=True) for each in sets.polygons))
+            # An outline may run on past the upper end of a periodic range.
+            turns = lattice(
+                [np.unique([0, axis.periodic * np.ptp(axis.ends)]) for axis in space.axes.values()]
+            )
+            lines = (Path(each - turn, closed=True) for each in sets.polygons for turn in turns)
+            outline = Path.make_compound_path(*lines)
             panel.add_patch(PathPatch(outline, facecolor=(colour, 0.25), ec=colour, label=label))
         panel.plot(*sets.scan[:, :2].T, ".", color=INK, markersize=2, label="toys thrown")
         panel.plot(*sets.estimate[0], "+", color=INK, markersize=8, label="estimate")
