@@ -16,6 +16,7 @@ conditions: null # known quantities, such as brightness, at each value of which 
 missing: null # features that may be empty; otherwise such rows are left out
 censored: null # {feature: [lower, upper], or an expression that is true where the cell is a limit}
 id: null # carried to the output of evaluate.py
+extended: false # true: a row is an event, and rows that share the id are one dataset, of any size
 group: null # rows that share this column's value fall in one split; null for the id
 
 # Rows

@@ -23,7 +23,7 @@ from lf2i_lightning.core.batching import chunks, progress
 from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.core.devices import Device, as_device
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.events import one_dataset, varies
+from lf2i_lightning.core.events import is_listed, one_dataset, varies
 from lf2i_lightning.core.levels import TAIL_PAIRS, as_level, pairs_needed, require_support
 from lf2i_lightning.core.limits import MAX_GRID_POINTS, refuse_above
 from lf2i_lightning.core.pairs import (
@@ -120,6 +120,8 @@ class Procedure(Saveable):
         if isinstance(x, Selected):
             return x
         from_table = self._reads_tables and not isinstance(x, Datasets | StoredRows)
+        # The rows of a frame may be the events of several datasets.
+        from_table |= varies(self.shapes[0]) and not is_listed(x) and by_name(x) is not None
         if not (from_table or isinstance(x, str | PathLike)):
             return Selected(as_observed(x, self.shapes, self.columns))
         # This imports pyarrow and pandas, which a run on simulations can do without.
@@ -255,6 +257,8 @@ class Procedure(Saveable):
         """`lf.measure` with this statistic and space. The calibration plays no part in it."""
         is_path, extended = isinstance(x, str | PathLike), varies(self.shapes[0])
         if self._reads_tables or is_path or by_name(x, self.columns or ()):
+            if extended and not is_path and by_name(x, self.columns or ()) is None:
+                x = list(one_dataset(x, self.shapes[0][1:], None))
             x, filtered_out = (selected := self.read(x)).x, selected.filtered_out
             if np.any(filtered_out):
                 raise InputError(f"x fails the run's filter, {self.metadata['cuts']}.")

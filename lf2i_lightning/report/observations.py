@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lf2i_lightning.core.pairs import as_observations, take
+from lf2i_lightning.core.pairs import take
+from lf2i_lightning.core.shapes import as_observed
 from lf2i_lightning.diagnostics.posteriors import names_given
 from lf2i_lightning.inference.procedure import Procedure
 from lf2i_lightning.inference.sets import ConfidenceSets
@@ -49,7 +50,7 @@ def figures_of_sets(
     procedure: Procedure, x: Any, sets: Sequence[ConfidenceSets], truth: np.ndarray | None
 ) -> dict[str, Figure]:
     """`observation_figures`, for sets that are already at hand."""
-    space, x = procedure.space, as_observations(x, procedure.columns)
+    space, x = procedure.space, as_observed(x, procedure.shapes, procedure.columns)
     window = Window(procedure, x, sets)
     if "invalid" in window.sets[0].flags[0]:
         figure, (panel,) = panels(1)
@@ -84,7 +85,7 @@ def sets_figure(
     labels: Sequence[Any] | None = None,
 ) -> Figure:
     """Each parameter's intervals and, for one or two parameters, a panel for each row."""
-    x, space = as_observations(x, procedure.columns), procedure.space.of_interest
+    x, space = as_observed(x, procedure.shapes, procedure.columns), procedure.space.of_interest
     sets = sorted(sets, key=lambda one: one.level)
     rows = range(min(len(x), _MAX_ROWS))
     names = [f"row {row}" if labels is None else str(labels[row]) for row in rows]

@@ -21,7 +21,8 @@ from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.data.catalogue import seen
-from lf2i_lightning.data.catalogue.cuts import cuts_of
+from lf2i_lightning.data.catalogue.cuts import cuts_of, without_cuts_on
+from lf2i_lightning.data.catalogue.datasets import DatasetReader
 from lf2i_lightning.data.catalogue.observations import ObservationTable
 from lf2i_lightning.data.catalogue.rows import (
     NO_OBJECT,
@@ -145,6 +146,8 @@ def _reading(procedure: Procedure, table: ObservationTable) -> dict[str, Any]:
 
     cuts = [cut.text for cut in table.cuts]
     cuts += cuts_of(table.filter, table.labels, features.columns, spell)
+    if table.run.extended:
+        cuts = without_cuts_on(cuts, [spell(table.id or "")])
     renamed = {name: table.options.nulls_of(column) for column, name in own.items()}
     nulls = table.files.options.with_nulls(renamed).null_values
     return reading | {"cuts": list(dict.fromkeys(cuts)), "null_values": nulls}
@@ -168,7 +171,22 @@ def _labelled(
         groups,
         group=group if group and files.find(group) and not table.grouped else table.id,
     )
-    rows = reader.read(files)
+    if table.run.extended:
+        missing = procedure.test_statistic.accepts_missing()
+        reader = replace(
+            reader, missing=missing, group=group if group and files.find(group) else None
+        )
+        rows = DatasetReader(reader, table.id, table.shape).read(files)
+    else:
+        rows = _as_observations(reader.read(files), table)
+    require_whole(rows.pairs.theta, procedure.space.names, procedure.space.integer)
+    rows = rows.within(procedure.space)
+    used = seen.among(rows.pairs, *(reading.get(key, "") for key in ("trained_on", *unwanted)))
+    rows = rows.keeping(np.flatnonzero(~used), "used_by_the_run")
+    return rows.keeping(without_copies(rows.pairs)[0], "copies")
+
+
+def _as_observations(rows: LabelledRows, table: ObservationTable) -> LabelledRows:
     x, numbers = table.as_observations(rows.pairs.x, rows.objects)
     first = np.unique(numbers, return_index=True)[1]
     theta = rows.pairs.theta[first]
@@ -178,12 +196,7 @@ def _labelled(
         )
     masks = {name: mask[first] for name, mask in rows.pairs.groups.items()}
     objects = np.full(len(first), NO_OBJECT) if table.grouped else rows.objects
-    require_whole(theta, procedure.space.names, procedure.space.integer)
-    rows = LabelledRows(Pairs(theta, x, masks), objects, rows.selected[first], rows.counts)
-    rows = rows.within(procedure.space)
-    used = seen.among(rows.pairs, *(reading.get(key, "") for key in ("trained_on", *unwanted)))
-    rows = rows.keeping(np.flatnonzero(~used), "used_by_the_run")
-    return rows.keeping(without_copies(rows.pairs)[0], "copies")
+    return LabelledRows(Pairs(theta, x, masks), objects, rows.selected[first], rows.counts)
 
 
 def _report(

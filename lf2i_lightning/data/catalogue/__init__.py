@@ -9,13 +9,15 @@ import numpy as np
 
 from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import VARIES
 from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Categories, Space
 from lf2i_lightning.data.catalogue import seen
 from lf2i_lightning.data.catalogue.columns import ColumnRoles, among
-from lf2i_lightning.data.catalogue.cuts import cuts_of
+from lf2i_lightning.data.catalogue.cuts import cuts_of, without_cuts_on
+from lf2i_lightning.data.catalogue.datasets import DatasetReader
 from lf2i_lightning.data.catalogue.rows import CAUSES, NO_OBJECT, RowReader, describe, require_whole
 from lf2i_lightning.data.catalogue.splits import (
     FEWEST,
@@ -60,6 +62,7 @@ class Catalogue(Dealt):
         missing: Any = None,
         censored: Mapping[str, Any] | None = None,
         id: str | None = None,
+        extended: bool = False,
         group: str | None = None,
         filter: Any = None,
         groups: Mapping[str, str] | None = None,
@@ -90,7 +93,8 @@ class Catalogue(Dealt):
         rule, share = selection_rule(selection, _mapping("selections", selections))
         self.options = FileOptions(**options, prefix="data.")
         self.id = None if id is None else str(id)
-        group = self.id if group is None else str(group)
+        _require_datasets(extended, self.id, conditions)
+        group = (None if extended else self.id) if group is None else str(group)
         keys = [key for key in (self.id, group) if key is not None]
         expected = mentioned(parameters, features, conditions, keys)
         rows_kept = Filter(filter)
@@ -104,11 +108,16 @@ class Catalogue(Dealt):
             self.features, given = columns.features(
                 features, conditions, _mapping("censored", censored), exclude, self.labels, keys
             )
-            self.columns, self.shape = self.features.names, (len(self.features.names),)
+            self.columns, self.shape = (
+                self.features.names,
+                (*[VARIES] * extended, len(self.features.names)),
+            )
             self.conditions = self.features.positions(given)
             optional = among("missing", missing, self.features.terms)
             self.missing = self.features.positions(set(optional) - set(given))
             self.cuts = cuts_of(rows_kept, self.labels, self.features.columns, files.spelling)
+            if extended:
+                self.cuts = without_cuts_on(self.cuts, list(map(files.spelling, keys)))
             kinds = {"log": log, "periodic": periodic, "integer": integer, "where": where}
             declared = self._declared(bounds, interest, kinds)
             self.reader = RowReader(
@@ -122,11 +131,12 @@ class Catalogue(Dealt):
                 group,
                 memory_mb,
             )
-            tables = {paths["train"]: self.reader.read(files)}
+            read = (DatasetReader(self.reader, self.id) if extended else self.reader).read
+            tables = {paths["train"]: read(files)}
         for others in paths.values():
             if others not in tables:
                 with Files(others, self.options, expected, [self.names]) as files:
-                    tables[others] = self.reader.read(files)
+                    tables[others] = read(files)
         self.labels.sort_categories([table.pairs.theta for table in tables.values()])
         declared |= {name: Categories(labels) for name, labels in self.labels.categories.items()}
         if any(kinds.values()):
@@ -255,6 +265,18 @@ class Catalogue(Dealt):
                     f"data.{split} gets {count} rows and needs at least {fewest}: give more rows, "
                     f"or change the sizes, the group or the selection. {describe(self.counts)}"
                 )
+
+
+def _require_datasets(extended: Any, id: str | None, conditions: Any) -> None:
+    if not isinstance(extended, bool):
+        raise InputError(f"data.extended must be true or false; got {extended!r}.")
+    if extended and id is None:
+        raise InputError(
+            "With data.extended=true a row is an event: name the column that says which dataset "
+            "it belongs to, as in data.id=dataset."
+        )
+    if extended and as_list(conditions):
+        raise InputError("An empty dataset has no value of a condition: give no data.conditions.")
 
 
 def _mapping(option: str, value: Any) -> dict[str, Any]:

@@ -83,6 +83,11 @@ def weighted_sum(weights: dict[Term, float], chunk: Chunk) -> np.ndarray:
         return np.round(parts.sum(0) * scale) / scale
 
 
+def without_cuts_on(cuts: Sequence[str], keys: Collection[str]) -> list[str]:
+    """A cut on a dataset's id leaves out that dataset, and says nothing of any other's events."""
+    return [cut for cut in cuts if not set(Expression(cut).columns) <= set(keys)]
+
+
 def computed(cut: Expression, terms: Sequence[Term]) -> Expression:
     """The cut on these terms' own columns, wherever it repeats their expressions."""
     return cut.replacing({term.expression: column(term.name) for term in terms})

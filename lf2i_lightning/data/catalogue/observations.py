@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lf2i_lightning.core.batching import chunks
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events, as_events, is_listed, varies, with_shape
 from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.core.pairs import (
     Datasets,
@@ -25,6 +26,7 @@ from lf2i_lightning.core.pairs import (
 )
 from lf2i_lightning.core.shapes import Shape, by_shape
 from lf2i_lightning.core.space import Space
+from lf2i_lightning.data.catalogue.datasets import EventRows, ids_of, in_order
 from lf2i_lightning.data.catalogue.features import Features, flags_of
 from lf2i_lightning.data.catalogue.labels import Labels
 from lf2i_lightning.data.catalogue.reading import FeatureReader, sources_of
@@ -58,6 +60,10 @@ class RunInputs:
     reading: Mapping[str, Any]
 
     @property
+    def extended(self) -> bool:
+        return varies(self.shapes[0])
+
+    @property
     def features(self) -> Features | None:
         return Features.from_json(self.reading["features"]) if "features" in self.reading else None
 
@@ -72,6 +78,8 @@ class Batch(Selected):
 def read_observations(x: Any, run: RunInputs) -> Selected:
     """`x` by the run's own rules. It is a path or, for a run on a table, anything in memory."""
     features, is_x = run.features, False
+    if run.extended and not isinstance(x, str | PathLike):
+        return _events_in_memory(x, run)
     if isinstance(x, str | PathLike) or features is None:
         tables: Sequence[Any] = find_paths([x], "x")
     elif (columns := by_name(x, list({*features.columns, *features.names}))) is not None:
@@ -87,6 +95,30 @@ def read_observations(x: Any, run: RunInputs) -> Selected:
         if not is_x and (unchecked := table.unchecked_cuts()):
             log.warning(unchecked)
         return table.whole()
+
+
+def _events_in_memory(x: Any, run: RunInputs) -> Selected:
+    """A list of datasets, one dataset, or the rows of several with an id."""
+    features, shape = run.features, run.shapes[0][1:]
+    named = by_name(x[0] if isinstance(x, list | tuple) and x else x, run.columns or ())
+    ids = [name for name in (run.reading.get("id"), *_USUAL_IDS) if name in (named or ())]
+    if named and ids and not any(map(is_listed, named.values())) and (rows := by_name(x)):
+        with ObservationTable([rows], run, id=ids[0]) as table:
+            return table.whole()
+    if features is None:
+        return Selected(as_events(x, shape, run.columns))
+    if named is None:
+        events = as_events(x, shape)
+        columns = _columns_of_x(events.flat(), features)
+    else:
+        cuts = columns_of(_cuts(run.reading, ()))
+        known = [name for name in named if name in {*features.columns, *features.names, *cuts}]
+        events = as_events(x, (len(known),), known or features.columns)
+        columns = dict(zip(known, events.flat().T, strict=True))
+    if not events.sizes.any():
+        return Selected(with_shape(events, shape))
+    with ObservationTable([columns], run, is_x=named is None) as table:
+        return Selected(table.as_events(events.sizes))
 
 
 def _sized(column: Any) -> Any:
@@ -152,16 +184,18 @@ class ObservationTable:
             )
             self.width = len(self.features.names)
             self.sizes = self._dataset_shapes()
-            if self.sizes and self.id is None:
+            if (self.sizes or run.extended) and self.id is None:
                 self.id = self._present(_USUAL_IDS)
             self.files.require(self._columns())
-            self.grouped = bool(self.sizes) and self.id is not None
-            self.shape = self._row_shape()
+            self.grouped = run.extended or (bool(self.sizes) and self.id is not None)
+            self.shape = self._event_shape(in_memory) if run.extended else self._row_shape()
         except BaseException:
             self.__exit__()
             raise
         # With nothing but features in the file, empty cells may be an observation that is all NaN.
-        self.files.keep_empty = len(self.files.names) == len(self.features.columns)
+        self.files.keep_empty = (
+            len(self.files.names) == len(self.features.columns) and not run.extended
+        )
 
     def __enter__(self) -> "ObservationTable":
         return self
@@ -186,10 +220,13 @@ class ObservationTable:
         if self.grouped:
             datasets, names = self._datasets()
             first, last = _part(len(datasets), shard, shards)
-            step = int(np.clip(CHUNK_BYTES // (8 * self.width * max(self.sizes)), 1, CHUNK_ROWS))
+            size = 1 + int(np.mean(getattr(datasets, "sizes", [])) if len(datasets) else 0)
+            step = int(np.clip(CHUNK_BYTES // (8 * self.width * size), 1, CHUNK_ROWS))
             for at in range(first, last, step):
                 rows = np.arange(at, min(at + step, last))
-                yield Batch(take(datasets, rows), rows=rows, ids=names.take(rows))
+                yield Batch(
+                    take(datasets, rows), rows=rows, ids=names.take(rows) if self.id else None
+                )
             return
         start, stop, done = 0, math.inf, 0
         if shards > 1:
@@ -233,21 +270,31 @@ class ObservationTable:
                 f"n = {sizes[wrong[0]]}: the run knows n = {sorted(self.sizes)}, so train with "
                 "data.n listing every size."
             )
-        order = np.argsort(numbers, kind="stable")
-        ordered = Spill(self.width, self.files.options)
-        for rows in chunks(len(order), CHUNK_BYTES // (8 * self.width)):
-            ordered.add(x[order[rows]])
-        return Datasets(ordered.array().reshape(len(x), *self.shape), sizes), numbers
+        ordered = in_order(x, np.argsort(numbers, kind="stable"), self.files.options)
+        return Datasets(ordered.reshape(len(x), *self.shape), sizes), numbers
+
+    def as_events(self, sizes: np.ndarray) -> Events:
+        """The rows as consecutive datasets of these `sizes`, less the events that fail a cut."""
+        parts = [
+            (self.features.read(chunk), ~self.features.failing(chunk))
+            for chunk in self.files.chunks(self.features.columns)
+        ]
+        x, kept = map(np.concatenate, zip(*parts, strict=True))
+        sizes = Events(x, sizes).reduce(np.add, kept.astype(int))
+        return with_shape(Events(x[kept], sizes), self.shape)
 
     def _datasets(self) -> tuple[Observations, pa.Array]:
         """Every dataset, and its id."""
+        if self.run.extended:
+            keys = self.labels.columns
+            table = EventRows(self.files, self.features, self.id, self.filter, keys)
+            deque(table.read(), 0)
+            events, ids, _ = table.gathered()
+            return events.with_values(events.values.reshape(-1, *self.shape)), ids
         assert self.id is not None
         spill, parts = Spill(self.width, self.files.options), []
         for chunk, _ in self.filter.chunks(self.files, self._columns()):
-            parts.append(ids := chunk.texts(self.id))
-            if ids.null_count:
-                row = np.flatnonzero(np.asarray(ids.is_null()))[0]
-                chunk.refuse(row, self.id, "the cell is empty: give every row its dataset's id")
+            parts.append(ids_of(chunk, self.id))
             spill.add(self.features.read(chunk))
         if not spill.rows:
             return np.empty(0), pa.array([], pa.string())
@@ -287,11 +334,29 @@ class ObservationTable:
         """The shape of a dataset's row, for each calibrated n; empty for single observations."""
         shapes = self.run.shapes
         per_row = len(self.run.columns) if self.run.columns else self.width
-        if all(math.prod(shape) == per_row for shape in shapes) or per_row != self.width:
+        if self.run.extended or per_row != self.width:
+            return {}
+        if all(math.prod(shape) == per_row for shape in shapes):
             return {}
         return {
             shape[0]: shape[1:] for shape in shapes if math.prod(shape[1:]) == per_row and shape
         }
+
+    def _event_shape(self, in_memory: bool) -> tuple[int, ...]:
+        shape, used = self.run.shapes[0][1:], set(map(self.files.spelling, self._columns()))
+        if math.prod(shape) != self.width:
+            raise InputError(
+                f"This run takes events of {math.prod(shape)} numbers, and "
+                f"{listing(self.features.columns)} give {self.width}: choose the columns, in "
+                "order, with features=[a,b,...], and name the datasets' id, as in id=dataset."
+            )
+        if self.id is None and not in_memory and set(self.files.names) - used:
+            raise InputError(
+                "This run takes datasets of events: name the column that tells them apart, as in "
+                f"id=dataset. The file has {listing(self.files.names)}; one with nothing but the "
+                "features is a single dataset."
+            )
+        return shape
 
     def _row_shape(self) -> tuple[int, ...]:
         if self.grouped:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ from pandas.util import hash_array
 
 from lf2i_lightning.core.batching import progress
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.expressions import Expression
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.space import Space
@@ -70,15 +72,21 @@ class RowReader:
     group: str | None = None
     memory_mb: float = DEFAULT_MEMORY_MB
 
+    @property
+    def columns(self) -> list[str]:
+        columns = [*self.labels.columns, *self.features.columns, *columns_of(self._rules)]
+        return columns + ([self.group] if self.group else [])
+
+    @property
+    def _rules(self) -> list[Expression]:
+        return [*self.groups.values(), self.selection or Expression("1")]
+
     def read(self, files: Files) -> LabelledRows:
-        rules = [*self.groups.values(), self.selection or Expression("1")]
-        columns = [*self.labels.columns, *self.features.columns, *columns_of(rules)]
-        columns += [self.group] if self.group else []
         spill = Spill(len(self.features.names), files.options, self.memory_mb)
         counts: Counter[str] = Counter()
-        thetas, objects, masks = [], [], []
+        thetas, objects, masks = (list[np.ndarray]() for _ in range(3))
         for chunk, passed in progress(
-            self.filter.chunks(files, columns), "Reading", unit=" chunks"
+            self.filter.chunks(files, self.columns), "Reading", unit=" chunks"
         ):
             counts.update(read=len(passed), filtered_out=int((~passed).sum()))
             theta, x = self.labels.read(chunk), self.features.read(chunk)
@@ -86,14 +94,11 @@ class RowReader:
             if isinstance(self.features, FeatureReader):
                 kept = ~self.features.failing(chunk)
                 counts["filtered_out"] += int((~kept).sum())
-            for cause, usable in self._usable(theta, x).items():
-                counts[cause] += int((kept & ~usable).sum())
-                kept &= usable
+            kept = self.usable(theta, x, kept, counts)
             spill.add(x[kept])
             thetas.append(theta[kept])
-            objects.append(self._objects(chunk)[kept])
-            chunk = self.features.unmarked(chunk)[0]
-            masks.append(np.column_stack([rule.holds(chunk) for rule in rules])[kept])
+            for found, each in zip((objects, masks), self.membership(chunk), strict=True):
+                found.append(each[kept])
         if not spill.rows:
             raise InputError(f"{files.path} has no usable row. {describe(counts)}")
         *groups, selected = np.concatenate(masks).T
@@ -101,7 +106,15 @@ class RowReader:
         pairs = Pairs(np.concatenate(thetas), spill.array(), named)
         return LabelledRows(pairs, np.concatenate(objects), selected, counts)
 
-    def _usable(self, theta: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
+    def membership(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's object, and whether it is in each group and then in the selection."""
+        plain = self.features.unmarked(chunk)[0]
+        return self._objects(chunk), np.column_stack([rule.holds(plain) for rule in self._rules])
+
+    def usable(
+        self, theta: np.ndarray, x: Any, kept: np.ndarray, counts: Counter[str]
+    ) -> np.ndarray:
+        """Those of the `kept` pairs that can be used. The others are added to `counts`."""
         inside = np.ones(len(theta), bool)
         for name, column in zip(self.labels.names, theta.T, strict=True):
             if name in self.labels.categories:
@@ -109,13 +122,22 @@ class RowReader:
             elif name in self.bounds:
                 lower, upper = self.bounds[name]
                 inside &= (lower <= column) & (column <= upper)
-        valid, missing = np.isfinite(x), list(self.missing)
-        valid[:, missing] |= np.isnan(x[:, missing])
-        return {
+        causes = {
             "missing_labels": np.isfinite(theta).all(1),
             "outside_bounds": inside,
-            "invalid_features": valid.all(1),
+            "invalid_features": self._valid(x),
         }
+        for cause, usable in causes.items():
+            counts[cause] += int((kept & ~usable).sum())
+            kept = kept & usable
+        return kept
+
+    def _valid(self, x: Any) -> np.ndarray:
+        if isinstance(x, Events):
+            return x.reduce(np.logical_and, self._valid(x.flat()), True)
+        valid, missing = np.isfinite(x), list(self.missing)
+        valid[:, missing] |= np.isnan(x[:, missing])
+        return valid.all(1)
 
     def _objects(self, chunk: Chunk) -> np.ndarray:
         if self.group is None:
@@ -137,4 +159,5 @@ def require_whole(theta: np.ndarray, names: Sequence[str], integers: Sequence[st
 def describe(counts: Mapping[str, int]) -> str:
     causes = [f"{counts[cause]:,} {words}" for cause, words in CAUSES.items() if counts.get(cause)]
     left_out = f"; left out: {', '.join(causes)}" if causes else ""
-    return f"Read {counts.get('read', 0):,} rows{left_out}."
+    unit = "datasets" if counts.get("event_rows") else "rows"
+    return f"Read {counts.get('read', 0):,} {unit}{left_out}."
