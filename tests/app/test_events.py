@@ -93,12 +93,12 @@ def test_a_run_on_a_table_reads_files_frames_and_lists_alike(quick, monkeypatch,
     frames = [pd.DataFrame(each, columns=["m", "pt"]) for each in x]
     for given in (frame, "new.csv", frames, [each * [1, 2] for each in x]):
         sets = procedure.confidence_sets(given, 0.9)
-        np.testing.assert_allclose(sets.upper[:, 0], output.rate_upper, 1e-3)
-    assert metrics("evaluation_report")["notes"]["read"] == 60
+        np.testing.assert_allclose(sets.upper[:, 0], output.upper, 1e-3)
+    assert metrics("sets_report")["notes"]["read"] == 60
     frames[0].to_csv("one.csv", index=False)
     assert procedure.read("one.csv").x.sizes.tolist() == [(x[0][:, 1] > -1).sum()]
     frame.rename(columns={"toy": "which"}).to_csv("other.csv", index=False)
-    assert "id=dataset" in refusal("run=run", "observations=other.csv", command=evaluate.main)
+    assert "id=dataset" in refusal(["run=run", "observations=other.csv"], command=evaluate.main)
 
 
 def test_a_simulator_whose_sizes_seldom_vary_is_trained_resumed_and_measured(quick, capsys):
@@ -112,4 +112,4 @@ def test_a_simulator_whose_sizes_seldom_vary_is_trained_resumed_and_measured(qui
     Path("seen.csv").write_text("dataset,mass\n7,2.0\n8,\n7,2.5\n")
     evaluate.main(["run=run", "observations=seen.csv", "plots=0"])
     sets = procedure.confidence_sets({"mass": [[2.5, 2.0], []]}, 0.9)
-    np.testing.assert_allclose(pd.read_csv("sets.csv").rate_upper, sets.upper[:, 0], 1e-3)
+    np.testing.assert_allclose(pd.read_csv("sets.csv").upper, sets.upper[:, 0], 1e-3)
