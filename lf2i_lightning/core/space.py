@@ -141,7 +141,7 @@ class Space(Saveable):
         return box.replace(support=Support.around(box.to_unit(theta[box.holds(theta)])))
 
     @property
-    def kinds(self) -> dict[str, Any]:
+    def declarations(self) -> dict[str, Any]:
         """The constructor's `log`, `periodic`, `integer` and `where`."""
         return {name: getattr(self, name) for name in (*KINDS, "where")}
 

@@ -123,7 +123,8 @@ class Estimator(nn.Module, Saveable):
     def normal_draws(self, x: Any, count: int, seed: int = 0) -> np.ndarray:
         """`(N, count, p)` from the law that has its `moments`, and is normal on its axes."""
         moments: Any = self.moments
-        mean, covariance = self.axes.moments_in_cube(*map(torch.from_numpy, moments(x)))
+        mean, covariance = map(torch.from_numpy, moments(x))
+        mean, covariance = self.axes.moments_in_cube(mean, covariance)
         generator = torch.Generator().manual_seed(seed)
         noise = torch.randn(len(mean), count, mean.shape[1], generator=generator).double()
         unit = mean[:, None] + noise @ torch.linalg.cholesky_ex(covariance)[0].mT

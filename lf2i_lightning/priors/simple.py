@@ -26,9 +26,8 @@ class Uniform(Prior):
         return lower, upper
 
     def draw(self, box: Space, count: int, rng: Generator) -> np.ndarray:
-        return box.from_unit(
-            rng.uniform(*map(box.to_unit, self._ends(box)), (count, len(box.names)))
-        )
+        lower, upper = map(box.to_unit, self._ends(box))
+        return box.from_unit(rng.uniform(lower, upper, (count, len(box.names))))
 
     def log_density(self, box: Space, theta: np.ndarray) -> np.ndarray:
         lower, upper = self._ends(box)

@@ -183,7 +183,7 @@ class Diagnose(Callback):
                 space.as_theta(self.theta), as_observations(self.x, options.get("columns"))
             )
         if given == [False, False, True]:
-            task = FunctionTask(self.simulator, space.bounds, space.interest, **space.kinds)
+            task = FunctionTask(self.simulator, space.bounds, space.interest, **space.declarations)
             seed = stream(self.seed, "Diagnose")
             return Simulated(
                 task, None, diagnostics=self.count, n=options.get("n"), seed=seed

@@ -26,6 +26,7 @@ def test_a_region_where_the_simulator_always_fails_is_in_no_set(tmp_path):
     assert procedure.space.holds(border).all()
     x, failing = [[20.0, 30.0]], [20, 30]
     assert not procedure.contains(x, failing, 0.9) and procedure.p_value(x, failing) < 0.01
+    assert "empty" in procedure.confidence_sets(x, 0.9).flags[0]
 
 
 def test_a_region_where_it_fails_only_often_is_kept():

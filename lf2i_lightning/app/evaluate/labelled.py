@@ -102,7 +102,7 @@ def recalibrate(procedure: Procedure, table: ObservationTable, request: Request)
     if old.support is not None:
         declared = {name: old.bounds[name] for name in old.names if name not in box}
         space = Space.from_labels(
-            pairs["calibration"].theta, old.names, old.interest, declared, **old.kinds
+            pairs["calibration"].theta, old.names, old.interest, declared, **old.declarations
         )
     fitted = pairs["calibration"].take(np.flatnonzero(space.holds(pairs["calibration"].theta)))
     stages.begin("calibration", f"Calibrating on {len(fitted):,} labelled observations")

@@ -91,7 +91,8 @@ def _within_constraint(
         return ends, errors
     found = []
     for piece, error in zip(ends, errors, strict=True):
-        theta = space.from_cube(np.linspace(*space.to_cube(piece[:, None]), _BORDER_POINTS))
+        start, stop = space.to_cube(piece[:, None])
+        theta = space.from_cube(np.linspace(start, stop, _BORDER_POINTS))
         steps = np.diff(np.r_[0, space.admits(theta, lenient=True), 0])
         for rows in np.column_stack([np.flatnonzero(steps > 0), np.flatnonzero(steps < 0) - 1]):
             own = rows == [0, _BORDER_POINTS - 1]
