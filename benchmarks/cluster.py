@@ -7,10 +7,10 @@ The scheduler and the workers are processes of this machine. Every timed call is
 """
 
 import asyncio
+import logging
 import multiprocessing
 import sys
 import time
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -32,7 +32,7 @@ def serve(kind, file, **options):
         async with kind(scheduler_file=file, **local, **options) as server:
             await server.finished()
 
-    sys.stderr = open(Path(file).with_name("log"), "a")  # noqa: SIM115
+    logging.disable(logging.INFO)
     asyncio.run(until_ended())
 
 

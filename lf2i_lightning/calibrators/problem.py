@@ -1,7 +1,9 @@
 """One stratum's calibration problem, in the coordinates of its unit cube."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,11 +11,18 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.conditions import Conditions
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.events import Events
+from lf2i_lightning.core.events import Events, varies
 from lf2i_lightning.core.pairs import Rows
+from lf2i_lightning.core.scratch import MAX_IN_MEMORY
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
-from lf2i_lightning.statistics.summaries import Summaries, observe, score_rows
+from lf2i_lightning.statistics.summaries import (
+    Summaries,
+    coarsened,
+    observe,
+    rows_per_chunk,
+    score_rows,
+)
 
 
 @dataclass(frozen=True)
@@ -33,13 +42,28 @@ class Sample:
         x: Rows,
         conditions: Sequence[int],
     ) -> "Sample":
-        if not isinstance(x, Events):
+        if isinstance(x, Events):
+            blocks = ((rows, x.shape[1:], observe(statistic, x[rows])) for rows in x.blocks())
+        elif math.prod(x.shape) > MAX_IN_MEMORY:
+            groups = np.array_split(
+                np.arange(len(x)), math.ceil(len(x) / rows_per_chunk(math.prod(x.shape[1:])))
+            )
+            blocks = (
+                (rows, x.shape[1:], observe(statistic, x[rows], conditions)) for rows in groups
+            )
+        else:
             return cls.scored(statistic, space, theta, observe(statistic, x, conditions))
+        return cls.of_parts(statistic, space, theta, blocks)
+
+    @classmethod
+    def of_parts(
+        cls, statistic: Statistic, space: Space, theta: np.ndarray, blocks: Iterable[Any]
+    ) -> "Sample":
+        """From parts like those of `Observed`, one at a time, in the order of `theta`'s rows."""
         parts, numbers = [], []
-        for rows in x.blocks():
-            summaries = observe(statistic, x[rows])
+        for rows, shape, summaries in blocks:
             part = cls.scored(statistic, space, theta[rows], summaries)
-            if not statistic.free_summary:  # it may be every event, and is not read again
+            if varies(shape) and not statistic.free_summary:  # every event, and not read again
                 unsummarised = replace(part.summaries, summary=torch.zeros(len(part), 0))
                 part = replace(part, summaries=unsummarised)
             parts.append(part)
@@ -53,7 +77,7 @@ class Sample:
         if not summaries.valid.all():
             theta, summaries = theta[summaries.valid.numpy()], summaries[summaries.valid]
         if not len(summaries):
-            return cls(theta, summaries, torch.zeros(0, dtype=torch.float64))
+            return cls(theta, _kept(summaries), torch.zeros(0, dtype=torch.float64))
         interest = torch.from_numpy(theta[:, space.columns(space.interest)])
         value = score_rows(statistic, summaries.summary, interest)
         if len(broken := (~value.isfinite()).nonzero()[:, 0]):
@@ -62,7 +86,7 @@ class Sample:
                 f"The statistic is not finite for {len(broken):,} of {len(value):,} pairs, such as "
                 f"one at {where}: make it finite over the whole space, faces included."
             )
-        return cls(theta, summaries, value)
+        return cls(theta, _kept(summaries), value)
 
     @classmethod
     def join(cls, parts: Sequence["Sample"]) -> "Sample":
@@ -79,6 +103,13 @@ class Sample:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Sample":
         return Sample(self.theta[rows], self.summaries[rows], self.value[rows])
+
+
+def _kept(summaries: Summaries) -> Summaries:
+    """Once T is known, a wide summary only describes its observation, which fewer columns do."""
+    if (coarse := coarsened(summaries.summary)) is summaries.summary:
+        return summaries
+    return Summaries.join([replace(summaries, summary=coarse)])  # a copy, which frees the rest
 
 
 def continuous(space: Space, names: Sequence[str]) -> list[int]:

@@ -1,5 +1,10 @@
 """Sizes past which a job is refused at once, rather than left to exhaust memory."""
 
+import shutil
+import tempfile
+
+import psutil
+
 from lf2i_lightning.core.errors import InputError
 
 MAX_PARAMETERS = 2_000
@@ -13,6 +18,25 @@ MAX_SIMULATIONS = 200_000_000
 def refuse_above(limit: int, count: int, what: str, remedy: str) -> None:
     if count > limit:
         raise InputError(f"{count:,} {what} is past the limit of {limit:,}: {remedy}.")
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """`size` is the fewest bytes that will do."""
+    if size > (total := psutil.virtual_memory().total):
+        raise InputError(
+            f"{what} need {size / 1e9:,.1f} GB of memory or more, and this machine has "
+            f"{total / 1e9:,.1f} GB: {remedy}."
+        )
+
+
+def require_disk(size: float, what: str, remedy: str) -> None:
+    """Bytes in the temporary folder."""
+    folder = tempfile.gettempdir()
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{what} need {size / 1e9:,.1f} GB in {folder}, which has {free / 1e9:,.1f} GB free: "
+            f"set TMPDIR to a larger disk, or {remedy}."
+        )
 
 
 def require_calibrable(parameters: int) -> None:

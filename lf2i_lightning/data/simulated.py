@@ -11,12 +11,13 @@ import numpy as np
 from lf2i_lightning.core.designs import place, sobol
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.events import Events, one_dataset, varies
-from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
+from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above, require_memory
 from lf2i_lightning.core.pairs import Datasets, Pairs, as_array, as_observations
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.priors import Uniform, as_prior
 from lf2i_lightning.protocols import Budget, Source
+from lf2i_lightning.simulation.bulk import require_room, simulate_bulk
 from lf2i_lightning.simulation.calling import CallFailed
 from lf2i_lightning.simulation.decades import stretched
 from lf2i_lightning.simulation.dependencies import fingerprint, source_files
@@ -28,6 +29,7 @@ from lf2i_lightning.simulation.simulator import (
     simulate,
     simulate_first,
 )
+from lf2i_lightning.statistics.summaries import require_memory_for
 from lf2i_lightning.tasks.base import Task
 
 log = logging.getLogger(__name__)
@@ -92,6 +94,8 @@ class Simulated(Source):
             self.prior = own.within(self.space)
         if is_default and isinstance(first, Events):
             self.sizes["calibration"] = _default_calibration(first.sizes.mean() / _POOLED)
+        self._width = max(1, first.size // len(first))
+        self._require_room(first)
         self._take_shape(first.shape[1:])
         self._example = self._as_example(task.observation)
 
@@ -147,14 +151,27 @@ class Simulated(Source):
 
     def _simulate(self, theta: np.ndarray, seed: int) -> Pairs:
         if self.n is None or len(self.n) == 1:
-            x = simulate(self.simulator, theta, seed, self.n[0] if self.n else None)
-            good = ~failed_rows(x, self.missing)
-            return Pairs(theta, x) if good.all() else Pairs(theta[good], x[good])
+            n = self.n[0] if self.n else None
+            x, failed = simulate_bulk(self.simulator, theta, seed, n, self._width, self.missing)
+            return (
+                Pairs(theta, x).take(np.flatnonzero(~failed)) if failed.any() else Pairs(theta, x)
+            )
         sizes = np.resize(self.n, len(theta))
         values = simulate(self.simulator, np.repeat(theta, sizes, axis=0), seed)
         datasets = Datasets(values, sizes)
         failed = np.logical_or.reduceat(failed_rows(values, self.missing), datasets.starts)
         return Pairs(theta, datasets).take(np.flatnonzero(~failed))
+
+    def _require_room(self, first: Any) -> None:
+        train, calibration, diagnostics = self.sizes.values()
+        rows = [count * self._mean_n for count in (train, diagnostics, diagnostics)]  # and reserve
+        remedy = "lower data.train or data.diagnostics"
+        if len(self.n or ()) > 1:
+            require_memory(8 * self._width * sum(rows), "Datasets of several sizes", remedy)
+        else:
+            require_room(first, rows, remedy)
+        shape = (self.n[0] if self.n else 1, *first.shape[1:])
+        require_memory_for(calibration, self.space, shape, "lower data.calibration")
 
     def _take_shape(self, shape: tuple[int, ...]) -> None:
         """At first, and again if datasets that seemed to share a size turn out not to."""

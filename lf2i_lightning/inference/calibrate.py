@@ -242,16 +242,16 @@ def _repaired(
     calibrator: Calibrator, null: Null, problem: Problem, theta: np.ndarray, observed: Observed
 ) -> Null:
     """`null`, raised on those of the pairs that are in its stratum."""
-    for rows, shape, summaries in observed.parts:
-        own = rows_of(problem.space, theta[rows], problem.categories)
-        own = np.random.default_rng(0).permutation(own[problem.space.holds(theta[rows[own]])])
-        if shape == problem.shape and len(own) >= _FEWEST_PAIRS:
-            sample = Sample.scored(
-                problem.statistic, problem.space, theta[rows[own]], summaries[own]
-            )
-            fresh = replace(problem, sample=sample, simulate=None, spare=0)
-            return _fitted(partial(calibrator.repair, null), fresh)
-    return null
+    shaped = np.zeros(len(theta), bool)
+    for rows, shape, _ in observed.parts:
+        shaped[rows] = shape == problem.shape
+    own = rows_of(problem.space, theta, problem.categories)
+    own = np.random.default_rng(0).permutation(own[shaped[own] & problem.space.holds(theta[own])])
+    if len(own) < _FEWEST_PAIRS:
+        return null
+    sample = Sample.of_parts(problem.statistic, problem.space, theta[own], observed.take(own).parts)
+    fresh = replace(problem, sample=sample, simulate=None, spare=0)
+    return _fitted(partial(calibrator.repair, null), fresh)
 
 
 def _by_stratum(problems: Sequence[Problem], nulls: Sequence[Null]) -> dict[Stratum, Null]:

@@ -54,6 +54,7 @@ from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.simulation.outputs import agreed_columns
 from lf2i_lightning.statistics.summaries import (
     Observed,
+    StoredParts,
     Summaries,
     observe,
     rows_per_chunk,
@@ -134,10 +135,12 @@ class Procedure(Saveable):
         if isinstance(x, Observed):
             return x
         selected = self.read(x)
-        parts = [
-            (rows, shape, observe(self.test_statistic.for_shape(shape), part, self.conditions))
-            for rows, shape, part in by_shape(selected.x, self.shapes)
-        ]
+        parts = []
+        for rows, shape, part in by_shape(selected.x, self.shapes):
+            work = self.test_statistic.for_shape(shape), part, self.conditions
+            if len(rows) == len(selected.x) and (stored := StoredParts.of(*work)):
+                return Observed(stored, selected.filtered_out)
+            parts.append((rows, shape, observe(*work)))
         return Observed(parts, selected.filtered_out)
 
     def conditions_of(self, x: Any) -> np.ndarray:

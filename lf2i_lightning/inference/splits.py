@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, product
 from typing import Any
@@ -17,11 +17,13 @@ from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.designs import near_faces, place, sobol, with_faces
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
-from lf2i_lightning.core.pairs import Datasets, Pairs, Rows
+from lf2i_lightning.core.pairs import Datasets, Pairs, Rows, StoredRows
+from lf2i_lightning.core.scratch import MAX_IN_MEMORY
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.shapes import Shape, by_stratum
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Budget
+from lf2i_lightning.simulation.bulk import VALUES_AT_ONCE, require_room, simulate_bulk
 from lf2i_lightning.simulation.decades import stretched
 from lf2i_lightning.simulation.failures import Failures
 from lf2i_lightning.simulation.simulator import (
@@ -30,13 +32,13 @@ from lf2i_lightning.simulation.simulator import (
     simulate,
     simulate_first,
 )
+from lf2i_lightning.statistics.summaries import require_memory_for
 
 log = logging.getLogger(__name__)
 
 DEFAULT_BUDGET = 4_000_000
 _DEFAULT_VALUES, _DEFAULT_SECONDS = 40_000_000, 1800
 _PILOT, _SUSPECT_ROWS = 8, 128
-_VALUES_PER_BLOCK = 2**23
 
 Reduce = Callable[[np.ndarray, Rows], Sample]
 
@@ -80,6 +82,8 @@ class GivenPairs:
     columns = None
 
     def __init__(self, pairs: Pairs, space: Space, seed: int, own_check: bool) -> None:
+        if isinstance(pairs.x, np.ndarray) and pairs.x.size > MAX_IN_MEMORY:  # not to be copied
+            pairs = replace(pairs, x=StoredRows(pairs.x, np.arange(len(pairs))))
         inside = space.holds(pairs.theta)
         if space.support is None or (~inside).sum() > 0.02 * len(pairs):
             space.require_inside(pairs.theta, "widen the space, or leave those pairs out")
@@ -179,6 +183,9 @@ class SimulatedPairs:
         if fit_default_budget:
             self._plan(min(DEFAULT_BUDGET, _DEFAULT_VALUES // self._width))
             self._refuse_if_slow(seconds)
+        require_room(x, [self._check, self._reserve], "lower the budget")
+        pairs = self.pairs * len(category_combinations(self.space))
+        require_memory_for(pairs, self.space, x.shape[1:], "lower the budget")
         self.space, rows = stretched(self.space, self._simulator, self._seed, n, self.budget)
         self._tested += rows
         self._plan(self.budget)
@@ -237,7 +244,7 @@ class SimulatedPairs:
     ) -> Sample:
         """Block by block, so that wide observations never pile up."""
         samples = []
-        for rows in chunks(len(theta), _VALUES_PER_BLOCK // (self._width * (n or 1))):
+        for rows in chunks(len(theta), VALUES_AT_ONCE // (self._width * (n or 1))):
             x = self._simulate(theta[rows], n)
             shapes.append(x.shape[1:])
             samples.append(reduce(theta[rows], x))
@@ -247,9 +254,11 @@ class SimulatedPairs:
         if not each:
             return Pairs(np.zeros((0, len(self.space.names))), np.zeros(0))
         thetas = [self._design(each, purpose, n or 0) for n in self._sizes]
+        if len(thetas) == 1:
+            seed = stream(self._seed, "noise", next(self._calls))
+            x, _ = simulate_bulk(self._simulator, thetas[0], seed, self._sizes[0], self._width)
+            return Pairs(thetas[0], x)
         xs = [self._simulate(theta, n) for theta, n in zip(thetas, self._sizes, strict=True)]
-        if len(xs) == 1:
-            return Pairs(thetas[0], xs[0])
         values = np.concatenate([x.reshape(-1, *x.shape[2:]) for x in xs])
         return Pairs(
             np.concatenate(thetas), Datasets(values, np.repeat(np.array(self._sizes), each))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from lf2i_lightning.core.saveable import Saveable
-from lf2i_lightning.statistics.summaries import Summaries
+from lf2i_lightning.statistics.summaries import Summaries, coarsened
 
 _REFERENCES = 8192
 _DIRECTIONS = 5
@@ -49,18 +49,19 @@ class Typicality(Saveable):
         )
 
     def holds(self, summaries: Summaries) -> np.ndarray:
-        rows = _features(summaries)
+        rows = _features(summaries, self.bounds.shape[1])
         in_range = ~((rows < self.bounds[0]) | (rows > self.bounds[1])).any(1)
         rows = np.where(np.isnan(rows), self.bounds.mean(0), rows.clip(*self.bounds))
         points = _project(_scale(rows, self.scaling), self.directions)
         return in_range & np.isfinite(self._tree.query(points, distance_upper_bound=self.radius)[0])
 
 
-def _features(summaries: Summaries) -> np.ndarray:
+def _features(summaries: Summaries, width: int | None = None) -> np.ndarray:
     if summaries.x.shape[1]:
         return summaries.x.numpy()
-    # A callable's summary is all of a wide x; some of its columns will do.
-    return summaries.summary[:, :: 1 + summaries.summary.shape[1] // 512].numpy()
+    if width in (None, (coarse := coarsened(summaries.summary)).shape[1]):
+        return coarse.numpy()
+    return summaries.summary[:, :: 1 + summaries.summary.shape[1] // 512].numpy()  # as in format 2
 
 
 def _scale(rows: np.ndarray, scaling: np.ndarray) -> np.ndarray:

@@ -16,13 +16,13 @@ from filelock import FileLock
 
 from lf2i_lightning.core.errors import InputError, RunError
 from lf2i_lightning.simulation.calling import ROWS_PER_BLOCK, Block, CallFailed
-from lf2i_lightning.simulation.journal import open_journal
+from lf2i_lightning.simulation.journal import REFERENCE, open_journal
 from lf2i_lightning.simulation.outputs import differing
 
 log = logging.getLogger(__name__)
 
 #: The rows that a version starts with, which are simulated again to see that nothing has changed.
-_REFERENCE, _REFERENCE_ROWS = "reference.block", 8
+_REFERENCE_ROWS = 8
 #: Before a version is used, about one of its calls in this many is made again.
 _ONE_IN = 24
 _MOST_BATCHES, _MOST_ROWS = 8, 1024
@@ -95,11 +95,11 @@ class Cache:
 
     def _versions(self) -> list[Path]:
         assert self.shared is not None
-        return [path.parent for path in _by_age(self.shared.glob(f"*/{_REFERENCE}"))[::-1]]
+        return [path.parent for path in _by_age(self.shared.glob(f"*/{REFERENCE}"))[::-1]]
 
     def _adopt(self, versions: Iterable[Path]) -> bool:
         for version in versions:
-            with open_journal(version / _REFERENCE) as journal:
+            with open_journal(version / REFERENCE) as journal:
                 theta, first = journal.theta, Block(journal.results)
             if theta is not None and self._is_reproduced(version):
                 self.folder, self._reference = version, (theta, first)
@@ -108,9 +108,9 @@ class Cache:
 
     def _is_reproduced(self, version: Path) -> bool:
         """In its first rows, in its last call, and in some that are drawn by lot."""
-        paths = [path for path in _by_age(version.glob("*.block")) if path.name != _REFERENCE]
+        paths = [path for path in _by_age(version.glob("*.block")) if path.name != REFERENCE]
         rng, batched = np.random.default_rng(), self.caller.batched
-        if self._repeats([version / _REFERENCE], list) is False:
+        if self._repeats([version / REFERENCE], list) is False:
             return False
         latest = (self._repeats([path], lambda calls: calls[-1:]) for path in reversed(paths))
         if (outcome := next((each for each in latest if each is not None), None)) is not True:
@@ -148,7 +148,7 @@ class Cache:
         elif self.shared is not None:
             self.folder = Path(tempfile.mkdtemp(prefix="version-", dir=self.shared))
             self.folder.chmod(self.shared.stat().st_mode)
-            with open_journal(self.folder / _REFERENCE) as journal:
+            with open_journal(self.folder / REFERENCE) as journal:
                 journal.begin(theta, 0)
                 for number, result in first.results.items():
                     journal.add(number, result)

@@ -1,6 +1,7 @@
 """One block of calls to the user's function, in this process or in a worker."""
 
 import inspect
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -80,7 +81,7 @@ class Caller:
             for number in range(len(calls)) if only is None else only:
                 if number in journal.results:
                     continue
-                block.is_new = True
+                block.is_new, start = True, time.perf_counter()
                 try:
                     x = self._call(calls[number], seeds[number])
                 except CallFailed as error:
@@ -93,7 +94,7 @@ class Caller:
                     # Not journalled, as the cause may be gone by the next run.
                     block.error = block.error or str(error)
                 else:
-                    journal.add(number, x)
+                    journal.add(number, x, time.perf_counter() - start)
         return block
 
     def run_all(self, jobs: Iterable[Any]) -> Iterator[Block]:

@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import count, groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,9 @@ log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 5
 #: A one-row function's calls are grouped to last about this long, which hides Dask's overhead.
-_TASK_SECONDS = 0.1
-#: Blocks are submitted so many at a time, and at most so far ahead of the one that is due.
-_AT_ONCE, _AHEAD = 64, 1024
+_TASK_SECONDS, _MOST_CALLS = 0.5, 1024
+#: The most tasks that wait for a worker, or to be collected.
+_AHEAD = 2048
 #: A larger parcel is sent to each worker once, and not with every task.
 _INLINE_BYTES = 2**16
 _RESUME = "Calls that were finished are in the cache, if there is one."
@@ -44,7 +45,7 @@ _RESUME = "Calls that were finished are in the cache, if there is one."
 _clients: dict[str, Any] = {}
 
 
-@dataclass
+@dataclass(eq=False)
 class _Job:
     """The arguments of `Caller.run`, what has come back, and the number of tasks still out."""
 
@@ -54,6 +55,10 @@ class _Job:
     only: Iterable[int] | None = None
     block: Block = field(default_factory=lambda: Block({}))
     out: int = 0
+
+
+#: Some of a job's calls.
+Piece = tuple[_Job, list[int]]
 
 
 class Cluster:
@@ -89,8 +94,10 @@ class Cluster:
             (first, second), seconds = zip(*map(self._opened, client.gather(tasks)), strict=True)
         if first and second and not any(map(share_differing, first, second)):
             raise InputError(REPEATED_BY_WORKERS)
-        tasks_in_a_block = math.ceil(ROWS_PER_BLOCK * min(seconds) / _TASK_SECONDS)
-        self._calls_in_a_task = math.ceil(ROWS_PER_BLOCK / max(tasks_in_a_block, 1))
+        if not self.batched:
+            self._calls_in_a_task = min(
+                math.ceil(_TASK_SECONDS / (min(seconds) + 1e-9)), _MOST_CALLS
+            )
         self.parcel = parcel
 
     def run(self, *job: Any) -> Block:
@@ -100,48 +107,65 @@ class Cluster:
     def run_all(self, jobs: Iterable[Sequence[Any]]) -> Iterator[Block]:
         """`Caller.run` for each job, in order. Calls are journalled as soon as they come back."""
         left, due = (_Job(*job) for job in jobs), deque[_Job]()
-        out: dict[str, tuple[Any, _Job]] = {}
+        out: dict[str, tuple[Any, list[Piece]]] = {}
         with self._connection() as client:
             finished = _distributed().as_completed(loop=client.loop)
+            # Each turn has a task for every worker, so that they finish together.
+            width = len(client.nthreads()) or 1
+            size = math.ceil(
+                width * self._calls_in_a_task / (1 if self.batched else ROWS_PER_BLOCK)
+            )
             try:
                 for turn in count():
                     # Blocks go one by one until it is known which arrays the function takes.
-                    size, ahead = (_AT_ONCE, _AHEAD) if len(self.caller.kinds) == 1 else (1, 0)
-                    due += (new := list(islice(left, size)))
-                    parts = [(job, request) for job in new for request in self._requests(job)]
-                    tasks = self._submit(client, [request for _, request in parts], turn)
+                    is_known = len(self.caller.kinds) == 1
+                    due += (new := list(islice(left, size if is_known else 1)))
+                    shares = self._shares(new, width)
+                    tasks = self._submit(client, list(map(_request, shares)), turn)
                     out |= {
-                        task.key: (task, job) for task, (job, _) in zip(tasks, parts, strict=True)
+                        task.key: (task, share) for task, share in zip(tasks, shares, strict=True)
                     }
                     finished.update(tasks)
-                    while due and (not new or len(due) > ahead or not due[0].out):
-                        while due[0].out:
-                            batch = finished.next_batch()
-                            for task, answer in zip(batch, client.gather(batch), strict=True):
-                                self._receive(out.pop(task.key)[1], *self._opened(answer))
-                        yield due.popleft().block
+                    while due and not (new and is_known and due[0].out and len(out) < _AHEAD):
+                        if not due[0].out:
+                            yield due.popleft().block
+                            continue
+                        batch = finished.next_batch()
+                        for task, answer in zip(batch, client.gather(batch), strict=True):
+                            blocks, seconds = self._opened(answer)
+                            for (job, _), block in zip(out.pop(task.key)[1], blocks, strict=True):
+                                self._receive(job, block, seconds)
                     if not new:
                         return
             finally:
                 for task, _ in out.values():
                     task.release()
 
-    def _requests(self, job: _Job) -> list[tuple[Any, ...]]:
-        """For the calls that the job's journal lacks."""
-        with open_journal(job.path) as journal:
-            job.block.results = journal.results
-        calls = range(1 if self.batched else len(job.theta)) if job.only is None else job.only
-        calls, size = [call for call in calls if call not in journal.results], self._calls_in_a_task
-        groups = [calls[start : start + size] for start in range(0, len(calls), size)]
-        job.out, job.block.is_new = len(groups), bool(groups)
-        return [(job.path and (job.path, only), _run, job.theta, job.seed, only) for only in groups]
+    def _shares(self, jobs: list[_Job], width: int) -> list[list[Piece]]:
+        """The calls that the jobs' journals lack, dealt evenly into `width` tasks or more."""
+        calls: list[tuple[_Job, int]] = []
+        for job in jobs:
+            with open_journal(job.path) as journal:
+                job.block.results = journal.results
+            asked = range(1 if self.batched else len(job.theta)) if job.only is None else job.only
+            calls += [(job, call) for call in asked if call not in journal.results]
+        tasks = min(len(calls), max(width, len(calls) // self._calls_in_a_task))
+        shares = []
+        for number in range(tasks):
+            own = calls[number * len(calls) // tasks : (number + 1) * len(calls) // tasks]
+            shares.append(
+                [(job, [c for _, c in each]) for job, each in groupby(own, itemgetter(0))]
+            )
+            for job, _ in shares[-1]:
+                job.out, job.block.is_new = job.out + 1, True
+        return shares
 
     def _receive(self, job: _Job, block: Block, seconds: float) -> None:
         with open_journal(job.path) as journal:
             journal.begin(job.theta, job.seed)
             for number, result in block.results.items():
                 if number not in journal.results:  # or another job has got there first
-                    journal.add(number, result)
+                    journal.add(number, result, seconds)
         job.block.results = dict(sorted((job.block.results | journal.results).items()))
         job.block.error = job.block.error or block.error
         job.out -= 1
@@ -197,6 +221,12 @@ class Cluster:
             ) from None
 
 
+def _request(share: list[Piece]) -> tuple[Any, ...]:
+    place = [(job.path, only) for job, only in share]
+    jobs = [(job.theta, job.seed, None, only) for job, only in share]
+    return place if all(path for path, _ in place) else None, _run, jobs
+
+
 def _distributed() -> Any:
     return library("distributed", "dask", "Simulating on a cluster")
 
@@ -240,10 +270,10 @@ def _answer(parcel: bytes, kinds: list[str], work: Callable[..., Any], *argument
             return type(error)(str(error)), kinds
 
 
-def _run(caller: Caller, theta: np.ndarray, seed: int, only: list[int]) -> tuple[Block, float]:
-    """The block, and the seconds that a call took."""
-    start = time.perf_counter()
-    return caller.run(theta, seed, None, only), (time.perf_counter() - start) / len(only)
+def _run(caller: Caller, jobs: list[Any]) -> tuple[list[Block], float]:
+    """The blocks, and the seconds that a call took."""
+    start, calls = time.perf_counter(), sum(len(only) for *_, only in jobs)
+    return list(caller.run_all(jobs)), (time.perf_counter() - start) / calls
 
 
 def _try(caller: Caller, theta: np.ndarray) -> tuple[list[Block], float]:

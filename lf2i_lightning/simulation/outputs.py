@@ -17,6 +17,7 @@ from lf2i_lightning.core.events import (
     varies,
 )
 from lf2i_lightning.core.pairs import as_array
+from lf2i_lightning.core.scratch import narrowed
 
 Part = np.ndarray | Events
 #: One call's rows. A list of arrays is held as `Events`, whether or not their lengths vary.
@@ -70,11 +71,13 @@ def succeeds(output: Output) -> bool:
 
 
 def differing(first: Output, second: Output) -> np.ndarray:
-    """Which rows of two outputs for the same θ are not the same."""
+    """Which rows of two outputs for the same θ differ by more than another machine's rounding."""
     a, b = _as_table(first), _as_table(second)
     if _form(first) != _form(second) or a.shape != b.shape:
         return np.ones(len(a), bool)
-    return ((a != b) & ~(np.isnan(a) & np.isnan(b))).any(1)
+    rounding = 1e-6 if narrowed(a).dtype == np.float32 else 1e-14
+    usual = np.median(abs(np.nan_to_num(a, posinf=0, neginf=0)), 0)
+    return ~np.isclose(a, b, rounding, rounding * usual, equal_nan=True).all(1)
 
 
 def write(file: BinaryIO, output: Output) -> None:

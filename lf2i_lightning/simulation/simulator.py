@@ -16,7 +16,7 @@ from joblib import Parallel, delayed
 from lf2i_lightning.core.batching import progress
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.events import Events
-from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
+from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above, require_memory
 from lf2i_lightning.core.pairs import as_array
 from lf2i_lightning.core.processes import end_with
 from lf2i_lightning.core.seeds import GLOBAL_GENERATORS, stream
@@ -124,6 +124,10 @@ class Simulator:
             for first, result in block.results.items():
                 self.layout.see(result)
                 outputs[rows.start + first] = result
+            if not rows.start:
+                values = sum(max(math.prod(shape), 0) for shape in self.layout.shapes.values())
+                what = f"{len(theta):,} observations"
+                require_memory(8 * len(theta) * values, what, "simulate fewer at a time")
             if not self.layout.shapes and rows.stop >= _PATIENCE:
                 break
         if not self.layout.shapes:

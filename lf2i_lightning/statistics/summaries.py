@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.core.batching import in_chunks
+from lf2i_lightning.core.batching import chunks, in_chunks, progress
 from lf2i_lightning.core.events import Events
-from lf2i_lightning.core.pairs import Rows, as_array, by_size
+from lf2i_lightning.core.limits import require_disk, require_memory
+from lf2i_lightning.core.pairs import Rows, StoredRows, as_array, by_size, take
+from lf2i_lightning.core.scratch import MAX_IN_MEMORY, Scratch
+from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.simulation.failures import failed_rows
 
 # Wider observations are dropped once summarised.
-_MAX_KEPT_WIDTH = 512
+_MAX_KEPT_WIDTH, _COARSE_WIDTH = 512, 128
 _VALUES_PER_CHUNK = 2**22
 _ROWS_PER_CHUNK = 2**15
 
@@ -45,6 +49,19 @@ class Summaries:
 
 def rows_per_chunk(width: int) -> int:
     return max(1, min(_ROWS_PER_CHUNK, _VALUES_PER_CHUNK // max(width, 1)))
+
+
+def coarsened(summary: Tensor) -> Tensor:
+    """A wide summary, as a callable's is of a wide x, as the means of runs of its columns."""
+    if summary.shape[1] <= _MAX_KEPT_WIDTH:
+        return summary
+    return torch.nn.functional.adaptive_avg_pool1d(summary[:, None], _COARSE_WIDTH)[:, 0]
+
+
+def require_memory_for(pairs: int, space: Space, shape: Sequence[int], remedy: str) -> None:
+    """For θ, T and the `Summaries` of pairs, which are held twice while their parts are joined."""
+    kept = width if 0 < (width := math.prod(shape)) <= _MAX_KEPT_WIDTH else 0
+    require_memory(2 * 8 * pairs * (len(space.names) + kept + 2), f"{pairs:,} pairs", remedy)
 
 
 @torch.no_grad()
@@ -109,6 +126,44 @@ def score_rows(statistic: Statistic, summary: Tensor, theta: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
+class StoredParts(Sequence):
+    """The parts of `Observed` if its summaries are on disk, each read when its turn comes."""
+
+    shape: tuple[int, ...]
+    summary: Any
+    rest: Summaries
+
+    @classmethod
+    def of(cls, statistic: Statistic, x: Rows, conditions: Sequence[int]) -> "StoredParts | None":
+        """None if memory will do."""
+        if isinstance(x, Events) or math.prod(x.shape) <= MAX_IN_MEMORY:
+            return None
+        width = observe(statistic, x[np.arange(1)], conditions).summary.shape[1]
+        if width <= _MAX_KEPT_WIDTH:
+            return None
+        require_disk(len(x) * width, "These observations", "give fewer at a time")
+        store, rest = Scratch([width]), []
+        for rows in progress(chunks(len(x), rows_per_chunk(width)), "Summarising"):
+            part = observe(statistic, x[np.arange(rows.start, rows.stop)], conditions)
+            store.append(part.summary.numpy())
+            rest.append(Summaries.join([replace(part, summary=part.summary[:, :0])]))  # a copy
+        return cls(x.shape[1:], StoredRows(store, np.arange(len(x))), Summaries.join(rest))
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rest) / rows_per_chunk(self.summary.shape[1]))
+
+    def __getitem__(self, number: Any) -> Any:
+        size = rows_per_chunk(self.summary.shape[1])
+        start = range(0, len(self.rest), size)[number]
+        rows = np.arange(start, min(start + size, len(self.rest)))
+        summary = torch.from_numpy(self.summary[rows])
+        return rows, self.shape, replace(self.rest[rows], summary=summary)
+
+    def take(self, chosen: np.ndarray) -> "StoredParts":
+        return StoredParts(self.shape, take(self.summary, chosen), self.rest[chosen])
+
+
+@dataclass(frozen=True)
 class Observed:
     """Summarised observations, which a procedure takes in place of x to spare doing it again.
 
@@ -120,17 +175,24 @@ class Observed:
     filtered_out: np.ndarray | None = None
 
     def __len__(self) -> int:
+        if isinstance(self.parts, StoredParts):
+            return len(self.parts.rest)
         return sum(len(rows) for rows, _, _ in self.parts)
 
     def take(self, chosen: np.ndarray) -> "Observed":
+        filtered_out = None if self.filtered_out is None else self.filtered_out[chosen]
+        if isinstance(self.parts, StoredParts):
+            return Observed(self.parts.take(chosen), filtered_out)
         parts = []
         for rows, shape, summaries in self.parts:
             if len(places := np.flatnonzero(np.isin(chosen, rows))):
                 parts.append((places, shape, summaries[np.searchsorted(rows, chosen[places])]))
-        return Observed(parts, None if self.filtered_out is None else self.filtered_out[chosen])
+        return Observed(parts, filtered_out)
 
     def gather(self, field: str) -> np.ndarray:
         """One field of `Summaries` that has the same width in every part, in row order."""
+        if isinstance(self.parts, StoredParts) and field != "summary":
+            return getattr(self.parts.rest, field).numpy()
         values = np.concatenate(
             [getattr(summaries, field).numpy() for _, _, summaries in self.parts]
         )

@@ -148,6 +148,18 @@ def test_pairs_of_two_versions_are_never_served_together(tmp_path, monkeypatch, 
     assert np.array_equal(next_time(THETA, 0), float(later) * THETA)
 
 
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_another_machines_rounding_is_no_change(tmp_path, monkeypatch, kind):
+    def function(theta, rng):
+        x = rng.normal(theta).astype(kind)
+        return x + int(os.getenv("MY_STEPS")) * np.spacing(x)
+
+    for steps, versions in [("0", 1), ("2", 1), ("1000", 2)]:
+        monkeypatch.setenv("MY_STEPS", steps)
+        (simulator := Simulator(function, cache=tmp_path))(THETA, 0)
+        assert len(list(simulator.folder.glob("version-*"))) == versions
+
+
 def test_an_irreproducible_simulator_is_shared_only_when_vouched_for(tmp_path, caplog):
     def draw(resume_in=None, **options):
         simulator = Simulator(

@@ -25,7 +25,9 @@ ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 def empty_cluster():
-    return LocalCluster(0, protocol="tcp", scheduler_kwargs={"dashboard": False}, **ON_LOOPBACK)
+    return LocalCluster(
+        n_workers=0, protocol="tcp", scheduler_kwargs={"dashboard": False}, **ON_LOOPBACK
+    )
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +106,7 @@ def test_named_columns_and_datasets_of_varying_size_come_back_whole(address, tmp
 @pytest.mark.parametrize("batched", [True, False])
 def test_an_interrupted_run_resumes_here_or_there(address, tmp_path, monkeypatch, batched):
     function, theta, receive = Logged(tmp_path), THETA.repeat(3, 0), cluster.Cluster._receive
+    monkeypatch.setattr(cluster, "_MOST_CALLS", 100)
 
     def interrupt(self, job, *answer):
         receive(self, job, *answer)
@@ -143,6 +146,7 @@ def test_the_commands_need_no_file_on_the_workers(address, folder, capsys):
         "    return rng.normal(theta, my_noise.SD)"
     )
     task = ["task=function", "task.function=my_sim.py:simulate", "task.bounds={mu:[-8,8]}"]
+    task += ["optimizer.steps=10", "measured_sets=2"]
     train(*task, "run_dir=there", f"task.scheduler={address}")
     Path("my_sim.py.here").touch()
     train(*task, "run_dir=here")

@@ -9,7 +9,7 @@ from lf2i_lightning.calibrators.base import Coordinates
 from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.networks.fitting import descend, perceptron
-from lf2i_lightning.statistics.summaries import Summaries
+from lf2i_lightning.statistics.summaries import Summaries, coarsened
 
 
 class Profile(nn.Module, Saveable):
@@ -26,7 +26,9 @@ class Profile(nn.Module, Saveable):
 
     @torch.no_grad()
     def coefficients(self, summaries: Summaries) -> Tensor:
-        return self.body(self._scaled(getattr(summaries, self.field)))
+        rows = getattr(summaries, self.field)
+        is_whole = rows.shape[1] == self.scaling.shape[1]
+        return self.body(self._scaled(rows if is_whole else coarsened(rows)))
 
     def nuisances(self, coefficients: Tensor, at: Coordinates, reach: float = 0) -> list[Tensor]:
         estimates = []
