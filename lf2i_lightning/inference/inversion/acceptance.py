@@ -6,13 +6,12 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Null
 from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.inference.inversion.search import JUMP
 from lf2i_lightning.inference.inversion.slices import Slices
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.statistics.summaries import Summaries, rows_per_chunk
 
 HUGE = 1e30
-#: Outside a constraint the margin is far from zero, so that no search sees a root there.
-_JUMP = 1e3
 
 
 class AcceptanceRegion:
@@ -73,7 +72,7 @@ class AcceptanceRegion:
         forbidden = torch.tensor(False) if held is None else ~torch.from_numpy(held)
         self.spills[own[(accepted & forbidden | unlabelled).any(1)]] = True
         margin = (1e-9 - margin).where(unlabelled, margin)
-        return margin if unbroken else margin.where(~forbidden, _JUMP * (1 + margin.abs()))
+        return margin if unbroken else margin.where(~forbidden, JUMP * (1 + margin.abs()))
 
     def admits(self, rows: Tensor, points: Tensor) -> Tensor:
         """Which points meet the constraint."""

@@ -107,7 +107,7 @@ def descend(
         trials = torch.cat([centre[:, None], line, model.points], 1)
         points[active], values[active] = trials[torch.arange(len(best)), best], after
 
-        small = 0.02 * after if to_zero else 1e-5 * (first[active] - after).clamp(max=1)
+        small = 0.02 * after if to_zero else 1e-3 * (first[active] - after).clamp(max=1)
         # Where the step gains nothing, only a smaller stencil tells a minimum from a narrow dip.
         rise = (model.values.amax(1) - after).abs()
         stalled = before - after <= small

@@ -121,7 +121,7 @@ def _sampled_size(margin: Objective, rows: Tensor, points: Tensor, rough: Tensor
 
 
 def _in_cube(margin: Objective, rows: Tensor, points: Tensor) -> Tensor:
-    return sparse(margin, rows, points, ((points >= 0) & (points <= 1)).all(2))
+    return sparse(margin, rows, points.clamp(0, 1), ((points >= 0) & (points <= 1)).all(2))
 
 
 def _are_enough(weights: Tensor) -> Tensor:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.designs import sobol
-from lf2i_lightning.inference.inversion.search import Objective, sparse
+from lf2i_lightning.inference.inversion.search import JUMP, Objective, sparse
 
-_TURNS, _SECANT_TURNS = 16, 4
+_SECANT_TURNS, _BISECTIONS = 4, 12
 
 
 def cast(
@@ -20,17 +20,20 @@ def cast(
     rays: Tensor,
     most: Tensor,
     tolerance: float,
+    turns: int,
 ) -> Tensor:
     """The t `(A, B)`, up to `most`, at which `origin` + t `rays` leaves. It should be near 1.
 
     A ray slides along any face that it meets. The secant method works on √(m − m₀), which is
-    straight where the margin m is quadratic. Bisection takes over where m jumps.
+    straight where the margin m is quadratic. After `turns` steps its guess stands, except where m
+    jumps: there, bisection goes on.
     """
     t, found = most.clamp(max=1), torch.zeros_like(most)
     inner, outer = torch.zeros_like(t), torch.full_like(t, torch.inf)
     last, at_last = inner, torch.full_like(t, -1)
     active, depth = torch.ones_like(t, dtype=torch.bool), (-at_origin[:, None]).clamp(min=1e-30)
-    for turn in range(_TURNS):
+    jumps = ~active
+    for turn in range(turns + _BISECTIONS):
         value = sparse(margin, rows, along(origin, rays, t), active)
         rise = (value - at_origin[:, None]) / depth
         gap, inside = rise.abs().sqrt().copysign(rise) - 1, value <= 0
@@ -39,13 +42,16 @@ def cast(
         usable = (inner <= guess) & (guess <= outer)
         met = usable & (gap.abs() < (2 if turn else 0.1) * tolerance)
         met &= (guess - t).abs() < tolerance * t
+        jumps = jumps.where(inside | ~active, value >= JUMP)
+        if turn >= turns - 1:
+            met |= usable & ~jumps.any(1, keepdim=True) & (guess < 2 * t)
         pinned = (inner == most) | (outer - inner < tolerance / 8 * inner.clamp(min=0.05))
         found = guess.minimum(most).where(met, inner).where(active, found)
         active &= ~(met | pinned)
         if not active.any():
             break
         last, at_last = t, gap
-        trusted = usable & (guess > 1.001 * inner) & (turn < _SECANT_TURNS or turn % 3 == 0)
+        trusted = usable & ~jumps & (guess > 1.001 * inner) & (turn < _SECANT_TURNS or turn % 3 == 0)
         t = guess.where(trusted, (inner + outer) / 2).minimum(most)
         t = t.where(outer.isfinite(), t.minimum(4 * last))
     return found

@@ -14,6 +14,8 @@ from torch import Tensor
 Objective = Callable[[Tensor, Tensor], Tensor]
 #: The physical size of each box, from its `lower` and `upper` corners.
 Volume = Callable[[Tensor, Tensor], Tensor]
+#: Outside a constraint the margin is at least this, so that no search sees a root there.
+JUMP = 1e6
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,8 @@ def restricted(objective: Objective, rows: Tensor) -> Objective:
 
 def sparse(objective: Objective, rows: Tensor, points: Tensor, wanted: Tensor) -> Tensor:
     """`objective` at those of the points `(A, B, d)` that are `wanted`, and inf at the others."""
-    if wanted.all():
-        return objective(rows, points)
+    if wanted.sum() > 0.7 * wanted.numel():  # points of one row share its work
+        return objective(rows, points).masked_fill(~wanted, torch.inf)
     values = torch.full(wanted.shape, torch.inf, dtype=torch.float64)
     row, column = wanted.nonzero().unbind(1)
     if len(row):

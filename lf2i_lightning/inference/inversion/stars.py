@@ -19,7 +19,8 @@ from lf2i_lightning.inference.inversion.search import Objective, Witnesses
 
 # By dimension: the rays that shape the frame, and those that measure. Beyond, 12 and 64 for each.
 _RAYS = {2: (12, 64), 3: (24, 128)}
-_ROUGH, _FINE = 0.15, 0.02
+#: A ray's tolerance and turns.
+_GLANCE, _ROUGH, _FINE = (0.02, 1), (0.15, 2), (0.02, 4)
 _DEPTHS = 3
 #: The sideways step, in radii, with which a limit is sought, at first and at last.
 _STEP, _LAST_STEP = 0.2, 0.03
@@ -46,8 +47,8 @@ class Stars:
             model = Quadratic.near(value, rows, centre, frame / 2)
             frame = model.contour(model.depth - at_centre[:, None], 0.01, 30)
 
-        def radii(rays: Tensor, tolerance: float) -> Tensor:
-            return cast(margin, rows, centre, at_centre, rays, exits(centre, rays), tolerance)
+        def radii(rays: Tensor, effort: tuple[float, int]) -> Tensor:
+            return cast(margin, rows, centre, at_centre, rays, exits(centre, rays), *effort)
 
         for _ in range(2):
             rays = few @ frame.mT
@@ -148,25 +149,27 @@ def _pushed(
     margin: Objective, rows: Tensor, centre: Tensor, at_centre: Tensor, frame: Tensor, tips: Tensor
 ) -> Tensor:
     """`tips` moved along the border, by a pattern search, for as long as their limits gain."""
-    size, tips = centre.shape[1], tips.clone()
+    size, aims = centre.shape[1], tips.clone()
     ways = torch.cat([-torch.eye(size), torch.eye(size)]).double()
     step = torch.full(tips.shape[:2], _STEP, dtype=torch.float64)
-    for turn in range(3 * size):
-        reach = (tips * ways).sum(2)
-        star, way = ((step > _LAST_STEP) & (reach < ways.sum(1).clamp(min=0) - 1e-9)).nonzero().T
+
+    def ends(star: Tensor, rays: Tensor, effort: tuple[float, int]) -> Tensor:
+        origin, most = centre[star], torch.full_like(rays[..., 0], 3)
+        t = cast(margin, rows[star], origin, at_centre[star], rays, most, *effort)
+        return along(origin, rays, t)
+
+    step[(tips * ways).sum(2) > ways.sum(1).clamp(min=0) - 1e-9] = 0  # on a face already
+    for turn in range(2 * size + 2):
+        star, way = (step > _LAST_STEP).nonzero().T
         if not len(star):
             break
         forward, across = (part[star, way] for part in _bearings(frame, turn))
-        origin = centre[star]
-        rays = (tips[star, way] - origin)[:, None] + step[star, way, None, None] * across
-        if turn == 0:
-            rays = torch.cat([rays, forward[:, None]], 1)
-        most = torch.full(rays.shape[:2], 3, dtype=torch.float64)
-        t = cast(margin, rows[star], origin, at_centre[star], rays, most, _FINE)
-        ends = along(origin, rays, t)
-        furthest, best = (ends * ways[way, None]).sum(2).max(1)
-        gain = (furthest - reach[star, way]) / (forward * ways[way]).sum(1)
-        better = gain > 0
-        tips[star[better], way[better]] = ends[torch.arange(len(best)), best][better]
-        step[star, way] *= torch.where(gain > 0.05 * step[star, way], 1, 0.35)
-    return tips
+        ray = (aims[star, way] - centre[star])[:, None]
+        rays = [ray, ray + step[star, way, None, None] * across, *[forward[:, None]] * (turn == 0)]
+        found = ends(star, torch.cat(rays, 1), _GLANCE)
+        reach = (found * ways[way, None]).sum(2) / (forward * ways[way]).sum(1, keepdim=True)
+        furthest, best = reach.max(1)
+        aims[star, way] = found[torch.arange(len(best)), best]
+        step[star, way] *= torch.where(furthest - reach[:, 0] > 0.05 * step[star, way], 1, 0.35)
+    aims = ends(torch.arange(len(rows)), aims - centre[:, None], _FINE)
+    return aims.where(((aims - tips) * ways).sum(2, keepdim=True) > 0, tips)
