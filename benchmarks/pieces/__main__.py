@@ -17,7 +17,7 @@ import lf2i_lightning as lf
 from lf2i_lightning.calibrators.quantile_regression import QuantileRegression
 
 LEVEL, PAIRS = 0.9, 5000
-REFERENCE_SETS, TEAM, STEPS = 8, 12, 120
+REFERENCE_SETS, TEAM, STEPS = 8, 12, 100
 
 
 def reference_widths(procedure, x, modes, rng):
@@ -33,13 +33,16 @@ def reference_widths(procedure, x, modes, rng):
         noise = rng.normal(size=theta.shape) * 10 ** rng.uniform(-3, 0, (*theta.shape[:-1], 1))
         return (theta + scale * ranges * noise).clip(space.lower, space.upper)
 
-    cloud = jittered(modes[:, None].repeat(2000, 1), 0.1)
-    clouds = [own[inside] for own, inside in zip(cloud, accepted(cloud), strict=True)]
-    if not (clouds := [rng.choice(own, TEAM) for own in clouds if len(own)]):
+    near = jittered(modes[:, None].repeat(2000, 1), 0.1)
+    clouds = [*near, rng.uniform(space.lower, space.upper, (30_000, size))]
+    if not (clouds := [own for cloud in clouds if len(own := cloud[accepted(cloud)])]):
         return np.full(size, np.nan)
     ways = np.r_[-np.eye(size), np.eye(size)][:, None]
-    teams = np.array(clouds)[:, None].repeat(2 * size, 1)
-    for step in range(STEPS // max(1, 4 - size) ** 2):
+    leaders = np.arange(TEAM)
+    teams = np.array(
+        [own[np.argsort(-ways[:, 0] @ own.T)[:, leaders % len(own)]] for own in clouds]
+    )
+    for step in range(STEPS):
         first, second = rng.permutation(TEAM), rng.permutation(TEAM)
         moves = rng.uniform(0, 1.2, (TEAM, 1)) * (teams[:, :, first] - teams[:, :, second])
         both = np.concatenate([teams, jittered(teams + moves, 0.03 * 0.97**step)], 2)
@@ -55,7 +58,7 @@ def measure(problem, count, references):
     theta = rng.uniform(space.lower, space.upper, (PAIRS + count, len(space.names)))
     x = problem.simulate(theta, rng)
     pairs = {"theta": theta[count:], "x": x[count:]}
-    procedure = lf.calibrate(problem.statistic, space, **pairs, calibrator=QuantileRegression())
+    procedure = lf.calibrate(problem.statistic, space, **pairs, calibrator=QuantileRegression(300))
     theta, x = theta[:count], x[:count]
     accepted, start = procedure.contains(x, theta, LEVEL), time.process_time()
     sets = procedure.confidence_sets(x, LEVEL)

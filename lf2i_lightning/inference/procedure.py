@@ -364,7 +364,7 @@ class Procedure(Saveable):
     ) -> Iterator[tuple[np.ndarray, Callable[[], Observed]]]:
         """Row numbers, and a way to summarise them when their turn comes."""
         scores = scores_per_set(self.test_statistic, Slices(self.space.of_interest))
-        size = min(4096, 2 * SCORES_PER_BATCH // scores)
+        size = min(4096, 4 * SCORES_PER_BATCH // scores)
         if isinstance(x, Observed):
             for chunk in chunks(len(x), size):
                 rows = np.arange(chunk.start, chunk.stop)

@@ -19,45 +19,89 @@ from lf2i_lightning.inference.inversion.slices import Slices
 from lf2i_lightning.inference.inversion.stars import Stars
 
 _MAX_STARS, _MAX_OVERLAPS = 16, 3
-# A point is in a piece if within this share of its box's width, and this multiple of a star's ray.
-_BOX_SLACK, _RAY_SLACK = 0.01, 1.25
+#: Stars begun at once for one set, and the witnesses among which their centres are chosen.
+_AT_ONCE, _CANDIDATES = 4, 24
+#: A point is in a box if within this share of its width.
+_BOX_SLACK = 0.01
+#: In lengths of the nearest ray: how far a star surely reaches, and how far it may if in sight.
+_SURE, _POSSIBLE = 1.08, 2.5
 
 
 def by_stars(
     margin: Objective, value: Objective, slices: Slices, witnesses: Witnesses, count: int
 ) -> tuple[Pieces, Tensor]:
     """Pieces made of a few stars, and the rows whose whole set those can be trusted to be."""
-    cover = _Cover(witnesses, count)
-    trusted = torch.bincount(witnesses.owner, minlength=count) > 0
-    overlaps, earlier = torch.zeros(count, dtype=torch.long), list[tuple[int, Stars]]()
-    while len((left := cover.witnesses).owner) and len(earlier) < _MAX_STARS:
-        stars = Stars.around(margin, value, left[least_of(left.margin, left.owner)])
-        points, volumes = stars.filling()
-        volumes, first = volumes * slices.density(points), len(cover.pieces.owner)
+    none, size = witnesses[:0], torch.zeros(count, dtype=torch.float64)
+    cover, left, stars = _Cover(Pieces(size, none.owner, none.points, none.points)), witnesses, None
+    trusted = torch.bincount(left.owner, minlength=count) > 0
+    overlaps = torch.zeros(count, dtype=torch.long)
+    while len(left.owner):
+        new = Stars.around(margin, value, _apart(margin, left))
+        first, stars = len(cover.pieces.owner), stars + new if stars else new
+        points, volumes = new.filling()
+        volumes = volumes * slices.density(points)
         # Where a few points carry the whole size, as across decades, it is poorly known.
         even = volumes.sum(1) ** 2 >= 0.1 * volumes.shape[1] * volumes.square().sum(1)
-        for start, others in earlier:
-            own, other = matches(stars.rows, others.rows)
-            index = other.repeat_interleave(points.shape[1])
-            shared = others.holds(index, points[own].flatten(0, 1), 1).view(-1, points.shape[1])
-            volumes[own] *= ~shared
-            meet = shared.any(1)
-            cover.links.append((first + own[meet], start + other[meet]))
-            overlaps[stars.rows[own[meet]]] += 1
-        earlier.append((first, stars))
-        cover.add(stars, volumes)
 
-        within, beyond = stars.within(), stars.beyond(slices.periodic)
-        probed = margin(stars.rows, torch.cat([within, beyond], 1))
-        solid = (probed[:, : within.shape[1]] <= 0).all(1)
-        trusted[stars.rows] &= even & solid & (overlaps[stars.rows] <= _MAX_OVERLAPS)
-        found = Witnesses.among(stars.rows, beyond, probed[:, within.shape[1] :])
-        for start, others in earlier[:-1]:
-            found = found[~cover.in_star(found, start, others)]
-        left += found
-        cover.witnesses = left[~cover.in_star(left, first, stars) & trusted[left.owner]]
-    trusted[cover.witnesses.owner] = False
+        own, other = matches(new.rows, stars.rows)
+        (lower, upper), width = stars.limits, points.shape[1]
+        near = ((lower[first + own] <= upper[other]) & (lower[other] <= upper[first + own])).all(1)
+        own, other = (part[near & (other < first + own)] for part in (own, other))
+        ratio = stars.ratio(other.repeat_interleave(width), points[own].flatten(0, 1))
+        shared, meet = ratio.view(-1, width) <= _SURE, (ratio.view(-1, width) <= 1).any(1)
+        cover.links.append((first + own[meet], other[meet]))
+        overlaps += torch.bincount(new.rows[own[meet].unique()], minlength=count)
+        taken = per_owner(shared[meet].double(), own[meet], len(points), "sum", 0) > 0
+        cover.add(new, volumes * ~taken)
+
+        within, beyond = new.within(), new.beyond(slices.periodic)
+        probed = margin(new.rows, torch.cat([within, beyond], 1))
+        trusted[new.rows[~even | (probed[:, : within.shape[1]] > 0).any(1)]] = False
+        trusted &= overlaps <= _MAX_OVERLAPS
+        left += Witnesses.among(new.rows, beyond, probed[:, within.shape[1] :])
+        left = left[trusted[left.owner]]
+        left = left[~_in_stars(margin, left, stars, cover.pieces)]
+        is_full = torch.bincount(stars.rows, minlength=count) >= _MAX_STARS
+        trusted[left.owner[is_full[left.owner]]] = False
+        left = left[trusted[left.owner]]
     return cover.linked(), trusted
+
+
+def _apart(margin: Objective, witnesses: Witnesses) -> Witnesses:
+    """Each row's deepest witness, and some that no straight line joins to another of those."""
+    ranked = witnesses[witnesses.owner.argsort(stable=True)]
+    place = torch.arange(len(ranked.owner)) - torch.searchsorted(ranked.owner, ranked.owner)
+    stride = torch.bincount(ranked.owner)[ranked.owner] // _CANDIDATES + 1
+    chosen = last = witnesses[least_of(witnesses.margin, witnesses.owner)]
+    left = ranked[place % stride == 0]
+    for _ in range(_AT_ONCE - 1):
+        middle = (left.points + last.points[torch.searchsorted(last.owner, left.owner)]) / 2
+        # On the rim of a piece that is not quite convex, a midpoint may be just outside.
+        left = left[margin(left.owner, middle[:, None])[:, 0] > -0.5 * left.margin]
+        if not len(left.owner):
+            break
+        last = left[least_of(left.margin, left.owner)]
+        chosen += last
+    return chosen
+
+
+def _in_stars(margin: Objective, witnesses: Witnesses, stars: Stars, boxes: Pieces) -> Tensor:
+    point, star = matches(witnesses.owner, stars.rows)
+    boxed = _outside(witnesses.points[point], boxes, star) <= 0
+    point, star = point[boxed], star[boxed]
+    ratio, held = stars.ratio(star, witnesses.points[point]), torch.zeros(len(witnesses.owner)) > 0
+    held[point[ratio <= _SURE]] = True
+    if (unsure := ~held[point] & (ratio <= _POSSIBLE)).any():
+        point, star = point[unsure], star[unsure]
+        path = _path(margin, stars.rows[star], stars.centre[star], witnesses.points[point])
+        held[point[(path[:, 1:-1] <= 0).all(1)]] = True
+    return held
+
+
+def _path(margin: Objective, rows: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    """The margin at even steps from just after `start` to `end`."""
+    shares = torch.linspace(0.2, 1, 5, dtype=torch.float64)[:, None]
+    return margin(rows, start[:, None].lerp(end[:, None], shares))
 
 
 def completed(
@@ -66,13 +110,13 @@ def completed(
     """`pieces`, and any others that hold `witnesses`: first those that would move a limit."""
     count, rough = len(pieces.size), pieces.size
     boxed = torch.bincount(pieces.owner, minlength=count) > 0
-    cover = _Cover(witnesses, count, pieces.only(boxed))
+    cover, left = _Cover(pieces.only(boxed)), witnesses
     for turn in range(_MAX_STARS + 1):
-        pieces, left = cover.pieces, cover.witnesses
+        pieces = cover.pieces
         point, piece = matches(left.owner, pieces.owner)
         outside = _outside(left.points[point], pieces, piece)
         stray = per_owner(outside, point, len(left.owner), "amin", torch.inf) > 0
-        cover.witnesses = left = left[stray]
+        left = left[stray]
         if not stray.any():
             break
         if turn == _MAX_STARS:  # the nearest piece is stretched to each that is left
@@ -99,21 +143,17 @@ def _deepened(margin: Objective, value: Objective, starts: Witnesses) -> Witness
     """Each moved to the bottom of its mode, if that is in sight: it is a better centre."""
     rows, points = starts.owner, starts.points
     bottom = descend(value, rows, points, value(rows, points[:, None])[:, 0], 0.003)[0]
-    shares = torch.linspace(0.25, 1, 4, dtype=torch.float64)[:, None]
-    path = margin(rows, points[:, None].lerp(bottom[:, None], shares))
+    path = _path(margin, rows, points, bottom)
     moves = (path <= 0).all(1)
     depth = path[:, -1].where(moves, starts.margin)
     return Witnesses(rows, bottom.where(moves[:, None], points), depth)
 
 
 class _Cover:
-    """The `pieces` so far, the `links` between those that are one, and the `witnesses` left."""
+    """The `pieces` so far, and the `links` between those that are one."""
 
-    def __init__(self, witnesses: Witnesses, count: int, pieces: Pieces | None = None) -> None:
-        self.witnesses = witnesses
-        none, size = witnesses[:0], torch.zeros(count, dtype=torch.float64)
-        self.pieces = pieces or Pieces(size, none.owner, none.points, none.points)
-        self.links = [(none.owner, none.owner)]
+    def __init__(self, pieces: Pieces) -> None:
+        self.pieces, self.links = pieces, [(pieces.owner[:0], pieces.owner[:0])]
 
     def add(self, stars: Stars, volumes: Tensor) -> None:
         size = torch.zeros_like(self.pieces.size).index_add_(0, stars.rows, volumes.sum(1))
@@ -126,14 +166,6 @@ class _Cover:
     def extend(self, more: Pieces) -> None:
         rows = torch.arange(len(more.size))
         self.pieces = Pieces.gathered([(rows, self.pieces), (rows, more)], len(rows))
-
-    def in_star(self, witnesses: Witnesses, first: int, stars: Stars) -> Tensor:
-        """`first` is the number of the first of the `stars` among the pieces."""
-        point, star = matches(witnesses.owner, stars.rows)
-        points, held = witnesses.points[point], torch.zeros_like(witnesses.owner, dtype=torch.bool)
-        boxed = _outside(points, self.pieces, first + star) <= 0
-        held[point] = boxed & stars.holds(star, points, _RAY_SLACK)
-        return held
 
     def linked(self) -> Pieces:
         pieces = self.pieces

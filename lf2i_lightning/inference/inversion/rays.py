@@ -25,8 +25,8 @@ def cast(
     """The t `(A, B)`, up to `most`, at which `origin` + t `rays` leaves. It should be near 1.
 
     A ray slides along any face that it meets. The secant method works on √(m − m₀), which is
-    straight where the margin m is quadratic. After `turns` steps its guess stands, except where m
-    jumps: there, bisection goes on.
+    straight where the margin m is quadratic. After `turns` steps a fair guess stands, and after
+    twice as many the last point inside. Where m jumps, bisection goes on.
     """
     t, found = most.clamp(max=1), torch.zeros_like(most)
     inner, outer = torch.zeros_like(t), torch.full_like(t, torch.inf)
@@ -43,15 +43,19 @@ def cast(
         met = usable & (gap.abs() < (2 if turn else 0.1) * tolerance)
         met &= (guess - t).abs() < tolerance * t
         jumps = jumps.where(inside | ~active, value >= JUMP)
-        if turn >= turns - 1:
-            met |= usable & ~jumps.any(1, keepdim=True) & (guess < 2 * t)
         pinned = (inner == most) | (outer - inner < tolerance / 8 * inner.clamp(min=0.05))
+        if turn >= turns - 1:
+            smooth = ~jumps.any(1, keepdim=True)
+            met |= smooth & usable & (guess < 2 * t)
+            pinned |= smooth & (turn >= 2 * turns - 2)
         found = guess.minimum(most).where(met, inner).where(active, found)
         active &= ~(met | pinned)
         if not active.any():
             break
         last, at_last = t, gap
-        trusted = usable & ~jumps & (guess > 1.001 * inner) & (turn < _SECANT_TURNS or turn % 3 == 0)
+        trusted = (
+            usable & ~jumps & (guess > 1.001 * inner) & (turn < _SECANT_TURNS or turn % 3 == 0)
+        )
         t = guess.where(trusted, (inner + outer) / 2).minimum(most)
         t = t.where(outer.isfinite(), t.minimum(4 * last))
     return found

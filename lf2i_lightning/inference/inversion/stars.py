@@ -71,22 +71,20 @@ class Stars:
             rows, centre, frame, radius, _pushed(margin, rows, centre, at_centre, frame, tips)
         )
 
+    def __add__(self, other: "Stars") -> "Stars":
+        return Stars(*map(torch.cat, zip(vars(self).values(), vars(other).values(), strict=True)))
+
     @property
     def limits(self) -> tuple[Tensor, Tensor]:
         lower, upper = self.tips.amin(1), self.tips.amax(1)
         return lower.masked_fill(lower < 1e-9, 0), upper.masked_fill(upper > 1 - 1e-9, 1)
 
-    def holds(self, star: Tensor, points: Tensor, slack: float) -> Tensor:
-        """Whether `points` `(W, d)` are within `slack` times the nearest ray of their `star`."""
+    def ratio(self, star: Tensor, points: Tensor) -> Tensor:
+        """How far `points` `(W, d)` lie from their `star`, in lengths of its nearest ray."""
         inverse = torch.linalg.inv_ex(self.frame)[0]
         offsets = (inverse[star] * (points - self.centre[star])[:, None]).sum(2)
-        length = offsets.norm(dim=1)
-        near = (length <= slack * self.radius.amax(1)[star]).nonzero()[:, 0]
-        held = length <= slack * self.radius.amin(1)[star]
-        near = near[~held[near]]
-        ray = (offsets[near].float() @ self._directions.float().T).argmax(1)
-        held[near] = length[near] <= slack * self.radius[star[near], ray]
-        return held
+        ray = (offsets.float() @ self._directions.float().T).argmax(1)
+        return offsets.norm(dim=1) / self.radius[star, ray].clamp(min=1e-9)
 
     def filling(self) -> tuple[Tensor, Tensor]:
         """Points `(A, B, d)` spread through each star, and the volume that each stands for."""
@@ -159,7 +157,7 @@ def _pushed(
         return along(origin, rays, t)
 
     step[(tips * ways).sum(2) > ways.sum(1).clamp(min=0) - 1e-9] = 0  # on a face already
-    for turn in range(2 * size + 2):
+    for turn in range(2 * size - 1):
         star, way = (step > _LAST_STEP).nonzero().T
         if not len(star):
             break
