@@ -21,7 +21,7 @@ SCORES_PER_BATCH = 500_000
 
 def scores_per_set(statistic: Statistic, slices: Slices, levels: int = 1) -> int:
     """Roughly how often the statistic is evaluated, for one observation in one stratum."""
-    size, (spread, draws) = len(slices.searched), surveyed(statistic, slices)
+    size, (spread, draws, _) = len(slices.searched), surveyed(statistic, slices)
     search = {2: 2500, 3: 5000}.get(size, _scores_of_any_shape(size))
     return len(slices) * (spread + 2 * draws + levels * search)
 

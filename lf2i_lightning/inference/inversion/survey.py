@@ -1,6 +1,6 @@
 """A first look at T all over the cube, so that no mode goes unseen. All levels share it."""
 
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from lf2i_lightning.core.designs import with_faces
+from lf2i_lightning.core.limits import MAX_PARAMETERS
 from lf2i_lightning.inference.inversion.acceptance import AcceptanceRegion
 from lf2i_lightning.inference.inversion.descent import descend
 from lf2i_lightning.inference.inversion.nested_sampling import Guide
@@ -16,33 +17,33 @@ from lf2i_lightning.inference.inversion.search import Witnesses
 from lf2i_lightning.inference.inversion.slices import Slices
 from lf2i_lightning.protocols import Statistic
 
-# By the number of axes, from one to four or more: the least and most points spread over the cube;
-# the microseconds that they may take; and the draws from an estimator that has a density.
-_EFFORT = (
-    (0, 2048, 1000, 128),
-    (512, 4096, 2100, 256),
-    (512, 4096, 2100, 256),
-    (1024, 16384, 8200, 1024),
-)
+# Up to a number of axes: the least and most points to spread over the cube; the microseconds that
+# they may take; the draws from an estimator that has a density; and descents on mere suspicion.
+_EFFORT = {
+    1: (0, 2048, 1000, 128, 0),
+    3: (512, 4096, 2100, 256, 12),
+    7: (1024, 32768, 16400, 1024, 48),
+    MAX_PARAMETERS: (1024, 4096, 16400, 1024, 4),
+}
 _NODES, _RAGGED_NODES = 97, 2049
-_DESCENTS, _SPREAD_WITNESSES = 48, 96
+_DIPS, _SPREAD_WITNESSES = 48, 96
 
 
-def surveyed(statistic: Statistic, slices: Slices) -> tuple[int, int]:
-    """How many spread points and how many draws each slice gets. Cheap statistics get more."""
-    if not slices.searched:
-        return 1, 0
-    least, most, microseconds, draws = _EFFORT[min(len(slices.searched), len(_EFFORT)) - 1]
+def surveyed(statistic: Statistic, slices: Slices) -> tuple[int, int, int]:
+    """Each slice's spread points, draws and descents on suspicion. Cheap statistics get more."""
+    if not (size := len(slices.searched)):
+        return 1, 0, 0
+    least, most, microseconds, draws, suspects = _EFFORT[min(up for up in _EFFORT if up >= size)]
     if statistic.unimodal or statistic.has_draws:
-        return least, draws * statistic.has_draws
+        return least, draws * statistic.has_draws, 0
     affordable = microseconds / statistic.score_cost / max(1, len(slices) / 8)
-    return int(np.clip(affordable, least, most)), 0
+    return int(np.clip(affordable, least, most)), 0, int(suspects * min(1, affordable / most))
 
 
 class Survey:
     def __init__(self, region: AcceptanceRegion) -> None:
         self.region, self.rows = region, torch.arange(region.count)
-        self._spread, self._draws = surveyed(region.statistic, region.slices)
+        self._spread, self._draws, self._suspects = surveyed(region.statistic, region.slices)
         fine = region.null.ragged or region.space.is_constrained
         #: For one axis: the nodes that suffice where T has a single mode.
         self.grid = _grid(_RAGGED_NODES if fine else _NODES)
@@ -85,20 +86,14 @@ class Survey:
             return region.margin(z, rows, points, value, unbroken=True)
 
         values = margin(rows, self._points, self._values)
-        around = values.float()
-        nearby = _neighbours(self._spread, region.dimensions)
-        lowest = around[:, nearby[0]]
-        for others in nearby[1:]:
-            lowest = lowest.minimum(around[:, others])
-        inside = values <= 0
-        is_dip = (around <= lowest) & (around < around.amax(1, keepdim=True))
+        inside, (is_dip, sag) = values <= 0, self._dips(values.float())
         shown = inside & (is_dip | (inside.cumsum(1) <= _SPREAD_WITNESSES))
         found = Witnesses.among(rows, self._points, values.where(shown, 1))
 
-        count = min(_DESCENTS, 1500 // region.dimensions**2 + 8)
-        depth, index = values.where(is_dip & ~inside, torch.inf).topk(count, largest=False)
-        owner, column = depth.isfinite().nonzero().unbind(1)
-        starts = self._points[0, index[owner, column]], depth[owner, column]
+        dips = min(_DIPS, 1500 // region.dimensions**2 + 8)
+        ranks = (values, is_dip & ~inside, dips), (sag, ~is_dip & ~inside, self._suspects)
+        owner, index = map(torch.cat, zip(*(_lowest(*each) for each in ranks), strict=True))
+        starts = self._points[0, index], values[owner, index]
         ends, depth = descend(margin, owner, *starts, self._spacing, to_zero=True)
         found += Witnesses.among(owner, ends[:, None], depth[:, None])
         found += Witnesses.among(rows, seeds[:, None], margin(rows, seeds[:, None]))
@@ -113,6 +108,20 @@ class Survey:
         if not self._draws or self.region.dimensions < len(self.region.space.names):
             return None
         return self._drawn[0][rows], self._drawn[1][rows].exp() / self._draws
+
+    def _dips(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Which spread points are below their neighbours, and how far each sags below their plane.
+
+        A narrow mode on the slope of a broad one shows by its sag long before it makes a dip.
+        """
+        values = values.T.contiguous()
+        lowest, sag = torch.full_like(values, torch.inf), torch.zeros_like(values)
+        for others, weights in zip(*_neighbours(self._spread, self.region.dimensions), strict=True):
+            step = values[others] - values
+            lowest.clamp_(max=step)
+            if self._suspects:
+                sag.addcmul_(step, weights[:, None], value=-1)
+        return ((lowest >= 0) & (values < values.amax(0))).T, sag.T
 
     @property
     def _spacing(self) -> float:
@@ -156,14 +165,27 @@ def _grid(nodes: int) -> Tensor:
     return torch.linspace(0, 1, nodes, dtype=torch.float64)[None, :, None]
 
 
-@cache
+@lru_cache(8)
 def _spread(count: int, dimensions: int) -> Tensor:
     return torch.from_numpy(with_faces(count, dimensions, seed=0, share=0.05))[None]
 
 
-@cache
-def _neighbours(count: int, dimensions: int) -> Tensor:
-    """`(neighbours, count)`: the spread points nearest to each."""
-    points = _spread(count, dimensions)[0].numpy()
-    ranks = list(range(2, 4 + 2 * min(dimensions, 5)))
-    return torch.from_numpy(KDTree(points).query(points, ranks, eps=dimensions // 8)[1].T.copy())
+@lru_cache(8)
+def _neighbours(count: int, dimensions: int) -> tuple[Tensor, Tensor]:
+    """`(neighbours, count)`: the spread points nearest to each, and weights for their plane there.
+
+    Those are scaled so that a round bowl sags alike everywhere.
+    """
+    points, ranks = _spread(count, dimensions)[0], range(2, 4 + 2 * dimensions)
+    nearest = torch.from_numpy(KDTree(points).query(points, [*ranks], eps=dimensions // 4)[1])
+    offsets = points[nearest] - points[:, None]
+    design, identity = pad(offsets, (1, 0), value=1), torch.eye(dimensions + 1)
+    weights = torch.linalg.solve(design.mT @ design + 1e-9 * identity, design.mT)[:, 0]
+    bowl = (weights * offsets.square().sum(2)).sum(1, keepdim=True)
+    return nearest.T.contiguous(), (weights / bowl.maximum(bowl.median() / 2)).T.float()
+
+
+def _lowest(values: Tensor, among: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The rows and columns of up to `count` in each row."""
+    least, column = values.where(among, torch.inf).topk(count, largest=False)
+    return least.isfinite().nonzero()[:, 0], column[least.isfinite()]
