@@ -24,6 +24,9 @@ def score(x, theta):
     return slope**2 / (1 / rate + rate / 4)
 
 
+score.chi_squared_factor = 1.0
+
+
 def pairs(count, seed=0, rate=None):
     rng = np.random.default_rng(seed)
     theta = RATE.from_unit(rng.random((count, 1))) if rate is None else np.full((count, 1), rate)

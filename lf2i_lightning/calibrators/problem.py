@@ -41,19 +41,23 @@ class Sample:
         theta: np.ndarray,
         x: Rows,
         conditions: Sequence[int],
+        note: Callable[[np.ndarray, Rows, Summaries], None] = lambda *_: None,
     ) -> "Sample":
+        """`note` is shown the pairs and their summaries, the invalid ones too."""
+
+        def block(rows: np.ndarray) -> tuple[np.ndarray, tuple[int, ...], Summaries]:
+            note(theta[rows], part := x[rows], summaries := observe(statistic, part, conditions))
+            return rows, x.shape[1:], summaries
+
         if isinstance(x, Events):
-            blocks = ((rows, x.shape[1:], observe(statistic, x[rows])) for rows in x.blocks())
+            groups = x.blocks()
         elif math.prod(x.shape) > MAX_IN_MEMORY:
-            groups = np.array_split(
-                np.arange(len(x)), math.ceil(len(x) / rows_per_chunk(math.prod(x.shape[1:])))
-            )
-            blocks = (
-                (rows, x.shape[1:], observe(statistic, x[rows], conditions)) for rows in groups
-            )
+            count = math.ceil(len(x) / rows_per_chunk(math.prod(x.shape[1:])))
+            groups = np.array_split(np.arange(len(x)), count)
         else:
-            return cls.scored(statistic, space, theta, observe(statistic, x, conditions))
-        return cls.of_parts(statistic, space, theta, blocks)
+            note(theta, x, summaries := observe(statistic, x, conditions))
+            return cls.scored(statistic, space, theta, summaries)
+        return cls.of_parts(statistic, space, theta, map(block, groups))
 
     @classmethod
     def of_parts(

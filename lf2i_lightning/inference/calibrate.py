@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, wraps
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, cast
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from lf2i_lightning.core.seeds import seeded, stream
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.inference.check import checked
 from lf2i_lightning.inference.failing import left_out, without_failing
+from lf2i_lightning.inference.novelty import NoveltyRows
 from lf2i_lightning.inference.procedure import Procedure, Stratum
 from lf2i_lightning.inference.reference_values import ReferenceRows
 from lf2i_lightning.inference.splits import (
@@ -43,7 +44,7 @@ from lf2i_lightning.simulation.outputs import agreed_columns, until_settled
 from lf2i_lightning.simulation.simulator import as_simulator
 from lf2i_lightning.statistics.function import as_statistic
 from lf2i_lightning.statistics.requirements import require_fit_to_calibrate
-from lf2i_lightning.statistics.summaries import Observed, Summaries, observe
+from lf2i_lightning.statistics.summaries import Observed, Summaries
 
 _FEWEST_PAIRS, _ENOUGH_ROWS = 25, 100_000
 Given = ParamSpec("Given")
@@ -111,20 +112,25 @@ def calibrate(
     else:
         example = splits.example()
     columns = agreed_columns(columns, splits.columns)
-    known = _condition_columns(conditions, columns, np.shape(example.x))  # type: ignore[arg-type]
+    first_shape = cast(Rows, example.x).shape
+    known = _condition_columns(conditions, columns, first_shape)
     test = as_statistic(statistic, space, example, device)
     calibrator.validate(test, space)
     require_fit_to_calibrate(test, space, example, columns)
     references = ReferenceRows(test, space)
     outcomes: list[tuple[np.ndarray, np.ndarray]] = []
+    wide = NoveltyRows(test, first_shape[1:], is_dataset=splits.has_sizes)
+
+    def note(theta: np.ndarray, x: Rows, summaries: Summaries) -> None:
+        outcomes.append((theta, summaries.valid.numpy()))
+        wide.add(x, summaries)
 
     def reduce(theta: np.ndarray, x: Rows) -> Sample:
         references.add(theta, x)
-        summaries = observe(test.for_shape(shape := tuple(x.shape[1:])), x, known)
-        outcomes.append((theta, summaries.valid.numpy()))
-        return Sample.scored(test.for_shape(shape), space, theta, summaries)
+        return Sample.of(test.for_shape(tuple(x.shape[1:])), space, theta, x, known, note)
 
     strata = list(splits.strata(reduce, calibrator.upfront))
+    novelty = wide.finish()
     tried, succeeded = map(np.concatenate, zip(*outcomes, strict=True))
     space = without_failing(space, tried, succeeded, stream(seed, "failing"))
     strata = [part for part in strata if part.categories in category_combinations(space)]
@@ -162,7 +168,8 @@ def calibrate(
         space=space,
         nulls=_by_stratum(problems, nulls),
         typicality={
-            shape: Typicality.of(
+            shape: novelty
+            or Typicality.of(
                 Summaries.join(
                     [s.sample.summaries[:_ENOUGH_ROWS] for s in strata if s.shape == shape]
                 )

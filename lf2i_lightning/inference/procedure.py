@@ -45,6 +45,7 @@ from lf2i_lightning.inference.inversion.neyman import NeymanInversion
 from lf2i_lightning.inference.inversion.slices import Slices
 from lf2i_lightning.inference.measurement import Measurement
 from lf2i_lightning.inference.measurement.experiment import Experiment
+from lf2i_lightning.inference.novelty import Novelty
 from lf2i_lightning.inference.p_values import PValues
 from lf2i_lightning.inference.reference_values import ReferenceValues, reproduces
 from lf2i_lightning.inference.sets import BITS, ConfidenceSets
@@ -72,7 +73,7 @@ class Procedure(Saveable):
     test_statistic: Statistic
     space: Space
     nulls: Mapping[Stratum, Null]
-    typicality: Mapping[Shape, Typicality]
+    typicality: Mapping[Shape, Typicality | Novelty]
     condition_axes: Conditions
     #: The calibration pairs of the rarest stratum, out of `budget`; None if none were needed.
     pairs: int | None
@@ -137,7 +138,8 @@ class Procedure(Saveable):
         selected = self.read(x)
         parts = []
         for rows, shape, part in by_shape(selected.x, self.shapes):
-            work = self.test_statistic.for_shape(shape), part, self.conditions
+            outline = getattr(self.typicality[shape], "outline", None)
+            work = self.test_statistic.for_shape(shape), part, self.conditions, outline
             if len(rows) == len(selected.x) and (stored := StoredParts.of(*work)):
                 return Observed(stored, selected.filtered_out)
             parts.append((rows, shape, observe(*work)))
@@ -214,7 +216,7 @@ class Procedure(Saveable):
                         rows[places[summaries.valid.numpy()]],
                         summaries[summaries.valid],
                     )
-                    typical = self.typicality[shape].holds(summaries)
+                    typical = self.typicality[shape].holds(summaries, self.test_statistic, shape)
                     typical &= self.condition_axes.within_range(summaries.conditions)
                     inversion.add(own, self._strata(shape, summaries), ~typical)
         found = inversion.sets(undercovers=self.verdict == "fail")

@@ -93,6 +93,7 @@ class GivenPairs:
         self._copies = len(pairs) - len(originals)
         pairs = pairs.take(originals) if self._copies else pairs
         self.space, self.budget, self._all = space, len(pairs), pairs
+        self.has_sizes = isinstance(pairs.x, Datasets)
         order = np.random.default_rng(stream(seed, "split")).permutation(len(pairs))
         bounds = np.cumsum(_held_back(len(pairs), own_check))
         self._check, self._reserve, calibration = np.split(order, bounds)
@@ -149,6 +150,7 @@ class SimulatedPairs:
         if space.support is not None:
             space = space.replace(support=None)
         self.space, self._seed, self._own_check = space, seed, own_check
+        self.has_sizes = budget.n is not None
         self._simulator = as_simulator(budget.simulator).steady()
         if self._simulator.failures is None:
             self._simulator.failures = Failures(space)

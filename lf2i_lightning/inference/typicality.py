@@ -1,4 +1,4 @@
-"""Whether an observation is like any that calibration saw."""
+"""Whether a narrow observation, or a dataset, is like any that calibration saw."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -48,7 +48,7 @@ class Typicality(Saveable):
             np.stack([lower - slack, upper + slack]), scaling, directions, references, radius
         )
 
-    def holds(self, summaries: Summaries) -> np.ndarray:
+    def holds(self, summaries: Summaries, *_: object) -> np.ndarray:
         rows = _features(summaries, self.bounds.shape[1])
         in_range = ~((rows < self.bounds[0]) | (rows > self.bounds[1])).any(1)
         rows = np.where(np.isnan(rows), self.bounds.mean(0), rows.clip(*self.bounds))

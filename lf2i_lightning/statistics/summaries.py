@@ -1,7 +1,7 @@
 """Observations reduced, once and in chunks, to what the later stages read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.simulation.failures import failed_rows
 
 # Wider observations are dropped once summarised.
-_MAX_KEPT_WIDTH, _COARSE_WIDTH = 512, 128
+MAX_KEPT_WIDTH, _COARSE_WIDTH = 512, 128
 _VALUES_PER_CHUNK = 2**22
 _ROWS_PER_CHUNK = 2**15
 
@@ -53,25 +53,34 @@ def rows_per_chunk(width: int) -> int:
 
 def coarsened(summary: Tensor) -> Tensor:
     """A wide summary, as a callable's is of a wide x, as the means of runs of its columns."""
-    if summary.shape[1] <= _MAX_KEPT_WIDTH:
+    if summary.shape[1] <= MAX_KEPT_WIDTH:
         return summary
     return torch.nn.functional.adaptive_avg_pool1d(summary[:, None], _COARSE_WIDTH)[:, 0]
 
 
 def require_memory_for(pairs: int, space: Space, shape: Sequence[int], remedy: str) -> None:
     """For θ, T and the `Summaries` of pairs, which are held twice while their parts are joined."""
-    kept = width if 0 < (width := math.prod(shape)) <= _MAX_KEPT_WIDTH else 0
+    kept = width if 0 < (width := math.prod(shape)) <= MAX_KEPT_WIDTH else 0
     require_memory(2 * 8 * pairs * (len(space.names) + kept + 2), f"{pairs:,} pairs", remedy)
 
 
 @torch.no_grad()
-def observe(statistic: Statistic, x: Rows, conditions: Sequence[int] = ()) -> Summaries:
-    """Summaries of `x`. A row with NaN or inf is not `valid`, and its summary means nothing."""
+def observe(
+    statistic: Statistic,
+    x: Rows,
+    conditions: Sequence[int] = (),
+    outline: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Summaries:
+    """Summaries of `x`. A row with NaN or inf is not `valid`, and its summary means nothing.
+
+    Of flat rows that are too wide to keep, any `outline` is kept in their place.
+    """
     if isinstance(x, Events):
         return _observe_events(statistic, x)
     shape = tuple(x.shape[1:])
     width = math.prod(shape)
-    kept = width if width <= _MAX_KEPT_WIDTH else 0
+    outline = outline or (lambda flat: flat[:, :0])
+    keep = outline if width > MAX_KEPT_WIDTH else np.asarray
     missing = [column for column in statistic.accepts_missing() if column not in conditions]
 
     def reduce(rows: slice) -> Tensor:
@@ -86,21 +95,23 @@ def observe(statistic: Statistic, x: Rows, conditions: Sequence[int] = ()) -> Su
         known = flat[:, :0]
         if conditions:  # a dataset's condition is the mean of its observations'
             known = chunk[..., list(conditions)].reshape(len(chunk), -1, len(conditions)).mean(1)
-        return torch.cat([valid[:, None], known, flat[:, :kept], summary.double()], 1)
+        return torch.cat(
+            [valid[:, None], known, torch.from_numpy(keep(flat.numpy())), summary.double()], 1
+        )
 
     table = in_chunks(reduce, len(x), rows_per_chunk(width), "Summarising")
-    widths = [1, len(conditions), kept]
+    widths = [1, len(conditions), keep(np.zeros((1, width))).shape[1]]
     valid, known, flat, summary = table.split([*widths, table.shape[1] - sum(widths)], 1)
     return Summaries(summary, flat, known, valid[:, 0] > 0)
 
 
 def _observe_events(statistic: Statistic, x: Events) -> Summaries:
     """A summary that grows with its dataset is padded with zeros."""
+    x = x.with_values(as_array(x.flat(), "x"))  # read once, if it is on disk
     valid, parts = ~failed_rows(x, statistic.accepts_missing()), []
     usable = Events(x.values, x.sizes * valid, x.starts)
     for rows in usable.blocks():
         block = usable[rows]
-        block = block.with_values(as_array(block.flat(), "x"))
         if statistic.takes_events:
             parts.append((rows, statistic.summarize(block)))
             continue
@@ -134,17 +145,17 @@ class StoredParts(Sequence):
     rest: Summaries
 
     @classmethod
-    def of(cls, statistic: Statistic, x: Rows, conditions: Sequence[int]) -> "StoredParts | None":
-        """None if memory will do."""
+    def of(cls, statistic: Statistic, x: Rows, *options: Any) -> "StoredParts | None":
+        """`observe`, with its `options`; None if memory will do."""
         if isinstance(x, Events) or math.prod(x.shape) <= MAX_IN_MEMORY:
             return None
-        width = observe(statistic, x[np.arange(1)], conditions).summary.shape[1]
-        if width <= _MAX_KEPT_WIDTH:
+        width = observe(statistic, x[np.arange(1)], *options).summary.shape[1]
+        if width <= MAX_KEPT_WIDTH:
             return None
         require_disk(len(x) * width, "These observations", "give fewer at a time")
         store, rest = Scratch([width]), []
         for rows in progress(chunks(len(x), rows_per_chunk(width)), "Summarising"):
-            part = observe(statistic, x[np.arange(rows.start, rows.stop)], conditions)
+            part = observe(statistic, x[np.arange(rows.start, rows.stop)], *options)
             store.append(part.summary.numpy())
             rest.append(Summaries.join([replace(part, summary=part.summary[:, :0])]))  # a copy
         return cls(x.shape[1:], StoredRows(store, np.arange(len(x))), Summaries.join(rest))

@@ -7,15 +7,12 @@ from scipy.stats import poisson
 
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators.chi_squared import ChiSquared
-from lf2i_lightning.calibrators.quantile_regression import QuantileRegression
 from tests.unbinned import RATE, log_likelihood, marked, pairs, score
-
-QUICK = {"calibrator": QuantileRegression(), "levels": [0.9]}
 
 
 @pytest.fixture(scope="module")
 def procedure():
-    return lf.calibrate(score, RATE, simulator=marked, budget=12_000, **QUICK)
+    return lf.calibrate(score, RATE, simulator=marked, budget=3000, calibrator=ChiSquared())
 
 
 def test_every_method_takes_a_list_and_a_saved_run_agrees(procedure, tmp_path):
@@ -70,7 +67,7 @@ def test_a_measurement_of_no_events_has_the_exact_tail(procedure, likelihood):
     found = lf.measure(counts, RATE, [], **options).p_value([3.0])
     assert found.value == pytest.approx(poisson.pmf(0, 3) + poisson.sf(5, 3), abs=4 * found.error)
     own = procedure.measure(np.zeros((0, 2)), **options).p_value([3.0])
-    assert own.value == pytest.approx(procedure.p_value([[]], [3.0])[0], abs=0.05)
+    assert own.value == lf.measure(score, RATE, [], **options).p_value([3.0]).value
 
 
 def test_goodness_of_fit_sees_events_of_the_wrong_kind():
