@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from lf2i_lightning.core.pairs import Pairs
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.posteriors import moments_of, names_given
+from lf2i_lightning.estimators.base import Estimator, axes_of
+from lf2i_lightning.networks.circles import nearest_turn
 
 Losses = Mapping[str, Sequence[tuple[float, float]]]
 
@@ -26,11 +29,13 @@ class Estimates:
     truth: np.ndarray
     mean: np.ndarray
     deviation: np.ndarray
+    #: m − θ along the estimator's own axis, in physical units at m; None where that is linear.
+    errors: np.ndarray | None = None
 
     @property
     def pulls(self) -> np.ndarray:
         """(m − θ) / √V: of mean 0 and mean square 1, for exact moments under the prior."""
-        return (self.mean - self.truth) / self.deviation
+        return (self.mean - self.truth if self.errors is None else self.errors) / self.deviation
 
     def as_dict(self) -> dict[str, float]:
         pulls, root = self.pulls, np.sqrt(len(self.truth))
@@ -73,13 +78,22 @@ class Health:
 def estimates_of(estimator: Any, space: Space, pairs: Pairs) -> dict[str, Estimates]:
     """For each continuous parameter that the estimator's `moments` describe."""
     mean, covariance = moments_of(estimator, pairs.x)
-    found = {}
-    for number, name in enumerate(names_given(estimator, space)[: mean.shape[1]]):
+    names, axes, found = names_given(estimator, space), axes_of(estimator, space), {}
+    theta = torch.from_numpy(pairs.theta[:, space.columns(names)])
+    truths = (axes.spread if isinstance(estimator, Estimator) else axes.to_unit)(theta)
+    means = axes.to_unit(torch.from_numpy(mean))
+    gaps = means - nearest_turn(
+        truths[:, : mean.shape[1]], [i for i in axes.periodic if i < mean.shape[1]], means
+    )
+    errors = (gaps * axes.slopes(means)).numpy()
+    for number, name in enumerate(names[: mean.shape[1]]):
         variance = covariance[:, number, number]
         usable = np.isfinite(mean[:, number] + variance) & (variance > 0)
         if name not in space.categories and usable.any():
             truth = pairs.theta[usable, space.names.index(name)]
-            found[name] = Estimates(truth, mean[usable, number], np.sqrt(variance[usable]))
+            error = errors[usable, number]
+            beside = truth + error if name in space.periodic else mean[usable, number]
+            found[name] = Estimates(truth, beside, np.sqrt(variance[usable]), error)
     return found
 
 

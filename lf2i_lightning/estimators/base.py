@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -168,3 +169,11 @@ class Estimator(nn.Module, Saveable):
         axes = ", ".join(map(str, ("N", *([] if self.n is None else ["n"]), *self.shape)))
         remedy = "; for datasets, build it with n" if self.n is None else ""
         return InputError(f"This estimator takes x of shape ({axes}); got {given}{remedy}.")
+
+
+def axes_of(estimator: Any, space: Space) -> Axes:
+    """Those on which it gives its moments, in their order: linear ones, unless it is ours."""
+    if isinstance(estimator, Estimator):
+        return estimator.axes
+    own = getattr(estimator, "space", space)
+    return Axes([replace(space.axes[name], log=False) for name in (*own.interest, *own.nuisances)])

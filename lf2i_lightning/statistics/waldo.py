@@ -1,6 +1,5 @@
 """The Waldo statistic (Masserano et al., arXiv:2205.15680)."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,12 +8,11 @@ from torch import Tensor
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.space import Space
+from lf2i_lightning.estimators.base import axes_of
 from lf2i_lightning.estimators.batches import map_rows
 from lf2i_lightning.estimators.neural import MomentEstimator
 from lf2i_lightning.estimators.user_models import as_moments, call_model
-from lf2i_lightning.estimators.xgboost import BoostedMoments
 from lf2i_lightning.networks import circles, gaussian
-from lf2i_lightning.networks.axes import Axes
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.statistics.requirements import require, space_of
 
@@ -44,11 +42,7 @@ class Waldo(Statistic):
         self._direct = isinstance(estimator, MomentEstimator) and own == self.space
         self._periodic = tested.columns(tested.periodic)
         self.free_summary = not self._periodic
-        if isinstance(estimator, MomentEstimator | BoostedMoments):
-            self._axes = estimator.axes
-        else:
-            names = *own.interest, *own.nuisances
-            self._axes = Axes([replace(self.space.axes[name], log=False) for name in names])
+        self._axes = axes_of(estimator, self.space)
         self.score_cost = 0.01 * len(self._columns) ** 1.5
         self.summary_cost = getattr(estimator, "summary_cost", 2.0) + 0.3
 

@@ -8,6 +8,7 @@ import torch
 
 import lf2i_lightning as lf
 from lf2i_lightning import storage
+from lf2i_lightning.diagnostics.health import estimates_of
 from lf2i_lightning.estimators.flow import Flow
 from lf2i_lightning.estimators.predictor import Predictor
 from lf2i_lightning.priors import as_prior
@@ -55,6 +56,13 @@ def test_no_statistic_has_a_seam_or_a_favourite_decade(kind):
     np.testing.assert_allclose(at(0), at(TURN), atol=1e-3)
     for wrong in (at(1.5), at(TURN - 1.5), at(0, 8), at(0, 1 / 8)):
         assert np.median((wrong - at(0)).reshape(2, 20), 1).min() > 2
+
+
+def test_pulls_are_taken_on_the_estimators_own_axes():
+    theta = as_prior(None, SPACE).sample(2000, seed=1)
+    found = estimates_of(fitted(Predictor), SPACE, lf.Pairs(theta, simulate(theta, seed=1)))
+    for estimates in found.values():
+        assert abs(estimates.pulls.mean()) < 0.25 and 0.8 < estimates.pulls.std() < 1.2
 
 
 def test_a_density_is_one_of_the_physical_values():

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.pairs import as_observations
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.estimators.base import Estimator
+from lf2i_lightning.estimators.base import Estimator, axes_of
 from lf2i_lightning.estimators.batches import map_rows
 
 
@@ -51,7 +51,7 @@ class Columns(Estimator):
                 "estimator=columns reads one whole prediction from each row: "
                 "drop n, the embedding, and those columns from `missing`."
             )
-        self.sd = sd
+        self.sd, self.axes = sd, axes_of(None, space)
         self._require_columns(self.shape)
 
     def moments(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
