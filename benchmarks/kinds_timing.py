@@ -45,7 +45,7 @@ def main():
     for kind, declared in KINDS.items():
         space = lf.Space(BOUNDS, ["a"], **declared)
         simulator, test = partial(simulate, kind), partial(statistic, kind)
-        options = {"simulator": simulator, "budget": 30_000, "calibrator": QuantileRegression()}
+        options = {"simulator": simulator, "budget": 30_000, "calibrator": QuantileRegression(200)}
         procedure, calibration = seconds(partial(lf.calibrate, test, space, **options))
         x = simulator(np.tile([20.0, 18.0], (2000, 1)), np.random.default_rng(0))
         measurement = procedure.measure(x[0], simulator=simulator)

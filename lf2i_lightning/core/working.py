@@ -16,10 +16,16 @@ class WorkingRegion(Saveable):
     """Where a perceptron on the cube of `box` is at least `threshold`.
 
     `layers` holds each one's weights, with the bias as a last row, and tanh lies between them.
+    The simulator may still fail at the rim of that region, but not from the height `sure` up.
     """
 
-    def __init__(self, box: "Space", layers: Sequence[np.ndarray], threshold: float) -> None:
-        self.box, self.layers, self.threshold = box, layers, threshold
+    def __init__(
+        self, box: "Space", layers: Sequence[np.ndarray], threshold: float, sure: float
+    ) -> None:
+        self.box, self.layers, self.threshold, self.sure = box, layers, threshold, sure
+
+    def without_rim(self) -> "WorkingRegion":
+        return WorkingRegion(self.box, self.layers, self.sure, self.sure)
 
     def holds(self, theta: np.ndarray) -> np.ndarray:
         return self.heights(self.box.to_cube(theta)) >= self.threshold

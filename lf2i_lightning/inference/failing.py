@@ -37,15 +37,25 @@ def without_failing(space: Space, tried: np.ndarray, succeeded: np.ndarray, seed
     box = space.box(space.names)
     cube = box.to_cube(tried)
     with seeded(seed), torch.inference_mode(False):
-        classifier = WorkingRegion(box, _classifier(cube, succeeded), 0)
+        classifier = WorkingRegion(box, _classifier(cube, succeeded), 0, 0)
     heights = classifier.heights(cube)
-    lowest = cube[succeeded][heights[succeeded].argsort()[:_MOST_MOVED]]
-    moves = _REACH * np.concatenate([np.eye(cube.shape[1]), -np.eye(cube.shape[1])])
-    moved = (lowest + moves[:, None]).clip(0, 1).reshape(-1, cube.shape[1])
-    threshold = min(classifier.heights(moved).min(), heights[succeeded].min() - 1, _HOPELESS)
+    order = heights.argsort()
+
+    def around(rows: np.ndarray, reach: float) -> np.ndarray:
+        moves = reach * np.eye(2 * cube.shape[1] + 1, cube.shape[1])
+        moves -= reach * np.eye(*moves.shape, -cube.shape[1])
+        moved = (cube[rows[:_MOST_MOVED]] + moves[:, None]).clip(0, 1)
+        return classifier.heights(moved.reshape(-1, cube.shape[1]))
+
+    least = around(order[succeeded[order]], _REACH).min()
+    threshold = float(min(least, heights[succeeded].min() - 1, _HOPELESS))
     if (heights < threshold).sum() < _FEWEST_FAILURES:
         return space
-    return space.replace(works=WorkingRegion(box, classifier.layers, float(threshold)))
+    # Failures that are as high as the successes come by chance, anywhere.
+    usual = max(np.median(heights[succeeded]) - 2, threshold)
+    highest = order[~succeeded[order] & (heights[order] < usual)][::-1]
+    sure = float(min(around(highest, _REACH / 3).max(), usual))
+    return space.replace(works=WorkingRegion(box, classifier.layers, threshold, sure))
 
 
 def left_out(space: Space) -> dict[str, Any]:

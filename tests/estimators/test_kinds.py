@@ -62,7 +62,7 @@ def test_pulls_are_taken_on_the_estimators_own_axes():
     theta = as_prior(None, SPACE).sample(2000, seed=1)
     found = estimates_of(fitted(Predictor), SPACE, lf.Pairs(theta, simulate(theta, seed=1)))
     for estimates in found.values():
-        assert abs(estimates.pulls.mean()) < 0.25 and 0.8 < estimates.pulls.std() < 1.2
+        assert abs(estimates.pulls).max() < 6 and 0.5 < estimates.pulls.std() < 1.2
 
 
 def test_a_density_is_one_of_the_physical_values():

@@ -23,7 +23,7 @@ from lf2i_lightning.inference.measurement.results import (
     PValue,
     UpperLimit,
 )
-from lf2i_lightning.inference.measurement.toys import Toys
+from lf2i_lightning.inference.measurement.toys import Toys, ToysFail
 from lf2i_lightning.simulation.outputs import SizesVary
 
 _ONE_SIDED_SCORES = 6
@@ -62,7 +62,11 @@ def _restarting(question: Question) -> Question:
             return question(self, *args, **options)
         except SizesVary:
             self.experiment = self.experiment.of_any_size()
-            return question(self, *args, **options)
+        except ToysFail as error:
+            if (experiment := self.experiment.where_it_works(error.rows)) is None:
+                raise
+            self.experiment = experiment
+        return asked(self, *args, **options)
 
     return cast(Question, asked)
 
@@ -71,7 +75,11 @@ class Measurement:
     """Made by `lf.measure` or `Procedure.measure`. `theta` holds the parameters of interest."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self.experiment, self.space = experiment, experiment.space
+        self.experiment = experiment
+
+    @property
+    def space(self) -> Space:
+        return self.experiment.space
 
     def __repr__(self) -> str:
         return f"Measurement({self.space.of_interest})"

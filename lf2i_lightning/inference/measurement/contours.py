@@ -27,11 +27,14 @@ Piece = list[np.ndarray]
 
 
 class Contour:
-    """Points are in the unit square of `space`, the parameters of interest."""
+    """Points are in the unit square of `space`, the parameters of interest.
 
-    def __init__(self, toys: Toys, fit: Fit, level: float, space: Space) -> None:
+    Toys keep to its part `thrown`.
+    """
+
+    def __init__(self, toys: Toys, fit: Fit, level: float, space: Space, thrown: Space) -> None:
         self.toys, self.fit, self.size = toys, fit, 1 - level
-        self.space, self._square = space, Region(space, {})
+        self.space, self._square = space, Region(thrown, {})
         self.first = math.ceil(20 / self.size)
         toys.require(150 * self.first)
         #: For each node: its place, the critical value, that's error, the p-value, that's error.
@@ -42,7 +45,7 @@ class Contour:
 
     def pieces(self) -> tuple[list[Piece], np.ndarray]:
         """The pieces in physical units, and the errors `(2, 2)` of their `extent`."""
-        self.fit(self.estimate)
+        self.fit(self._square.theta(self._best))
         for point in [self._best, *lattice([np.linspace(0, 1, 4)] * 2)]:
             self._throw(point, self.first, rough=True)
         total = min(self.toys.left, 10 / self.size / self.toys.experiment.precision**2)

@@ -2,28 +2,32 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.core.designs import place, sobol, with_faces
+from lf2i_lightning.core.designs import near_faces, place, sobol, with_faces
 from lf2i_lightning.core.devices import Device, as_device
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.events import Events, join, one_dataset, varies, with_shape
 from lf2i_lightning.core.pairs import Pairs, as_array, as_observations, by_name, by_size
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
+from lf2i_lightning.inference.failing import left_out, without_failing
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.simulation.decades import stretched
+from lf2i_lightning.simulation.failures import failed_rows
 from lf2i_lightning.simulation.outputs import until_settled
 from lf2i_lightning.simulation.simulator import (
     Simulator,
     as_count,
     as_simulator,
     require_fresh_noise,
+    simulate,
     simulate_first,
 )
 from lf2i_lightning.statistics.function import as_statistic
@@ -35,12 +39,15 @@ _RETRIES = 2 * _PROBES
 _DEFAULT_MICROSECONDS = 40e6
 _DEFAULT_TOYS = 20_000, 10_000_000
 _SMALLEST_BUDGET = 200
+# The most toys, and numbers in them, that look for a region in which the simulator fails.
+_SURVEYED, _SURVEYED_VALUES = 20_000, 2**24
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
     statistic: Statistic
-    space: Space
+    #: Where sets may reach. Toys are thrown in `space`.
+    whole: Space
     #: The observation or dataset, with a leading axis of 1, and its summary.
     x: Any
     summary: Tensor
@@ -106,12 +113,34 @@ class Experiment:
         options = log_likelihood, budget, probed + rows, seed, max(width, x.size)
         return cls(test, space, x, seen.summary, simulator, n, *options)
 
+    @cached_property
+    def space(self) -> Space:
+        works = self.whole.works
+        return self.whole if works is None else self.whole.replace(works=works.without_rim())
+
+    def where_it_works(self, spent: int) -> "Experiment | None":
+        """This one, less a region in which the simulator always fails; None if there is none.
+
+        The rows that it takes, and those `spent` in vain, count against every question.
+        """
+        left = self.toys_allowed(1) - spent // (self.n or 1)
+        count = min(left // 4, _SURVEYED, _SURVEYED_VALUES // self.width)
+        if self.whole.works is not None or count < 1:
+            return None
+        seed = stream(self.seed, "failing")
+        theta = place(self.space, near_faces(count, len(self.space.names), seed))
+        x = simulate(self.simulator, theta, seed, self.n)
+        succeeded = ~failed_rows(x, self.statistic.accepts_missing())
+        whole = without_failing(self.whole, theta, succeeded, seed)
+        probed = self.probed + spent + count * (self.n or 1)
+        return replace(self, whole=whole, probed=probed) if left_out(whole) else None
+
     def of_any_size(self) -> "Experiment":
         """This one, once the simulator's datasets have turned out to vary in size."""
         statistic = getattr(self.statistic, "function", self.statistic)
         options = self.simulator, self.log_likelihood, self.budget, self.seed
         device = getattr(self.statistic, "device", None)
-        return Experiment.of(statistic, self.space, self.x[0], *options, device=device)
+        return Experiment.of(statistic, self.whole, self.x[0], *options, device=device)
 
     @property
     def precision(self) -> float:

@@ -16,11 +16,12 @@ _SEAM_POINTS, _BORDER_POINTS = 64, 2049
 
 
 def confidence_set(toys: Toys, fit: Fit, level: float) -> MeasuredSet:
-    space, cut = toys.experiment.space.of_interest, _cut_open(toys.experiment)
+    space, cut = toys.experiment.whole.of_interest, _cut_open(toys.experiment)
+    thrown = toys.experiment.space.of_interest.replace(bounds=cut.bounds, support=cut.support)
     search: Belt | Contour
     polygons: list[np.ndarray] = []
     if len(space.names) == 1:
-        search = Belt(toys, fit, level, cut)
+        search = Belt(toys, fit, level, thrown)
         ends, errors = _within_constraint(cut, *search.pieces())
         boxes = _inwards(cut, ends[..., None])
         kept = boxes[:, 0, 0] <= boxes[:, 1, 0]
@@ -28,7 +29,7 @@ def confidence_set(toys: Toys, fit: Fit, level: float) -> MeasuredSet:
         size, rim = (np.diff(boxes[..., 0]) + len(space.integer)).sum(), boxes.reshape(-1, 1)
         errors = errors.reshape(-1, 1)[[0, -1]] if len(boxes) else np.full((2, 1), np.nan)
     else:
-        search = Contour(toys, fit, level, cut)
+        search = Contour(toys, fit, level, cut, thrown)
         pieces, errors = search.pieces()
         polygons = [line for piece in pieces for line in piece]
         boxes = _inwards(cut, np.reshape([extent(piece) for piece in pieces], (-1, 2, 2)))
@@ -56,7 +57,7 @@ def confidence_set(toys: Toys, fit: Fit, level: float) -> MeasuredSet:
 
 def _cut_open(experiment: Experiment) -> Space:
     """The space of interest, each periodic range starting where T is highest, and so no set is."""
-    space = experiment.space.of_interest
+    space = experiment.whole.of_interest
     if not space.periodic:
         return space
     count, steps = len(space.names), (np.arange(_SEAM_POINTS) + 0.5) / _SEAM_POINTS

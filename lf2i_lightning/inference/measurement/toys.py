@@ -26,6 +26,14 @@ _VALUES_AT_ONCE = 2**21
 _PATIENCE, _LONGEST = 60, 1800
 
 
+class ToysFail(InputError):
+    """Nearly all toys at some θ failed, after `rows` simulations for the question."""
+
+    def __init__(self, message: str, rows: int = 0) -> None:
+        super().__init__(message)
+        self.rows = rows
+
+
 class Toys:
     """`question` is in words, for messages. It also names the seeds, so that an answer doesn't
     depend on what was asked before. Each toy's statistic is scored `scores` times, and `share`
@@ -113,7 +121,10 @@ class Toys:
         )
         problem = f"{count - usable:,} of {count:,} toys near {where} gave NaN or inf"
         if usable < count / 10:
-            raise InputError(f"{problem}: fix the simulator or the statistic, or narrow the space.")
+            raise ToysFail(
+                f"{problem}: fix the simulator or the statistic, or narrow the space.",
+                self.spent * (self.experiment.n or 1),
+            )
         if usable < 0.99 * count and not self._warned:
             log.warning(f"{problem}, so {self.question} is conditional on a toy's succeeding.")
             self._warned = True
