@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lf2i_lightning.core.axes import Axis
-from lf2i_lightning.core.constraints import Constraint
+from lf2i_lightning.core.constraints import Constraint, Declared, Projection
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_CATEGORIES, MAX_PARAMETERS, refuse_above
 from lf2i_lightning.core.pairs import as_array, by_name, named_columns
@@ -109,8 +109,12 @@ class Space(Saveable):
         #: `works` is where the simulator does, and `part_of` the constrained space that this one
         #: was selected from.
         self.where, self.works, self.part_of = where, works, part_of
-        is_whole = where is None and works is None
-        self.constraint = None if is_whole else Constraint(self, _ROUNDING)
+        self.constraint: Constraint | None = None
+        if where is not None or works is not None:
+            self.constraint = Declared(self, _ROUNDING)
+        elif part_of and part_of.constraint:
+            projection = Projection(self, part_of.constraint)
+            self.constraint = projection if projection.columns else None
 
     @classmethod
     def from_labels(
@@ -194,7 +198,7 @@ class Space(Saveable):
         """
         return self.box(names).replace(
             support=self.support and self.support.project(self.columns(names)),
-            part_of=self if self.constraint else self.part_of,
+            part_of=self.part_of or (self if self.constraint else None),
         )
 
     def box(self, names: Sequence[str]) -> "Space":
@@ -212,7 +216,7 @@ class Space(Saveable):
     @property
     def is_constrained(self) -> bool:
         """Whether `admits` can be false."""
-        return self.constraint is not None or self.part_of is not None
+        return self.constraint is not None
 
     def to_unit(self, theta: np.ndarray) -> np.ndarray:
         """Each parameter on its declared axis, from 0 to 1."""
@@ -239,31 +243,15 @@ class Space(Saveable):
 
     def admits(self, theta: np.ndarray, lenient: bool = False) -> np.ndarray:
         """Which rows of θ, all within the bounds, meet the constraint."""
-        if self.constraint is not None:
-            return self.constraint.holds(theta, lenient)
-        if (whole := self.part_of) is None:
+        if self.constraint is None:
             return np.ones(len(theta), bool)
-        assert whole.constraint is not None
-        own, full = whole.columns(self.names), np.tile(whole.lower, (len(theta), 1))
-        full[:, own] = theta
-        held = whole.admits(full := whole.wrapped(full), lenient)
-        if free := [column for column in whole.constraint.columns if column not in own]:
-            held[~held] = ~np.isnan(whole.constraint.completed(full[~held], free)[:, 0])
-        return held
+        return self.constraint.holds(theta, lenient)
 
     def nearest(self, theta: np.ndarray, free: Sequence[str] | None = None) -> np.ndarray:
         """θ, with any row that breaks the constraint moved onto its border, along `free` alone."""
-        free = self.names if free is None else free
-        whole = self.part_of or self
-        if whole.constraint is None or (outside := ~self.admits(theta)).sum() == 0:
+        if self.constraint is None:
             return theta
-        own, full = whole.columns(self.names), np.tile(whole.lower, (outside.sum(), 1))
-        full[:, own], theta = theta[outside], theta.copy()
-        moving = [name for name in whole.names if name in free or name not in self.names]
-        theta[outside] = whole.constraint.nearest(whole.wrapped(full), whole.columns(moving))[
-            :, own
-        ]
-        return self.wrapped(theta)
+        return self.constraint.nearest(theta, self.columns(self.names if free is None else free))
 
     def as_theta(self, theta: Any) -> np.ndarray:
         """The user's θ as `(N, all parameters)` float64, with labels turned into indices.

@@ -42,8 +42,8 @@ def without_failing(space: Space, tried: np.ndarray, succeeded: np.ndarray, seed
     order = heights.argsort()
 
     def around(rows: np.ndarray, reach: float) -> np.ndarray:
-        moves = reach * np.eye(2 * cube.shape[1] + 1, cube.shape[1])
-        moves -= reach * np.eye(*moves.shape, -cube.shape[1])
+        steps = reach * np.eye(cube.shape[1])
+        moves = np.vstack([0 * steps[:1], steps, -steps])
         moved = (cube[rows[:_MOST_MOVED]] + moves[:, None]).clip(0, 1)
         return classifier.heights(moved.reshape(-1, cube.shape[1]))
 

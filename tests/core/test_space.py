@@ -91,6 +91,15 @@ def test_a_constraint_that_ties_in_a_nuisance_keeps_the_values_that_some_nuisanc
     assert np.allclose(moved, [[0.5, 1, 0], [0.2, 0.5, 1]], atol=1e-4)
 
 
+def test_the_nearest_point_is_near_at_a_tip_and_in_a_projection():
+    wedge = lf.Space({"a": (0, 50), "b": (5, 50)}, where="a >= b")
+    assert np.allclose(wedge.nearest(np.array([[4.9, 5], [19, 21]])), [[5, 5], [20, 20]], atol=0.6)
+    disc = lf.Space({"a": (-2, 2), "b": (-2, 2)}, ["a"], where="a**2 + b**2 <= 1").of_interest
+    assert np.allclose(
+        disc.nearest(np.array([[-2], [0.3], [1.5]])).ravel(), [-1, 0.3, 1], atol=1e-3
+    )
+
+
 def test_rounding_breaks_no_closed_border_and_opens_no_strict_one():
     bounds = {"a": (0, 1), "b": (0, 1)}
     assert lf.Space(bounds, where="a + b <= 0.3").holds([0.1, 0.2]).all()

@@ -70,9 +70,7 @@ class Contour:
         """Points over a window `(2, 2)`, and the data's T at each."""
         points = lattice([np.linspace(low, high, _RESOLUTION) for low, high in window.T])
         theta = self.space.from_cube(points.clip(1e-9, 1 - 1e-9))
-        values, held = np.full(len(theta), 1e30), self.space.holds(theta)
-        values[held] = self.toys.experiment.score(self.toys.experiment.summary, theta[held])
-        return points, np.nan_to_num(values, nan=1e30).clip(-1e30, 1e30)
+        return points, self.toys.experiment.scores_within(self.space, theta).clip(-1e30, 1e30)
 
     def _minimum(self) -> np.ndarray:
         points, values = self._whole

@@ -158,6 +158,12 @@ class Experiment:
         cost += self.width * (0.5 if self.simulator.batched or varies(self.x.shape[1:]) else 30)
         return int(np.clip(_DEFAULT_MICROSECONDS / cost, *_DEFAULT_TOYS))
 
+    def scores_within(self, space: Space, theta: np.ndarray) -> np.ndarray:
+        """The data's T at rows of `space`'s parameters; inf outside it, and where T is NaN."""
+        values, held = np.full(len(theta), np.inf), space.holds(theta)
+        values[held] = self.score(self.summary, theta[held])
+        return np.where(np.isnan(values), np.inf, values)
+
     def equals(self, x: Any) -> np.ndarray:
         """Which toys are the data itself. They tie with it, however a batch's size rounds them."""
         if isinstance(x, Events):

@@ -105,8 +105,7 @@ class Belt:
     def _seeds(self) -> list[float]:
         """The estimate and the deepest dips of T, around which narrow pieces may lie."""
         experiment, grid = self.toys.experiment, np.unique(self._snapped(np.linspace(0, 1, 1001)))
-        theta = self.space.nearest(self._mu(grid)[:, None])
-        values = np.nan_to_num(experiment.score(experiment.summary, theta), nan=np.inf)
+        values = experiment.scores_within(self.space, self._mu(grid)[:, None])
         dips = 1 + np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] < values[2:]))
         best = float(self._snapped(self.space.to_cube(self.estimate))[0])
         dips = grid[dips[values[dips].argsort()[:_MOST_SEEDS]]]

@@ -223,14 +223,22 @@ class IntegerScan(Scan):
     """
 
     def upper_limit(self) -> UpperLimit:
-        steps = min((span := self.upper - self.background), 4 * math.log2(span + 1))
-        count = int(min(self.toys.left / (steps + 6), 2000 / self.size))
         tests: dict[float, Hypotest] = {}
+        counts: dict[float, int] = {}
+
+        def is_doubtful(mu: float, curve: int) -> bool:
+            test = tests[mu]
+            if test.beyond[curve] < 3:  # which tells something only if enough toys were thrown
+                return bool(counts[mu] * self.size * ndtr(np.r_[-1, BAND])[curve] < 5)
+            return bool(abs(test.cls[curve] - self.size) < 2 * test.error[curve])
 
         def allowed(mu: float, curve: int) -> bool:
-            if mu not in tests:
+            while mu not in tests or (
+                is_doubtful(mu, curve) and 4 * counts[mu] < min(self.toys.left / 3, _MOST_AT_ONCE)
+            ):
                 self.toys.require(self.pilot)
-                self._test(mu, count)
+                counts[mu] = 4 * counts[mu] if mu in counts else self.pilot
+                self._test(mu, counts[mu])
                 tests[mu] = self.tests[-1]
             return not tests[mu].cls[curve] <= self.size
 
@@ -238,19 +246,18 @@ class IntegerScan(Scan):
         for curve in range(len(limits)):
             low, high = self.background, self.upper + 1
             while high - low > 1:
-                middle = (low + high) // 2
+                # Outwards by doubling, as a limit is seldom far up a wide range.
+                middle = min((low + high) // 2, 2 * low - self.background + 1)
                 low, high = (middle, high) if allowed(middle, curve) else (low, middle)
             limits[curve] = low + (low == self.upper)
-            near = [
-                mu for mu, t in tests.items() if abs(t.cls - self.size)[curve] < 2 * t.error[curve]
-            ]
+            near = [mu for mu in tests if is_doubtful(mu, curve)]
             errors[curve] = max((abs(mu - low - 0.5) + 0.5 for mu in near), default=0)
         # A value at which no toy was as extreme as the data is neither allowed nor excluded.
         unknown = [
             np.isnan(tests[mu].cls[i]) if mu in tests else False
             for i, mu in enumerate(limits.clip(max=self.upper))
         ]
-        self.median, self.rough = limits[_MEDIAN], 0
+        self.median, self.rough, self.tests = limits[_MEDIAN], 0, list(tests.values())
         return self._result(limits, errors, np.where(unknown, np.inf, 0))
 
 

@@ -61,8 +61,7 @@ def _cut_open(experiment: Experiment) -> Space:
     if not space.periodic:
         return space
     count, steps = len(space.names), (np.arange(_SEAM_POINTS) + 0.5) / _SEAM_POINTS
-    theta = space.nearest(space.from_cube(lattice([steps] * count)))
-    values = np.nan_to_num(experiment.score(experiment.summary, theta), nan=np.inf)
+    values = experiment.scores_within(space, space.from_cube(lattice([steps] * count)))
     values, bounds = values.reshape([_SEAM_POINTS] * count), dict(space.bounds)
     for name, column in zip(space.periodic, space.columns(space.periodic), strict=True):
         axis, profile = space.axes[name], np.moveaxis(values, column, 0).reshape(len(steps), -1)

@@ -69,7 +69,10 @@ def test_an_integer_gets_whole_limits(upper, log):
     sets = measurement.confidence_set(0.9)
     assert (sets.intervals(0).tolist(), sets.size, sets.flags) == ([[4, 6]], 3, [set()])
     limit = measurement.upper_limit(0.95, background=1)
-    assert limit.observed == 1 + int(gaussian_limit(4.2)) and limit.expected[2] == 2
+    assert (limit.observed, limit.error) == (1 + int(gaussian_limit(4.2)), 0)
+    exact = [1 + int(gaussian_limit(x)) for x in range(-2, 3)]
+    assert (abs(limit.expected - exact) <= limit.expected_error).all()
+    assert limit.expected_error.max() <= 1
 
 
 def test_a_region_ends_at_the_constraint():
