@@ -244,13 +244,13 @@ class IntegerScan(Scan):
 
         limits, errors = np.zeros((2, len(_PRIORITY)))
         for curve in range(len(limits)):
-            low, high = self.background, self.upper + 1
+            low, high, near = self.background, self.upper + 1, []
             while high - low > 1:
                 # Outwards by doubling, as a limit is seldom far up a wide range.
                 middle = min((low + high) // 2, 2 * low - self.background + 1)
                 low, high = (middle, high) if allowed(middle, curve) else (low, middle)
+                near += [middle] * is_doubtful(middle, curve)
             limits[curve] = low + (low == self.upper)
-            near = [mu for mu in tests if is_doubtful(mu, curve)]
             errors[curve] = max((abs(mu - low - 0.5) + 0.5 for mu in near), default=0)
         # A value at which no toy was as extreme as the data is neither allowed nor excluded.
         unknown = [
