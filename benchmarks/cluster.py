@@ -13,12 +13,20 @@ import sys
 import time
 from tempfile import TemporaryDirectory
 
+import dask
 import numpy as np
 from distributed import Client, Scheduler, Worker
 
 import lf2i_lightning.simulation.simulator as simulation
 
-SECONDS_A_ROW, WORKERS, ROWS_ALONE = 0.01, 16, 1000
+SECONDS_A_ROW, WORKERS, ROWS_ALONE = 0.01, 16, 600
+# Or 17 idle workers take most of a core to watch themselves.
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.worker.memory.monitor-interval": "10s",
+}
 
 
 def sleepy(theta, rng):
@@ -45,6 +53,7 @@ def rate(file, workers, rows, batched):
 
 
 def main(counts):
+    dask.config.set(UNWATCHED)
     fork = multiprocessing.get_context("fork")  # so that torch is imported once
 
     def start(kind, file, **options):
