@@ -49,7 +49,7 @@ class MonteCarlo(Calibrator):
             y = torch.full((rows.stop - rows.start, draws), torch.nan)
             for node, at in enumerate(theta[rows]):  # failed simulations leave a node short
                 own = squash(sample.value[(sample.theta == at).all(1)])
-                y[node, : len(own)] = own
+                y[node, : len(own)] = own[:draws]  # nodes that share an integer share its draws
             quantiles.append(fine_quantiles(y))
         table = QuantileTable.from_fine(nodes, torch.cat(quantiles), squash)
         return without_nuisances([table], problem)
