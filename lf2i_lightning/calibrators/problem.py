@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.conditions import Conditions
+from lf2i_lightning.core.batching import large_chunks
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.events import Events, varies
 from lf2i_lightning.core.pairs import Rows
@@ -50,10 +51,10 @@ class Sample:
             return rows, x.shape[1:], summaries
 
         if isinstance(x, Events):
-            groups = x.blocks()
+            groups: Iterable[np.ndarray] = x.blocks()
         elif math.prod(x.shape) > MAX_IN_MEMORY:
-            count = math.ceil(len(x) / rows_per_chunk(math.prod(x.shape[1:])))
-            groups = np.array_split(np.arange(len(x)), count)
+            parts = large_chunks(len(x), rows_per_chunk(math.prod(x.shape[1:])))
+            groups = (np.arange(part.start, part.stop) for part in parts)
         else:
             note(theta, x, summaries := observe(statistic, x, conditions))
             return cls.scored(statistic, space, theta, summaries)

@@ -1,5 +1,7 @@
 """Work in chunks of bounded size, shared between processes where there are several."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -32,6 +34,21 @@ def progress(items: Any, description: str | None, **options: Any) -> Any:
 def chunks(count: int, size: int) -> list[slice]:
     size = max(1, size)
     return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
+
+
+def large_chunks(count: int, size: int) -> Iterator[slice]:
+    """`chunks` of many megabytes each, with what one has freed given back before the next.
+
+    Small results pin glibc's heap, which would otherwise grow with the number of chunks.
+    """
+    for rows in chunks(count, size):
+        if (
+            rows.start
+            and sys.platform == "linux"
+            and hasattr(libc := ctypes.CDLL(None), "malloc_trim")
+        ):
+            libc.malloc_trim(0)
+        yield rows
 
 
 def in_chunks(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lf2i_lightning.calibrators.problem import Sample
-from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.batching import large_chunks
 from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.designs import near_faces, place, sobol, with_faces
 from lf2i_lightning.core.errors import InputError
@@ -246,7 +246,7 @@ class SimulatedPairs:
     ) -> Sample:
         """Block by block, so that wide observations never pile up."""
         samples = []
-        for rows in chunks(len(theta), VALUES_AT_ONCE // (self._width * (n or 1))):
+        for rows in large_chunks(len(theta), VALUES_AT_ONCE // (self._width * (n or 1))):
             x = self._simulate(theta[rows], n)
             shapes.append(x.shape[1:])
             samples.append(reduce(theta[rows], x))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lf2i_lightning.core.batching import chunks, progress
+from lf2i_lightning.core.batching import large_chunks, progress
 from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.limits import require_disk
 from lf2i_lightning.core.pairs import StoredRows
@@ -34,7 +34,9 @@ def simulate_bulk(
         x = simulate(simulator, theta, seed, n)
         return x, failed_rows(x, missing)
     store, failed, sizes = None, [], []
-    for rows in progress(chunks(len(theta), VALUES_AT_ONCE // width), "Simulating"):
+    for rows in progress(
+        large_chunks(len(theta), VALUES_AT_ONCE // width), "Simulating", unit=" parts"
+    ):
         x = simulate(simulator, theta[rows], stream(seed, "part", rows.start), n)
         failed.append(failed_rows(x, missing))
         if isinstance(x, Events):

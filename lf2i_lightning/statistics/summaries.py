@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.core.batching import chunks, in_chunks, progress
+from lf2i_lightning.core.batching import in_chunks, large_chunks
 from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.limits import require_disk, require_memory
 from lf2i_lightning.core.pairs import Rows, StoredRows, as_array, by_size, take
@@ -154,7 +154,7 @@ class StoredParts(Sequence):
             return None
         require_disk(len(x) * width, "These observations", "give fewer at a time")
         store, rest = Scratch([width]), []
-        for rows in progress(chunks(len(x), rows_per_chunk(width)), "Summarising"):
+        for rows in large_chunks(len(x), rows_per_chunk(width)):
             part = observe(statistic, x[np.arange(rows.start, rows.stop)], *options)
             store.append(part.summary.numpy())
             rest.append(Summaries.join([replace(part, summary=part.summary[:, :0])]))  # a copy
