@@ -1,10 +1,13 @@
 """A plain training loop, for the small networks that are fitted without a Trainer."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+
+_ADAMW = partial(torch.optim.AdamW, fused=True)
 
 
 def perceptron(*widths: int, activation: type[nn.Module] = nn.SiLU) -> nn.Sequential:
@@ -22,12 +25,11 @@ def descend(
     rate: float = 1e-2,
     batch: int = 512,
     decay: float = 0.0,
+    optimizer: Callable[..., torch.optim.Optimizer] = _ADAMW,
 ) -> None:
-    """Minimise `loss(row numbers)` with Adam, on a rate that warms up and then falls to zero."""
+    """Minimise `loss(row numbers)`, on a rate that warms up and then falls to zero."""
     parameters = list(parameters)
-    optimizer = torch.optim.AdamW(
-        parameters, rate, betas=(0.9, 0.99), weight_decay=decay, fused=True
-    )
+    stepper = optimizer(parameters, rate, betas=(0.9, 0.99), weight_decay=decay)
     batch, warm = min(batch, rows), max(1, steps // 20)
     order = torch.empty(0, dtype=torch.long)
     with torch.enable_grad():
@@ -35,8 +37,8 @@ def descend(
             if len(order) < batch:
                 order = torch.randperm(rows)
             chosen, order = order[:batch], order[batch:]
-            optimizer.param_groups[0]["lr"] = rate * min((step + 1) / warm, 1 - step / steps)
-            optimizer.zero_grad()
+            stepper.param_groups[0]["lr"] = rate * min((step + 1) / warm, 1 - step / steps)
+            stepper.zero_grad()
             loss(chosen).backward()
             if nn.utils.clip_grad_norm_(parameters, 5.0, foreach=True).isfinite():
-                optimizer.step()
+                stepper.step()
