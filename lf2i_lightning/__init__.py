@@ -13,6 +13,7 @@ _HOMES = {
     "InputError": "core.errors",
     "Pairs": "core.pairs",
     "Posterior": "statistics.posterior",
+    "PosteriorRatio": "statistics.posterior_ratio",
     "Procedure": "inference.procedure",
     "RunError": "core.errors",
     "Simulator": "simulation.simulator",

@@ -3,7 +3,7 @@
 defaults:
   - override /task: function
   - override /prior: uniform
-  - override /estimator: flow_matching
+  - override /estimator: compressed_mixture
   - override /statistic: auto
 
 data:

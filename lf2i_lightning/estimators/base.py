@@ -36,7 +36,7 @@ def frozen(module: nn.Module) -> Iterator[None]:
             part.training = True
 
 
-class _Pooled(np.ndarray):
+class Pooled(np.ndarray):
     """Rows that are pooled already, which no shape could tell from datasets of single numbers."""
 
 
@@ -91,13 +91,13 @@ class Estimator(nn.Module, Saveable):
 
     def pooled(self, pairs: Pairs) -> Pairs:
         """`pairs` with x as `loss` reads it most quickly. The first ones fit any `pooling`."""
-        if self.pooling is None or isinstance(pairs.x, _Pooled):
+        if self.pooling is None or isinstance(pairs.x, Pooled):
             return pairs
         x = as_events(pairs.x, self.pooling.shape)
         if self.pooling.size.isnan():
             theta = torch.as_tensor(self.space.as_theta(pairs.theta), device=self.device)
             self.pooling.fit(x, self.to_unit(theta[:, self.order]))
-        return Pairs(pairs.theta, self._pool(x).view(_Pooled))
+        return Pairs(pairs.theta, self._pool(x).view(Pooled))
 
     def loss(self, theta: Tensor, x: Batch) -> Tensor:
         """The mean loss of a batch, in physical units, `theta` in the space's order."""
@@ -157,7 +157,7 @@ class Estimator(nn.Module, Saveable):
 
     def _pool(self, x: Any) -> np.ndarray:
         assert self.pooling is not None
-        if isinstance(x, _Pooled):
+        if isinstance(x, Pooled):
             return x
         events = as_events(x, self.pooling.shape)
         pooled = np.empty((len(events), self.pooling.features), np.float32)

@@ -1,6 +1,7 @@
 """What the posterior density estimators share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from lf2i_lightning.estimators.neural import (
     require_positive,
 )
 from lf2i_lightning.networks import gaussian
-from lf2i_lightning.networks.backbone import adjust, zero_outputs
+from lf2i_lightning.networks.backbone import adjust, unexplained, zero_outputs
 from lf2i_lightning.networks.encoders import Batch
 from lf2i_lightning.networks.factors import CategoricalFactor, Factor, joined
 from lf2i_lightning.networks.fitting import descend, perceptron
@@ -38,10 +39,18 @@ class PosteriorDensity(MomentEstimator):
     """
 
     def assemble(
-        self, embedding: nn.Module | None, width: int, depth: int, factor: Callable[..., Factor]
+        self,
+        embedding: nn.Module | None,
+        width: int,
+        depth: int,
+        factor: Callable[..., Factor],
+        spare: int = 0,
     ) -> None:
-        """Build the networks; `factor(size, context)` makes one for continuous coordinates."""
-        context = inputs = max(width // 2, 2) + 2 * len(self.axes.periodic)
+        """Build the networks; `factor(size, context)` makes one for continuous coordinates.
+
+        The context ends in `spare` further columns.
+        """
+        context = inputs = max(width // 2, 2) + 2 * len(self.axes.periodic) + spare
         self.build(embedding, len(self.continuous), context, width, depth)
         self.clip = SoftClip(len(self.continuous))
         self.places: list[list[int]] = []
@@ -74,10 +83,17 @@ class PosteriorDensity(MomentEstimator):
     def sample_cost(self) -> float:
         return 0.1 + sum(factor.work for factor in self.factors) / SPEED
 
+    @property
+    def _is_simple(self) -> bool:
+        """Whether the problem is small, and each factor has one coordinate."""
+        return self._is_small and self.n is None and all(len(each) == 1 for each in self.places)
+
     def fit_scales(self, unit: Tensor, x: Any) -> None:
         unit = unit[:, self.continuous]
         self.backbone.fit_baseline(x, unit)
-        self.clip.fit(unit, self.backbone.spread)
+        encoder = self.backbone.encoder
+        regressors = encoder(x)[1] if encoder.regressors else unit[:, :0]
+        self.clip.fit(unit, self.backbone.spread, lambda rows, y: unexplained(regressors[rows], y))
         self.backbone.fit_baseline(x, self.clip.inverse(unit)[0])
 
     def loss(self, theta: Tensor, x: Batch) -> Tensor:
@@ -116,10 +132,13 @@ class PosteriorDensity(MomentEstimator):
         """All that the density reads of x, `(N, k)`."""
         return self.evaluate(self._summary, x)
 
-    def log_density(self, summary: Tensor, theta: Tensor) -> Tensor:
-        """log p(θ of interest | x) from `(A, B, k)` and `(A, B, p)`, which broadcast."""
+    def log_density(self, summary: Tensor, theta: Tensor, physical: bool = True) -> Tensor:
+        """log p(θ of interest | x) from `(A, B, k)` and `(A, B, p)`, which broadcast.
+
+        If not `physical`, it is a density on the unit cube of the estimator's axes.
+        """
         with frozen(self):
-            return tiled(self._log_density, summary.float(), theta, _TILE)
+            return tiled(partial(self._log_density, physical), summary.float(), theta, _TILE)
 
     def log_prob(self, theta: Any, x: Any) -> np.ndarray:
         """log p(θ | x), `(N,)`, for the parameters of interest; −inf outside the bounds."""
@@ -142,14 +161,15 @@ class PosteriorDensity(MomentEstimator):
         return ordered.nearest(theta.reshape(-1, len(self.order))).reshape(theta.shape)
 
     def transport(self, summary: Tensor, noise: Tensor) -> Tensor:
-        """Standard normal `noise` `(N or 1, count, all parameters)` as draws of θ."""
+        """Standard normal `noise` `(N or 1, count, all parameters or those of interest)` as θ."""
 
         def physical(summary: Tensor, noise: Tensor) -> Tensor:
             summary = summary.to(self.device)
             unit = self._draw(summary, noise.to(self.device))
             unit = self.turned(unit, self._split(summary)[1], back=True)
             theta = self.axes.from_unit(unit, rounded=True)
-            theta[..., self.labels] = theta[..., self.labels].round()
+            labels = [place for place in self.labels if place < unit.shape[-1]]
+            theta[..., labels] = theta[..., labels].round()
             return theta.cpu()
 
         with frozen(self):
@@ -175,11 +195,12 @@ class PosteriorDensity(MomentEstimator):
         values[..., self.continuous[: residuals.shape[-1]]] = residuals
         return values
 
-    def _log_density(self, summary: Tensor, theta: Tensor) -> Tensor:
+    def _log_density(self, physical: bool, summary: Tensor, theta: Tensor) -> Tensor:
         packed, context = self._split(summary.to(self.device))
         unit = self.to_unit(theta.to(self.device))
         continuous = [place for place in self.continuous if place < unit.shape[-1]]
-        stretch, unit = self.axes.slopes(unit)[..., continuous].log(), self.turned(unit, context)
+        stretch = self.axes.slopes(unit)[..., continuous].log() if physical else 0
+        unit = self.turned(unit, context)
         packed = gaussian.leading(packed, len(continuous))
         z, log_slope = self.clip.inverse(unit[..., continuous])
         values = self._values(unit, gaussian.whiten(packed, z.float()).clamp(-1e6, 1e6))
@@ -194,15 +215,21 @@ class PosteriorDensity(MomentEstimator):
     def _draw(self, summary: Tensor, noise: Tensor) -> Tensor:
         """Points of the turned cube from summaries `(N, 1, k)` and noise `(N, count, p)`."""
         packed, context = self._split(summary)
-        values = torch.empty_like(noise)
-        for factor, places in zip(self.factors, self.places, strict=True):
+        values, size = torch.empty_like(noise), noise.shape[-1]
+        needed = [places for places in self.places if places[0] < size]
+        for factor, places in zip(self.factors, needed, strict=False):
             values[..., places] = factor.draw(noise[..., places], context)
-            if places is not self.places[-1]:
+            if places is not needed[-1]:
                 context = joined(context, factor.encode(values[..., places]))
-        offsets = values[..., self.continuous] @ gaussian.cholesky(packed[:, 0]).mT
+        continuous = [place for place in self.continuous if place < size]
+        labels, packed = (
+            self.labels[: size - len(continuous)],
+            gaussian.leading(packed, len(continuous)),
+        )
+        offsets = values[..., continuous] @ gaussian.cholesky(packed[:, 0]).mT
         unit = values.double()
-        unit[..., self.labels] /= unit.new_tensor(self.counts) - 1
-        unit[..., self.continuous] = self.clip(gaussian.unpack(packed)[0] + offsets)
+        unit[..., labels] /= unit.new_tensor(self.counts[: len(labels)]) - 1
+        unit[..., continuous] = self.clip(gaussian.unpack(packed)[0] + offsets)
         return unit
 
     def _rough(self, summary: Tensor) -> tuple[Tensor, Tensor]:

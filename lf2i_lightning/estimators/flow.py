@@ -43,5 +43,4 @@ class Flow(PosteriorDensity):
     @property
     def steps(self) -> int:
         # The spline of a lone parameter learns quickly; a further 700 steps gain it 0 to 2%.
-        lone = all(len(places) == 1 for places in self.places) and self.n is None
-        return 340 if lone and self._is_small else super().steps
+        return 340 if self._is_simple else super().steps

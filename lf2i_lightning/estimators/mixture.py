@@ -70,11 +70,24 @@ class MixtureFactor(Factor):
         slopes = iter(below.unbind(-1))
         terms = log_weights - log_scale.sum(-1)
         for i, offset in enumerate(offsets):
-            residual = sum((next(slopes) * earlier for earlier in offsets[:i]), offset)
+            tilt = sum(next(slopes) * earlier for earlier in offsets[:i])
+            residual = offset + tilt if i else offset
+            terms = terms - self.log_mass(context, i, mean[..., i] - tilt, log_scale[..., i])
             terms = terms - residual.square() * ((-2 * log_scale[..., i]).exp() / 2)
         return terms.logsumexp(-1) - self.width * math.log(2 * math.pi) / 2
 
+    def log_mass(
+        self, context: Tensor, index: int, centre: Tensor, log_scale: Tensor
+    ) -> Tensor | float:
+        """The log of the share of each component's normal that the coordinate `index` may take."""
+        return 0.0
+
     def draw(self, noise: Tensor, context: Tensor) -> Tensor:
+        packed, noise = self.chosen(noise, context)
+        offsets = (gaussian.cholesky(packed) * noise[..., None, :]).sum(-1)
+        return gaussian.unpack(packed)[0] + offsets
+
+    def chosen(self, noise: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """The first coordinate's quantile picks a component, and what is left of it is noise."""
         log_weights, packed = self._components(context)
         weights, quantile = log_weights.double().exp(), ndtr(noise[..., :1].double())
@@ -82,10 +95,7 @@ class MixtureFactor(Factor):
         chosen = (ends < quantile).sum(-1, keepdim=True).clamp(max=self.count - 1)
         left = ((ends - quantile) / weights).gather(-1, chosen).nan_to_num(0.5)
         noise = torch.cat([ndtri(left.clamp(1e-9, 1 - 1e-9)).float(), noise[..., 1:]], -1)
-        packed = packed.take_along_dim(chosen[..., None], -2)[..., 0, :]
-        return gaussian.unpack(packed)[0] + (gaussian.cholesky(packed) * noise[..., None, :]).sum(
-            -1
-        )
+        return packed.take_along_dim(chosen[..., None], -2)[..., 0, :], noise
 
     def loss(self, value: Tensor, context: Tensor) -> Tensor:
         return log_normal(value) - self.log_prob(value, context)

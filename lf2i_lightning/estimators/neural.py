@@ -29,8 +29,6 @@ from lf2i_lightning.networks.encoders import (
 # Scalers and the linear baseline are fitted on a sample of at most these many rows and values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 50_000, 10_000_000
 _AXIS_ROWS = 8192
-#: With fewer pairs than this for each column of x, a network overfits without dropout.
-_PLENTY = 1500
 _DIRECTION_WEIGHT = 3.0
 #: Multiply-adds in a microsecond, roughly, for a small network on a CPU.
 SPEED = 25_000
@@ -51,6 +49,8 @@ class NeuralEstimator(Estimator, ABC):
     backbone: Backbone
     #: The share of the backbone's units dropped in training; None suits it to the pairs.
     dropout: float | None = None
+    #: With fewer pairs than this for each column of x, a network overfits without dropout.
+    plenty = 1500
 
     def build(
         self,
@@ -92,7 +92,7 @@ class NeuralEstimator(Estimator, ABC):
         return min(self.steps, max(800, rows // 12)) if self._are_scarce(rows) else self.steps
 
     def _are_scarce(self, rows: int) -> bool:
-        return rows < _PLENTY * math.prod(self.shape)
+        return rows < self.plenty * math.prod(self.shape)
 
     @property
     def _is_small(self) -> bool:

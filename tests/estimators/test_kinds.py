@@ -40,7 +40,8 @@ def simulate(theta, seed=0):
 def fitted(kind):
     theta = as_prior(None, SPACE).sample(2000)
     options = {"width": 24, "depth": 2} if kind.trainable else {"depths": [3], "trees": 40}
-    return fit(kind, SPACE, theta, simulate(theta), steps=120, finish=kind is not Flow, **options)
+    needs_moments = kind.__name__ not in ("Flow", "CompressedMixture")
+    return fit(kind, SPACE, theta, simulate(theta), steps=120, finish=needs_moments, **options)
 
 
 @pytest.mark.parametrize("kind", LEARNERS)

@@ -42,7 +42,7 @@ def test_the_soft_clip_inverts_with_the_right_slope(unit):
 
 def test_the_soft_clip_resolves_labels_that_crowd_a_face():
     clip = SoftClip(1)
-    clip.fit(torch.logspace(-7, 0, 1000).double()[:, None], torch.tensor([0.1]))
+    clip.fit(torch.logspace(-7, 0, 1000).double()[:, None], torch.tensor([0.1]), None)
     z = clip.inverse(torch.tensor([[0.0], [1e-6], [1e-5]]).double())[0][:, 0]
     assert z.isfinite().all()
     assert (z.diff() > 0.05).all()

@@ -1,0 +1,2 @@
+_target_: lf2i_lightning.statistics.posterior_ratio.PosteriorRatio
+_partial_: true

@@ -1,0 +1,124 @@
+"""The posterior as a mixture of Gaussians that the faces of the space cut off."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.special import log_ndtr, ndtr, ndtri
+
+from lf2i_lightning.estimators.mixture import MixtureDensity, MixtureFactor
+from lf2i_lightning.networks import gaussian
+from lf2i_lightning.networks.factors import Factor
+
+
+class TruncatedMixture(MixtureDensity):
+    """A likelihood runs on through a face, and so do these components. The few pairs that lie near
+    a face then need teach nothing of it, where a soft clip would give the density a new shape.
+
+    The backbone's Gaussian has no correlations, so the faces are plain limits on its residuals.
+    Those limits end the context, as their asinh.
+    """
+
+    def assemble(
+        self,
+        embedding: nn.Module | None,
+        width: int,
+        depth: int,
+        factor: Callable[..., Factor],
+        spare: int = 0,
+    ) -> None:
+        assert isinstance(factor, partial)
+        size = len(self.continuous)
+        super().assemble(embedding, width, depth, partial(Truncated, **factor.keywords), 2 * size)
+        self.clip: Any = HardClip()
+        self.backbone.register_forward_hook(_with_limits)
+        for own, columns in self._continuous_factors():
+            own.limits = [[self.backbone.split[1] - n * size + i for i in columns] for n in (2, 1)]
+
+    def fit_scales(self, unit: Tensor, x: Any) -> None:
+        self.backbone.fit_baseline(x, unit[:, self.continuous])
+        base, spread = self.backbone.base, self.backbone.spread
+        root = gaussian.cholesky(base.double()) / spread[:, None]
+        for own, columns in self._continuous_factors():
+            own.start_from(root[columns] @ root[columns].T)
+        _, log_scale, slopes = gaussian.unpack(base)
+        log_scale.copy_(spread.log())
+        slopes.zero_()
+
+    def _continuous_factors(self) -> list[tuple["Truncated", list[int]]]:
+        """Each with its columns of the backbone's Gaussian."""
+        return [
+            (factor, [self.continuous.index(place) for place in places])
+            for factor, places in zip(self.factors, self.places, strict=True)
+            if isinstance(factor, Truncated)
+        ]
+
+
+class HardClip(nn.Module):
+    """What a `SoftClip` becomes as its margins vanish, but that nothing piles up on a face."""
+
+    def forward(self, z: Tensor) -> Tensor:
+        return z.double().clamp(0, 1)
+
+    hold = forward
+
+    def inverse(self, unit: Tensor, nearer: float = 1.0) -> tuple[Tensor, Tensor]:
+        return unit.clamp(0, 1), torch.zeros_like(unit)
+
+
+class Truncated(MixtureFactor):
+    """In each component, each coordinate given the earlier ones is a truncated normal."""
+
+    #: The columns of the context that hold the lower limits, and the upper ones.
+    limits: list[list[int]]
+
+    def __init__(self, size: int, context: int, width: int, count: int) -> None:
+        super().__init__(size, context, width, count)
+        self.work += 1500 * count * (size - 1)
+
+    @torch.no_grad()
+    def start_from(self, correlation: Tensor) -> None:
+        """Tilt the components, and their scatter, as the values are."""
+        packed = gaussian.pack(0 * correlation[0], correlation).nan_to_num(0).float()
+        start = self.network[-1].get_parameter("bias").view(self.count, -1)[:, 1:]
+        start[:, : self.width] = start[:, : self.width] @ gaussian.cholesky(packed).T
+        start += packed
+
+    def log_mass(self, context: Tensor, index: int, centre: Tensor, log_scale: Tensor) -> Tensor:
+        low, high, _ = self._limits(context, index, centre, log_scale)
+        above, below = log_ndtr(high), log_ndtr(low)
+        return above + (-(below - above).clamp(max=-1e-6).expm1()).log()
+
+    def draw(self, noise: Tensor, context: Tensor) -> Tensor:
+        packed, noise = self.chosen(noise, context)
+        mean, log_scale, below = gaussian.unpack(packed.double()[..., None, :])
+        slopes, offsets = iter(below.unbind(-1)), []  # type: ignore[var-annotated]
+        for i in range(self.width):
+            centre = mean[..., i] - sum(next(slopes) * earlier for earlier in offsets)
+            low, high, sign = self._limits(context, i, centre, log_scale[..., i])
+            # ndtr itself rounds to 0 beyond 8 sd.
+            ends = log_ndtr(low).exp(), log_ndtr(high).exp()
+            share = torch.lerp(*ends, ndtr(sign * noise[..., i, None]))
+            normal = ndtri(share).where(share > 0, high).clamp(low, high)
+            offsets.append(centre + sign * normal * log_scale[..., i].exp() - mean[..., i])
+        return (mean[..., 0, :] + torch.cat(offsets, -1)).float()
+
+    def _limits(
+        self, context: Tensor, index: int, centre: Tensor, log_scale: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """In sd from `centre`, mirrored by a sign so that they lie in the more exact lower tail."""
+        low, high = (
+            (context[..., side[index], None].float().sinh() - centre) * (-log_scale).exp()
+            for side in self.limits
+        )
+        mirrored = low + high > 0
+        return low.where(~mirrored, -high), high.where(~mirrored, -low), 1 - 2 * mirrored.to(low)
+
+
+def _with_limits(_: Any, __: Any, output: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    packed, context = output
+    mean, log_scale, _ = gaussian.unpack(packed.detach())
+    limits = torch.cat([-mean, 1 - mean], 1) * (-log_scale).exp().repeat(1, 2)
+    return packed, torch.cat([context[:, : context.shape[1] - limits.shape[1]], limits.asinh()], 1)
