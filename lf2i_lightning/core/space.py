@@ -263,7 +263,7 @@ class Space(Saveable):
     def _as_array(self, theta: Any) -> np.ndarray:
         if (named := by_name(theta, self.names)) is not None:
             columns = named_columns(named, self.names, "theta")
-        elif self.categories and not hasattr(theta, "detach"):
+        elif self.categories and not hasattr(theta, "detach") and not _is_numeric(theta):
             columns = list(self._as_rows(np.asarray(theta, dtype=object)).T)
         else:
             return self._as_rows(as_array(theta, "theta"))
@@ -338,6 +338,10 @@ class Space(Saveable):
                 raise InputError(f"{name} must be one of {list(index)}; got {sorted(unknown)}.")
             column = [index[value] if isinstance(value, str) else value for value in column]
         return as_array(column, f"theta's column {name}")
+
+
+def _is_numeric(theta: Any) -> bool:
+    return isinstance(theta, np.ndarray) and theta.dtype.kind in "fiu"
 
 
 def _as_bound(name: str, bound: Any) -> tuple[float, float] | Categories:

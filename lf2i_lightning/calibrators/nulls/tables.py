@@ -84,8 +84,10 @@ def worst_case(tables: Sequence[QuantileTable], problem: Problem) -> QuantileTab
         points = torch.cat([own, nuisances.expand(len(own), -1, -1)], 2).flatten(0, 1)
         at = points[..., None].unbind(1)
         y = first.scaled_quantile(TableNull(tables[1:]).critical_value(knots, at, points), at)
-        held = torch.from_numpy(problem.space.holds(problem.theta_at(points))).view(len(own), -1, 1)
         y = y.unflatten(0, (len(own), -1)).clamp(max=LARGEST)
+        if problem.space.support is None:  # a point beyond a constraint stands for its border
+            return y
+        held = torch.from_numpy(problem.space.holds(problem.theta_at(points))).view(len(own), -1, 1)
         return y.where(held, y - 4 * LARGEST)  # outside the space, only if nothing is inside
 
     def largest(rows: slice) -> Tensor:
