@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import Distribution
 from importlib.util import find_spec, resolve_name
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -201,7 +202,15 @@ def _is_installed(module: str, file: str | None) -> bool:
         module.partition(".")[0] == "lf2i_lightning"
         or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
         or path.is_relative_to(sysconfig.get_path("stdlib"))
+        or any(part.name in _installed_in(part.parent) for part in (path, *path.parents))
     )
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """What pip has put there, as with --target. An editable package's source is not among it."""
+    found = map(Distribution.at, folder.glob("*.dist-info"))
+    return {file.parts[0] for each in found for file in each.files or ()}
 
 
 def _release(module: str) -> str:

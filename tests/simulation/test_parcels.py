@@ -5,6 +5,7 @@ import pytest
 
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.simulation.calling import Caller
+from lf2i_lightning.simulation.dependencies import own_modules
 from lf2i_lightning.simulation.loading import NamedFunction
 from lf2i_lightning.simulation.parcels import Unpacked, pack
 
@@ -84,6 +85,13 @@ def test_a_value_that_was_set_after_the_import_travels(caller_of):
     for scale, unpacked in [(7, Unpacked(pack(caller))), (1, first)]:
         with unpacked.in_use(["numpy"]) as there:
             assert np.array_equal(there.run(THETA, 0, None).results[0], scale * THETA)
+
+
+def test_a_library_outside_site_packages_travels_by_name(caller_of, tmp_path):
+    (record := tmp_path / "own/my_package-1.dist-info/RECORD").parent.mkdir(parents=True)
+    record.write_text("my_package/__init__.py,,\n")
+    caller = caller_of("import my_helper, my_package\nsimulate = lambda t: (my_helper, my_package)")
+    assert {module.__name__ for module in own_modules(caller.function)} == {"my_helper", "my_cycle"}
 
 
 def test_what_cannot_travel_is_named(caller_of):
