@@ -18,7 +18,7 @@ from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.statistics.summaries import Observed
 
 DATASET_SIZE = "dataset size n"
-_MAX_SETS = 4_000
+_MAX_SETS, _TRIAL_SHARE = 4_000, 0.1
 _MAX_AT_TRUTH = 20_000
 # Microseconds that go with each sample, to sort and weigh it.
 _OVERHEAD = 0.2
@@ -52,20 +52,25 @@ class Comparison:
     def of_procedure(self, procedure: Procedure, description: str) -> Method:
         space, observed = procedure.space, self.observe(procedure)
         covered = procedure.covered(Pairs(self.pairs.theta, observed), self.levels)  # type: ignore[arg-type]
+        truth, parts, done = self.pairs.theta[:, space.columns(space.interest)], [], 0
         cost = procedure.set_cost(len(self.levels))
-        count = self.sets or min(affordable_rows(space, cost), _MAX_SETS)
-        rows = self.usable[:count]
-        sets = procedure.confidence_sets_at(observed.take(rows), self.levels)
-        truth = self.pairs.theta[rows][:, space.columns(space.interest)]
-        sizes = [
-            Sizes(
-                rows,
-                one.size,
-                _widths(one),
-                int((accepted & ~one.reach(truth, _LIMIT_SLACK)).sum()),
+        # A joint set of an awkward shape costs ten times more, so a few are tried first.
+        for share in (_TRIAL_SHARE, 1) if len(space.interest) > 2 and not self.sets else (1,):
+            count = self.sets or min(affordable_rows(space, cost / share), _MAX_SETS)
+            if not len(rows := self.usable[done:count]):
+                break
+            sets = procedure.confidence_sets_at(observed.take(rows), self.levels)
+            lost = covered[rows] & ~np.stack(
+                [one.reach(truth[rows], _LIMIT_SLACK) for one in sets], 1
             )
-            for one, accepted in zip(sets, covered[rows].T, strict=True)
-        ]
+            parts.append(
+                [
+                    Sizes(rows, s.size, _widths(s), n)
+                    for s, n in zip(sets, lost.sum(0).tolist(), strict=True)
+                ]
+            )
+            cost, done = sets[0].scores / len(rows) * procedure.score_cost, count
+        sizes = [Sizes.join(each) for each in zip(*parts, strict=True)]
         everywhere = np.arange(len(self.pairs))
         return Method.on(self.layout, self.levels, description, everywhere, covered, sizes)
 

@@ -2,11 +2,11 @@
 
 from lf2i_lightning.core.space import Space
 
-# By the number of parameters of interest: one, two, or more.
-_SECONDS = (1.8, 3.0, 8.0)
+# By the number of parameters of interest: one, or more.
+_SECONDS = (1.8, 3.0)
 # Fewer rows than this say little, so they may take several times as long.
 _USEFUL_ROWS, _PATIENCE = 400, 2
-_MIN_ROWS = 12
+_MIN_ROWS = 2
 
 
 def affordable_rows(space: Space, microseconds_per_row: float) -> int:

@@ -1,5 +1,6 @@
 """The sizes of a method's sets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,18 @@ class Sizes:
     widths: dict[str, np.ndarray]
     #: How many of them left out a true θ that the test accepts: pieces that the search lost.
     lost: int = 0
+
+    @classmethod
+    def join(cls, parts: Sequence["Sizes"]) -> "Sizes":
+        return cls(
+            np.concatenate([part.rows for part in parts]),
+            np.concatenate([part.size for part in parts]),
+            {
+                name: np.concatenate([part.widths[name] for part in parts])
+                for name in parts[0].widths
+            },
+            sum(part.lost for part in parts),
+        )
 
     def curve(self, variable: Variable) -> dict[str, np.ndarray]:
         """The mean size in each bin, with its standard error."""

@@ -104,15 +104,16 @@ class Procedure(Saveable):
     def conditions(self) -> tuple[int, ...]:
         return self.condition_axes.columns
 
+    @property
+    def score_cost(self) -> float:
+        """Rough microseconds for each value of T in a search, with its critical value."""
+        on_lattice = len(self._axes) + len(self.conditions) <= MAX_GRID_DIMENSIONS
+        return self.test_statistic.score_cost + (0.5 if on_lattice else 3)
+
     def set_cost(self, levels: int = 1) -> float:
-        """Rough microseconds for one observation's sets, at that many levels."""
-        statistic, strata = self.test_statistic, len(self.nulls) / len(self.shapes)
-        slices = Slices(self.space.of_interest)
-        # Beyond a lattice's few axes, each critical value comes from networks.
-        overhead = 0.5 if len(slices.axes) + len(self.conditions) <= MAX_GRID_DIMENSIONS else 3
-        return (
-            strata * scores_per_set(statistic, slices, levels) * (statistic.score_cost + overhead)
-        )
+        """Rough microseconds for one observation's sets at that many levels, if they are plain."""
+        scores = scores_per_set(self.test_statistic, Slices(self.space.of_interest), levels)
+        return len(self.nulls) / len(self.shapes) * scores * self.score_cost
 
     def supports(self, level: float) -> bool:
         return self.pairs is None or self.pairs >= pairs_needed(as_level(level))

@@ -1,7 +1,7 @@
 """Confidence sets for many observations at one level."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,8 @@ class ConfidenceSets:
     flag_bits: np.ndarray
     owner: np.ndarray
     boxes: np.ndarray
+    #: How often the statistic was evaluated to find them, and the sets at any other levels.
+    scores: int = field(default=0, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.size)

@@ -37,6 +37,8 @@ def whiten(packed: Tensor, value: Tensor) -> Tensor:
     """The residuals r of `value`, `(..., p)`. Leading axes broadcast."""
     mean, log_scale, slopes = unpack(packed)
     offset = value - mean
+    if packed.ndim == offset.ndim == 3 and packed.shape[1] == 1 and min(offset.shape[1:]) > 3:
+        return offset @ whitening(packed[:, 0]).mT.to(offset.dtype)  # one matrix serves a row
     if mean.shape[-1] > 1:
         rows, columns = below_diagonal(mean.shape[-1], packed.device)
         offset = offset.index_add(-1, rows, slopes * offset.index_select(-1, columns))

@@ -134,3 +134,13 @@ def test_a_band_holds_its_rate_and_has_width(misses, count):
     lower, upper = tally.band()
     assert 0 <= lower <= tally.coverage <= upper <= 1
     assert tally.error > 0
+
+
+def test_bins_are_even_on_the_declared_axis_and_never_split_an_integer():
+    bounds = {"flux": (1e-3, 1e7), "k": (1, 100), "few": (1, 8)}
+    space = Space(bounds, log=["flux"], integer=["k", "few"])
+    variables = Layout(space, space.from_unit(np.random.default_rng(0).random((4000, 3)))).variables
+    assert variables["flux"].edges == pytest.approx(np.geomspace(1e-3, 1e7, 11))
+    assert variables["flux"].logarithmic
+    assert variables["k"].describe(1) == "11 ≤ k ≤ 20"
+    assert variables["few"].centres.tolist() == list(range(1, 9))

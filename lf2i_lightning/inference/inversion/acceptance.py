@@ -17,7 +17,7 @@ HUGE = 1e30
 class AcceptanceRegion:
     """Where T ≤ C. `rows` and `points` are those of `slices`.
 
-    Neither T nor C is read outside a constraint: the nearest θ inside stands in.
+    Neither T nor C is read outside a constraint: a θ inside stands in.
     """
 
     def __init__(
@@ -35,11 +35,14 @@ class AcceptanceRegion:
             conditions,
         )
         self.count, self.dimensions = len(summaries) * len(slices), len(slices.searched)
+        #: How often T has been evaluated.
+        self.scores = 0
         #: Whether a search has met accepted points at the border of a constraint or a support.
         self.spills = torch.zeros(len(summaries), dtype=torch.bool)
 
     def theta(self, rows: Tensor, points: Tensor) -> np.ndarray:
-        return self._located(rows, points)[0]
+        theta = self.slices.theta(rows, points)
+        return self.slices.admitted(theta)[0] if self.space.is_constrained else theta
 
     def value(self, rows: Tensor, points: Tensor) -> Tensor:
         """T, as an `Objective`."""
@@ -57,8 +60,12 @@ class AcceptanceRegion:
 
         It is made positive outside a support and, unless `unbroken`, outside a constraint.
         """
-        theta, held = self._located(rows, _off_faces(points))
+        theta, held = self.slices.theta(rows, _off_faces(points)), None
         own, at = rows // len(self.slices), points
+        if self.space.is_constrained:
+            # T on the border only serves to tell whether a set reaches it.
+            near = (unbroken | ~self.spills[own, None]).numpy()
+            theta, held = self.slices.admitted(theta, near if len(theta) > 1 else near.any())
         if self.space.integer or held is not None:
             at = torch.from_numpy(self.space.to_cube(theta)[..., self.slices.axes])
         coordinates = [*at.unbind(2), *self.conditions[own, None].unbind(2)]
@@ -72,7 +79,7 @@ class AcceptanceRegion:
         forbidden = torch.tensor(False) if held is None else ~torch.from_numpy(held)
         self.spills[own[(accepted & forbidden | unlabelled).any(1)]] = True
         margin = (1e-9 - margin).where(unlabelled, margin)
-        return margin if unbroken else margin.where(~forbidden, JUMP * (1 + margin.abs()))
+        return margin if unbroken else margin.where(~forbidden, JUMP * (1 + points.sum(2)))
 
     def admits(self, rows: Tensor, points: Tensor) -> Tensor:
         """Which points meet the constraint."""
@@ -80,12 +87,9 @@ class AcceptanceRegion:
         held = self.space.admits(theta.reshape(-1, theta.shape[-1]))
         return torch.from_numpy(held).view(theta.shape[:-1])
 
-    def _located(self, rows: Tensor, points: Tensor) -> tuple[np.ndarray, np.ndarray | None]:
-        theta = self.slices.theta(rows, points)
-        return self.slices.admitted(theta) if self.space.is_constrained else (theta, None)
-
     def _score(self, rows: Tensor, theta: np.ndarray) -> Tensor:
         own, at = rows // len(self.slices), torch.from_numpy(theta)
+        self.scores += len(rows) * theta.shape[1]
         step = 4 * rows_per_chunk(self.summary.shape[1]) // theta.shape[1]
         values = [
             self.statistic.score(self.summary[own[part], None], at[part] if len(at) > 1 else at)

@@ -10,6 +10,7 @@ from lf2i_lightning.inference.inversion.search import (
     Objective,
     Pieces,
     Witnesses,
+    are_enough,
     components,
     least_of,
     matches,
@@ -31,8 +32,7 @@ def by_stars(
     margin: Objective, value: Objective, slices: Slices, witnesses: Witnesses, count: int
 ) -> tuple[Pieces, Tensor]:
     """Pieces made of a few stars, and the rows whose whole set those can be trusted to be."""
-    none, size = witnesses[:0], torch.zeros(count, dtype=torch.float64)
-    cover, left, stars = _Cover(Pieces(size, none.owner, none.points, none.points)), witnesses, None
+    cover, left, stars = _Cover(Pieces.none(count, len(slices.searched))), witnesses, None
     trusted = torch.bincount(left.owner, minlength=count) > 0
     overlaps = torch.zeros(count, dtype=torch.long)
     while len(left.owner):
@@ -65,6 +65,22 @@ def by_stars(
         trusted[left.owner[is_full[left.owner]]] = False
         left = left[trusted[left.owner]]
     return cover.linked(), trusted
+
+
+def by_one_star(
+    margin: Objective, value: Objective, slices: Slices, witnesses: Witnesses, count: int
+) -> tuple[Pieces, Tensor]:
+    """For a T with one mode: its piece, and the rows in which rays can tell that one's size."""
+    cover, trusted = _Cover(Pieces.none(count, len(slices.searched))), torch.zeros(count) > 0
+    if len(witnesses.owner):
+        heights = value(witnesses.owner, witnesses.points[:, None])[:, 0]
+        starts = witnesses[least_of(heights, witnesses.owner)]
+        stars = Stars.around(margin, value, _deepened(margin, value, starts))
+        points, volumes = stars.filling()
+        volumes = volumes * slices.density(points)
+        trusted[stars.rows] = are_enough(volumes)
+        cover.add(stars, volumes)
+    return cover.pieces, trusted
 
 
 def _apart(margin: Objective, witnesses: Witnesses) -> Witnesses:

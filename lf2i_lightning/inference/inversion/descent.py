@@ -34,7 +34,7 @@ class Quadratic:
     @classmethod
     def near(cls, objective: Objective, rows: Tensor, centre: Tensor, frame: Tensor) -> "Quadratic":
         """A negative curvature counts as positive, so that the least value lies downhill."""
-        size = centre.shape[1]
+        size, frame = centre.shape[1], bounded(frame, 0.35)  # so that the stencil fits the cube
         offsets = _stencil(size) @ frame.mT
         reach = offsets.abs().amax(1)
         middle = centre.clamp(reach, 1 - reach)
@@ -61,7 +61,7 @@ class Quadratic:
     def contour(self, height: Tensor, least: float, most: float) -> Tensor:
         """The frame that rises by `height`, with each axis scaled by `least` to `most`."""
         scales = (2 * height / self.curvatures).sqrt().clamp(least, most)
-        return within_cube(self.frame @ (self.axes * scales[:, None]) @ self.axes.mT)
+        return self.frame @ (self.axes * scales[:, None]) @ self.axes.mT
 
     def step(self, centre: Tensor) -> Tensor:
         """To the least value in the cube: an axis on which it would leave is held at the face."""
@@ -119,10 +119,10 @@ def descend(
     return points, values
 
 
-def within_cube(frame: Tensor) -> Tensor:
-    """The same ellipsoid, with no axis too long for a stencil, or too short for rounding."""
+def bounded(frame: Tensor, longest: float) -> Tensor:
+    """The same ellipsoid, with no axis longer than that, or too short for rounding."""
     axes, lengths, _ = torch.linalg.svd(frame)
-    return (axes * lengths.clamp(1e-10, 0.35)[:, None]) @ axes.mT
+    return (axes * lengths.clamp(1e-10, longest)[:, None]) @ axes.mT
 
 
 @cache

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from lf2i_lightning.inference.inversion.covering import by_stars, completed
+from lf2i_lightning.inference.inversion.covering import by_one_star, by_stars, completed
 from lf2i_lightning.inference.inversion.intervals import intervals
 from lf2i_lightning.inference.inversion.nested_sampling import nested_sampling
 from lf2i_lightning.inference.inversion.regions import regions
@@ -22,7 +22,9 @@ SCORES_PER_BATCH = 500_000
 def scores_per_set(statistic: Statistic, slices: Slices, levels: int = 1) -> int:
     """Roughly how often the statistic is evaluated, for one observation in one stratum."""
     size, (spread, draws, _) = len(slices.searched), surveyed(statistic, slices)
-    search = {2: 2500, 3: 5000}.get(size, _scores_of_any_shape(size))
+    search = _scores_of_any_shape(size)
+    if size in (2, 3) or (size > 3 and _is_simple(statistic, slices)):
+        search = (700 + 20 * size**2) * (1 if statistic.unimodal else 3)
     return len(slices) * (spread + 2 * draws + levels * search)
 
 
@@ -32,7 +34,9 @@ def find(survey: Survey, z: Tensor, seeds: Tensor) -> Pieces:
     region.spills[:] = False
     if region.dimensions == 0:
         return single_point(partial(region.margin, z), region.count)
-    return (_joint if region.dimensions > 1 else _on_a_line)(survey, z, seeds)
+    return {1: _on_a_line, 2: _in_few, 3: _in_few}.get(region.dimensions, _in_many)(
+        survey, z, seeds
+    )
 
 
 def _on_a_line(survey: Survey, z: Tensor, seeds: Tensor) -> Pieces:
@@ -47,28 +51,48 @@ def _on_a_line(survey: Survey, z: Tensor, seeds: Tensor) -> Pieces:
     return Pieces.gathered(parts, region.count)
 
 
-def _joint(survey: Survey, z: Tensor, seeds: Tensor) -> Pieces:
-    region, parts = survey.region, []
-    margin, slices, size = partial(region.margin, z), region.slices, region.dimensions
-    smooth = region.space.support is None and not (region.null.ragged or slices.rounded)
-    witnesses, left = survey.witnesses(z, seeds), torch.ones(region.count, dtype=torch.bool)
+def _in_few(survey: Survey, z: Tensor, seeds: Tensor) -> Pieces:
+    """Two or three axes: stars where they can be trusted, and else cells."""
+    region, slices = survey.region, survey.region.slices
+    margin, witnesses = partial(region.margin, z), survey.witnesses(z, seeds)
+    stepped = region.null.ragged or slices.rounded
+    smooth = region.space.support is None and not stepped
+    compact, trusted = Pieces.none(region.count, region.dimensions), torch.zeros(region.count) > 0
     # In two dimensions cells are cheap, and show each small hole of a support.
-    if (size == 2 and smooth) or (size == 3 and not (region.null.ragged or slices.rounded)):
+    if smooth or (region.dimensions == 3 and not stepped):
         compact, trusted = by_stars(margin, region.value, slices, witnesses, region.count)
         trusted &= smooth | ~region.spills.repeat_interleave(len(slices))
-        parts.append((survey.rows, compact.only(trusted)))
-        witnesses, left = witnesses[~trusted[witnesses.owner]], ~trusted
-    for rows in _batches(survey.rows[left], _scores_of_any_shape(size)):
-        if size > 3:
-            own = restricted(margin, rows)
-            found, more = nested_sampling(own, slices.volume, seeds[rows], survey.guide(rows))
-            witnesses += replace(more, owner=rows[more.owner])
-        else:
-            admits = restricted(region.admits, rows) if region.space.is_constrained else None
-            own = restricted(partial(margin, unbroken=True), rows)
-            found = regions(own, slices.volume, seeds[rows], smooth, admits)
+    parts = [(survey.rows, compact.only(trusted))]
+    for rows in _batches(survey.rows[~trusted], _scores_of_any_shape(region.dimensions)):
+        admits = restricted(region.admits, rows) if region.space.is_constrained else None
+        own = restricted(partial(margin, unbroken=True), rows)
+        parts.append((rows, regions(own, slices.volume, seeds[rows], smooth, admits)))
+    left = witnesses[~trusted[witnesses.owner]]
+    return completed(margin, region.value, slices, left, Pieces.gathered(parts, region.count))
+
+
+def _in_many(survey: Survey, z: Tensor, seeds: Tensor) -> Pieces:
+    """Four or more axes: nested sampling, unless one star or the estimator's draws will do."""
+    region, slices = survey.region, survey.region.slices
+    margin, witnesses = partial(region.margin, z), survey.witnesses(z, seeds)
+    compact, sampled = Pieces.none(region.count, region.dimensions), survey.sampled_size(z)
+    is_simple = _is_simple(region.statistic, slices) and not region.null.ragged
+    trusted = sampled.isfinite() & is_simple
+    if is_simple and region.statistic.unimodal:
+        compact, trusted = by_one_star(margin, region.value, slices, witnesses, region.count)
+    parts = [(survey.rows, compact.only(trusted))]
+    for rows in _batches(survey.rows[~trusted], _scores_of_any_shape(region.dimensions)):
+        found, more = nested_sampling(restricted(margin, rows), slices.volume, seeds[rows])
+        witnesses += replace(more, owner=rows[more.owner])
         parts.append((rows, found))
-    return completed(margin, region.value, slices, witnesses, Pieces.gathered(parts, region.count))
+    found = completed(margin, region.value, slices, witnesses, Pieces.gathered(parts, region.count))
+    return replace(found, size=sampled.where(sampled.isfinite(), found.size))
+
+
+def _is_simple(statistic: Statistic, slices: Slices) -> bool:
+    """Whether the survey is sure to reach every mode, and sets have no sharp cuts."""
+    is_cut = slices.space.support is not None or slices.space.is_constrained or slices.rounded
+    return not is_cut and (statistic.unimodal or statistic.has_draws)
 
 
 def _scores_of_any_shape(size: int) -> int:

@@ -15,6 +15,7 @@ from lf2i_lightning.inference.inversion.search import (
     Pieces,
     Volume,
     Witnesses,
+    are_enough,
     components,
     sparse,
 )
@@ -24,13 +25,7 @@ _TEAM, _PUSHES = 16, 90
 _LINKED, _WITNESSES = 48, 256
 
 
-#: Draws `(N, count, d)` that favour every mode, and the physical volume that each stands for.
-Guide = tuple[Tensor, Tensor]
-
-
-def nested_sampling(
-    margin: Objective, volume: Volume, seeds: Tensor, guide: Guide | None = None
-) -> tuple[Pieces, Witnesses]:
+def nested_sampling(margin: Objective, volume: Volume, seeds: Tensor) -> tuple[Pieces, Witnesses]:
     """`seeds` `(N, d)` are points likely to be inside, for a set that no live point finds.
 
     A set of several pieces gets no box, but its live and outermost points as witnesses.
@@ -40,16 +35,7 @@ def nested_sampling(
     lost = size == 0
     points[lost] = seeds[lost, None]
     rescued = lost & (margin(torch.arange(count), seeds[:, None])[:, 0] <= 0)
-    guided = torch.zeros_like(lost)
-    if guide is not None:
-        # Live points can lose a thin mode, which the estimator's own draws still know.
-        inside = margin(torch.arange(count), guide[0]) <= 0
-        accepted = inside.sum(1, keepdim=True)
-        guided, turns = accepted[:, 0] > 0, torch.arange(_LIVE_POINTS // 2) % accepted.clamp(min=1)
-        chosen = inside.byte().argsort(dim=1, descending=True, stable=True).gather(1, turns)
-        points[guided, ::2] = guide[0].take_along_dim(chosen[..., None], 1)[guided]
-        points[guided & lost, 1::2] = points[guided & lost, ::2]
-    rows = (~lost | rescued | guided).nonzero()[:, 0]
+    rows = (~lost | rescued).nonzero()[:, 0]
     if not len(rows):
         return Pieces(size, rows, seeds[:0], seeds[:0]), Witnesses(rows, seeds[:0], size[:0])
     points = points[rows]
@@ -60,9 +46,6 @@ def nested_sampling(
     )
     stretch = volume(points - 1e-6 * points, points + 1e-6 * (1 - points)) * 1e6**dimensions
     size[rows] *= stretch.mean(1)
-    if guide is not None:
-        volumes = guide[1].where(inside, 0)
-        size = volumes.sum(1).where(_are_enough(volumes), size)
 
     whole = _is_linked(margin, rows, points[:, :_LINKED])
     parted, points = rows[~whole], torch.cat([tips, points[:, :_WITNESSES]], 1)[~whole]
@@ -117,16 +100,11 @@ def _sampled_size(margin: Objective, rows: Tensor, points: Tensor, rough: Tensor
     inside = _in_cube(margin, rows, trials) <= 0
     volumes = (noise.square().sum(1) / 2).exp() * (2 * np.pi) ** (dimensions / 2) * inside
     size = volumes.mean(1) * root.diagonal(dim1=1, dim2=2).prod(1)
-    return size.where(_are_enough(volumes), rough)
+    return size.where(are_enough(volumes), rough)
 
 
 def _in_cube(margin: Objective, rows: Tensor, points: Tensor) -> Tensor:
     return sparse(margin, rows, points.clamp(0, 1), ((points >= 0) & (points <= 1)).all(2))
-
-
-def _are_enough(weights: Tensor) -> Tensor:
-    """Whether each row's importance weights are worth 30 plain draws."""
-    return weights.sum(1) ** 2 > 30 * weights.square().sum(1)
 
 
 def _propose(points: Tensor, random: torch.Generator) -> Tensor:

@@ -24,6 +24,7 @@ class NeymanInversion:
         self.bits = np.full((len(levels), count), BITS["invalid"])
         nothing = (np.zeros(0, np.int64), np.zeros((0, 2, len(space.names))))
         self.pieces = [[nothing] for _ in levels]
+        self.scores = 0
         self._counts = {*space.integer, *space.categories} == set(space.names)
 
     def add(
@@ -50,6 +51,7 @@ class NeymanInversion:
                 self.bits[i, rows[at_edge.numpy()]] |= BITS["at_edge"]
                 owner, boxes = slices.joined(found)
                 self.pieces[i].append((rows[owner], boxes))
+        self.scores += sum(stratum.scores for stratum in strata)
 
     def sets(self, undercovers: bool) -> list[ConfidenceSets]:
         results = []
@@ -60,11 +62,8 @@ class NeymanInversion:
             empty = (np.bincount(owner, minlength=len(size)) == 0) & (bits & BITS["invalid"] == 0)
             bits = bits | BITS["empty"] * empty | BITS["undercovers"] * undercovers
             order = np.argsort(owner, kind="stable")
-            results.append(
-                ConfidenceSets(
-                    self.space, level, size, self.estimate, bits, owner[order], boxes[order]
-                )
-            )
+            found = size, self.estimate, bits, owner[order], boxes[order]
+            results.append(ConfidenceSets(self.space, level, *found, scores=self.scores))
         return results
 
     def _estimates(

@@ -82,5 +82,7 @@ def directions(count: int, dimensions: int) -> Tensor:
         points = np.stack([radius * np.cos(angle), radius * np.sin(angle), 1 - 2 * share], 1)
     else:
         half = torch.special.ndtri(torch.from_numpy(sobol(count // 2, dimensions, 0))).numpy()
+        for _ in range(5):  # until they spread alike along every axis
+            half = np.linalg.svd(half / np.linalg.norm(half, axis=1)[:, None], False)[0]
         points = np.concatenate([half, -half])
     return torch.from_numpy(points / np.linalg.norm(points, axis=1, keepdims=True))

@@ -15,7 +15,7 @@ Objective = Callable[[Tensor, Tensor], Tensor]
 #: The physical size of each box, from its `lower` and `upper` corners.
 Volume = Callable[[Tensor, Tensor], Tensor]
 #: Outside a constraint the margin is at least this, so that no search sees a root there.
-JUMP = 1e6
+JUMP = 1e20
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,11 @@ class Pieces:
             size[rows] += part.size
         columns = ((rows[part.owner], part.lower, part.upper) for rows, part in parts)
         return cls(size, *map(torch.cat, zip(*columns, strict=True)))
+
+    @classmethod
+    def none(cls, count: int, dimensions: int) -> "Pieces":
+        nowhere = torch.zeros(0, dimensions, dtype=torch.float64)
+        return cls(nowhere.new_zeros(count), torch.zeros(0, dtype=torch.long), nowhere, nowhere)
 
     def only(self, kept: Tensor) -> "Pieces":
         """With the sets that `kept` `(N,)` leaves out made empty."""
@@ -79,6 +84,11 @@ def sparse(objective: Objective, rows: Tensor, points: Tensor, wanted: Tensor) -
     if len(row):
         values[row, column] = objective(rows[row], points[row, column, None])[:, 0]
     return values
+
+
+def are_enough(weights: Tensor) -> Tensor:
+    """Whether each row's importance weights are worth 30 plain draws."""
+    return weights.sum(1) ** 2 > 30 * weights.square().sum(1)
 
 
 def matches(keys: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,8 @@
 """The space as cubes to search: one for each combination of the integers that can be listed."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -49,15 +52,19 @@ class Slices:
             theta[..., self.listed] = self._values[rows.numpy() % len(self), None]
         return theta
 
-    def admitted(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """θ moved to meet the constraint, within its slice if it can be, and which rows met it."""
-        flat = theta.reshape(-1, theta.shape[-1]).copy()
-        held = self.space.admits(flat)
-        if not held.all():
-            flat[~held] = self.space.nearest(flat[~held], self._names)
+    def admitted(self, theta: np.ndarray, near: Any = True) -> tuple[np.ndarray, np.ndarray]:
+        """θ moved to meet the constraint, and which rows met it.
+
+        Those marked `near` go to the border, within their slice if they can. That is slow, so the
+        others get one fixed θ.
+        """
+        held = self.space.admits(theta.reshape(-1, theta.shape[-1])).reshape(theta.shape[:-1])
+        moved, theta = ~held & near, np.where((held | near)[..., None], theta, self._any_theta)
+        if moved.any():
+            theta[moved] = self.space.nearest(theta[moved], self._names)
             if len(self._names) < len(self.space.names):
-                flat[~held] = self.space.nearest(flat[~held])
-        return flat.reshape(theta.shape), held.reshape(theta.shape[:-1])
+                theta[moved] = self.space.nearest(theta[moved])
+        return theta, held
 
     def points(self, theta: np.ndarray) -> Tensor:
         return torch.from_numpy(self.space.to_cube(theta)[..., self.searched])
@@ -103,6 +110,10 @@ class Slices:
         ends = (self._values == self._values[0]) | (self._values == self._values[-1])
         ends = ends[:, [self.space.names[each] not in self.space.periodic for each in self.listed]]
         return faces | torch.from_numpy(ends.any(1))[pieces.owner % len(self)]
+
+    @cached_property
+    def _any_theta(self) -> np.ndarray:
+        return self.space.nearest(self.space.lower[None])[0]
 
     def _cube(self, points: Tensor) -> np.ndarray:
         cube = np.zeros((*points.shape[:-1], len(self.space.names)))

@@ -13,17 +13,18 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.designs import sobol
-from lf2i_lightning.inference.inversion.descent import Quadratic
+from lf2i_lightning.inference.inversion.descent import Quadratic, bounded
 from lf2i_lightning.inference.inversion.rays import along, cast, directions, exits
 from lf2i_lightning.inference.inversion.search import Objective, Witnesses
 
-# By dimension: the rays that shape the frame, and those that measure. Beyond, 12 and 64 for each.
-_RAYS = {2: (12, 64), 3: (24, 128)}
+#: By dimension, the rays that measure. A fifth as many shape the frame.
+_RAYS = {2: 64, 3: 128}
 #: A ray's tolerance and turns.
 _GLANCE, _ROUGH, _FINE = (0.02, 1), (0.15, 2), (0.02, 4)
 _DEPTHS = 3
 #: The sideways step, in radii, with which a limit is sought, at first and at last.
-_STEP, _LAST_STEP = 0.2, 0.03
+_STEP, _LAST_STEP, _PUSHES = 0.2, 0.03, 6
+_LEAPS = torch.tensor([0.5, 1, 2.5], dtype=torch.float64)[:, None]
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,21 @@ class Stars:
 
     @classmethod
     def around(cls, margin: Objective, value: Objective, starts: Witnesses) -> "Stars":
-        """`value` is T, whose curvature gives a first frame."""
+        """`value` is T, whose curvature gives a first frame. In few dimensions, rays improve it."""
         rows, centre, at_centre = starts.owner, starts.points, starts.margin
         size = centre.shape[1]
-        few, many = (directions(count, size) for count in _RAYS.get(size, (12 * size, 64 * size)))
+        many = directions(_RAYS.get(size, 128 + 32 * size), size)
         frame = 0.01 * torch.eye(size, dtype=torch.float64).expand(len(rows), -1, -1)
         for _ in range(2):
             model = Quadratic.near(value, rows, centre, frame / 2)
             frame = model.contour(model.depth - at_centre[:, None], 0.01, 30)
+        frame = bounded(frame, 0.3 * size**0.5)
 
         def radii(rays: Tensor, effort: tuple[float, int]) -> Tensor:
             return cast(margin, rows, centre, at_centre, rays, exits(centre, rays), *effort)
 
-        for _ in range(2):
+        for _ in range(2 * (size in _RAYS)):
+            few = directions(len(many) // 5, size)
             rays = few @ frame.mT
             radius = radii(rays, _ROUGH)[..., None] + 1e-3
             mean = (radius.square() * few).sum(1, keepdim=True) / radius.sum(1, keepdim=True)
@@ -146,7 +149,7 @@ def _turned_axes(size: int, turn: int) -> Tensor:
 def _pushed(
     margin: Objective, rows: Tensor, centre: Tensor, at_centre: Tensor, frame: Tensor, tips: Tensor
 ) -> Tensor:
-    """`tips` moved along the border, by a pattern search, for as long as their limits gain."""
+    """`tips` moved along the border, by steps to each side and uphill, while their limits gain."""
     size, aims = centre.shape[1], tips.clone()
     ways = torch.cat([-torch.eye(size), torch.eye(size)]).double()
     step = torch.full(tips.shape[:2], _STEP, dtype=torch.float64)
@@ -157,17 +160,25 @@ def _pushed(
         return along(origin, rays, t)
 
     step[(tips * ways).sum(2) > ways.sum(1).clamp(min=0) - 1e-9] = 0  # on a face already
-    for turn in range(2 * size - 1):
+    uphill = torch.zeros_like(aims)
+    for turn in range(_PUSHES):
         star, way = (step > _LAST_STEP).nonzero().T
         if not len(star):
             break
         forward, across = (part[star, way] for part in _bearings(frame, turn))
-        ray = (aims[star, way] - centre[star])[:, None]
-        rays = [ray, ray + step[star, way, None, None] * across, *[forward[:, None]] * (turn == 0)]
-        found = ends(star, torch.cat(rays, 1), _GLANCE)
+        ray, own = (aims[star, way] - centre[star])[:, None], step[star, way, None]
+        leaps = _LEAPS * uphill[star, way, None]
+        leaps = ray + leaps if turn else forward[:, None]
+        found = ends(star, torch.cat([ray + own[..., None] * across, ray, leaps], 1), _GLANCE)
         reach = (found * ways[way, None]).sum(2) / (forward * ways[way]).sum(1, keepdim=True)
+        ahead, behind, here, _ = reach.tensor_split([size - 1, 2 * size - 2, 2 * size - 1], 1)
         furthest, best = reach.max(1)
         aims[star, way] = found[torch.arange(len(best)), best]
-        step[star, way] *= torch.where(furthest - reach[:, 0] > 0.05 * step[star, way], 1, 0.35)
+        # On a round border, the slope of the reach is also the way to its top.
+        slope = ((ahead - behind) / (2 * own)).clamp(-0.5, 0.5)
+        top = centre[star] + ray[:, 0] + (slope[..., None] * across[:, : size - 1]).sum(1)
+        uphill[star, way] = top - aims[star, way]
+        gain = (furthest - here[:, 0]).maximum(slope.square().sum(1) / 2)
+        step[star, way] *= torch.where(gain > 0.05 * own[:, 0], 1, 0.35)
     aims = ends(torch.arange(len(rows)), aims - centre[:, None], _FINE)
     return aims.where(((aims - tips) * ways).sum(2, keepdim=True) > 0, tips)

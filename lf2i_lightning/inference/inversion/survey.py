@@ -12,8 +12,7 @@ from lf2i_lightning.core.designs import with_faces
 from lf2i_lightning.core.limits import MAX_PARAMETERS
 from lf2i_lightning.inference.inversion.acceptance import AcceptanceRegion
 from lf2i_lightning.inference.inversion.descent import descend
-from lf2i_lightning.inference.inversion.nested_sampling import Guide
-from lf2i_lightning.inference.inversion.search import Witnesses
+from lf2i_lightning.inference.inversion.search import Witnesses, are_enough
 from lf2i_lightning.inference.inversion.slices import Slices
 from lf2i_lightning.protocols import Statistic
 
@@ -90,11 +89,15 @@ class Survey:
         shown = inside & (is_dip | (inside.cumsum(1) <= _SPREAD_WITNESSES))
         found = Witnesses.among(rows, self._points, values.where(shown, 1))
 
-        dips = min(_DIPS, 1500 // region.dimensions**2 + 8)
+        dips = min(4 if region.statistic.unimodal else _DIPS, 1500 // region.dimensions**2 + 8)
         ranks = (values, is_dip & ~inside, dips), (sag, ~is_dip & ~inside, self._suspects)
         owner, index = map(torch.cat, zip(*(_lowest(*each) for each in ranks), strict=True))
-        starts = self._points[0, index], values[owner, index]
-        ends, depth = descend(margin, owner, *starts, self._spacing, to_zero=True)
+        starts, depth = self._points[0, index], values[owner, index]
+        for axis in region.slices.periodic.nonzero()[:, 0]:  # a set may go on across the seam
+            across = seeds.index_copy(1, axis[None], (seeds[:, axis, None] < 0.5).double())
+            owner, starts = torch.cat([owner, rows]), torch.cat([starts, across])
+            depth = torch.cat([depth, margin(rows, across[:, None])[:, 0]])
+        ends, depth = descend(margin, owner, starts, depth, self._spacing, to_zero=True)
         found += Witnesses.among(owner, ends[:, None], depth[:, None])
         found += Witnesses.among(rows, seeds[:, None], margin(rows, seeds[:, None]))
         if self._draws:
@@ -104,10 +107,13 @@ class Survey:
         points = region.slices.points(region.theta(found.owner, found.points[:, None]))
         return Witnesses.among(found.owner, points, region.margin(z, found.owner, points))
 
-    def guide(self, rows: Tensor) -> Guide | None:
+    def sampled_size(self, z: Tensor) -> Tensor:
+        """E[1{θ ∈ set} / p(θ)] over the draws; NaN where there are not enough of them."""
         if not self._draws or self.region.dimensions < len(self.region.space.names):
-            return None
-        return self._drawn[0][rows], self._drawn[1][rows].exp() / self._draws
+            return torch.full((len(self.rows),), torch.nan, dtype=torch.float64)
+        inside = self.region.margin(z, self.rows, *self._drawn) <= 0
+        volumes = (self._drawn[1].exp() / self._draws).where(inside, 0)
+        return volumes.sum(1).where(are_enough(volumes), torch.nan)
 
     def _dips(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Which spread points are below their neighbours, and how far each sags below their plane.

@@ -1,4 +1,5 @@
 from math import gamma, pi
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,10 +7,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chi2
+from torch.distributions import Normal
 
 import lf2i_lightning as lf
+from lf2i_lightning.calibrators.chi_squared import ChiSquared
+from lf2i_lightning.core.designs import sobol
+from lf2i_lightning.protocols import Statistic
 from tests.binomial import binomial
-from tests.problems import LINE, box, with_cut_off
+from tests.problems import LINE, box, gaussian_pairs, with_cut_off
 
 
 def balls(dimensions, sd):
@@ -129,3 +134,70 @@ def test_an_object_beyond_a_thin_tail_of_labels_is_atypical_and_one_at_a_sharp_e
     )
     sets = procedure.confidence_sets([-0.1, 2, space.upper[0] + 0.2], 0.9)
     assert sets.flags == [{"at_edge"}, set(), {"at_edge", "atypical"}]
+
+
+def tilted(sds):
+    """A covariance whose axes follow none of the space's."""
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(len(sds),) * 2))[0]
+    return turn * np.square(sds) @ turn.T
+
+
+@pytest.mark.parametrize("sds", [[1, 1e-3], [1, 0.1, 1e-3], np.geomspace(1, 0.01, 12)])
+def test_a_thin_slanted_ellipsoid_is_exact_in_few_evaluations(sds):
+    size, covariance = len(sds), tilted(sds)
+    estimator = SimpleNamespace(moments=lambda x: (x, np.tile(covariance, (len(x), 1, 1))))
+    x = np.random.default_rng(0).uniform(-3, 3, (3, size))
+    sets = with_cut_off(lf.Waldo(estimator, box(size)), box(size)).confidence_sets(x, 0.9)
+    radius = chi2.ppf(0.9, size) ** 0.5
+    assert (sets.upper - x) / np.sqrt(covariance.diagonal()) == pytest.approx(radius, rel=0.005)
+    volume = pi ** (size / 2) / gamma(size / 2 + 1) * radius**size * np.prod(sds)
+    assert sets.size == pytest.approx(volume, rel=0.01)
+    assert sets.scores < len(x) * 700 * size
+
+
+@pytest.mark.parametrize(("dimensions", "sd"), [(1, 0.01), (2, 0.1), (3, 0.2), (5, 0.4)])
+def test_a_narrow_piece_on_the_slope_of_a_broad_one_is_found(dimensions, sd):
+    def statistic(x, theta):
+        return torch.minimum((theta - x).square().sum(1), ((theta + x) / sd).square().sum(1))
+
+    x = np.random.default_rng(0).uniform(3, 5, (3, dimensions))
+    sets = with_cut_off(statistic, box(dimensions)).confidence_sets(x, 0.9)
+    assert sets.pieces.tolist() == [2, 2, 2]
+    assert (-x - sets.lower) / sd == pytest.approx(chi2.ppf(0.9, dimensions) ** 0.5, rel=0.02)
+
+
+@pytest.mark.parametrize("dimensions", [1, 3, 5])
+def test_draws_reveal_a_mode_that_nothing_leads_to(dimensions):
+    class Needle(Statistic):
+        """An even mixture of two Gaussians, of sd 1 at x and of sd 1e-4 at −x."""
+
+        has_draws, chi_squared_factor = True, 0.2
+
+        def summarize(self, x):
+            return x
+
+        def score(self, x, theta):
+            parts = [Normal(mean, sd).log_prob(theta).sum(2) for mean, sd in [(x, 1), (-x, 1e-4)]]
+            return np.log(2) - torch.logaddexp(*parts)
+
+        def likely(self, x, count):
+            noise = torch.special.ndtri(torch.from_numpy(sobol(count // 2, dimensions, 0)))
+            return torch.cat([x[:, None] + noise, 1e-4 * noise - x[:, None]], 1)
+
+    theta, x = gaussian_pairs(1000, box(dimensions))
+    procedure = lf.calibrate(Needle(), box(dimensions), theta=theta, x=x, calibrator=ChiSquared())
+    x = np.full((1, dimensions), -5.04321)
+    sets = procedure.confidence_sets(x, 0.5)
+    assert sets.pieces[0] == 2
+    assert sets.upper == pytest.approx(-x, abs=2e-3)
+
+
+def test_a_bent_piece_is_followed_round_its_corner():
+    def statistic(x, theta):
+        along, across = theta[:, 0], theta[:, 1:] - theta[:, :1].square() / 4
+        return ((along - x[:, 0]) / 2).square() + (4 * across - x[:, 1:]).square().sum(1)
+
+    sets, radius = with_cut_off(statistic, box(3)).confidence_sets([[0.5, 0, 0]], 0.9), 2.5003
+    assert sets.pieces[0] == 1
+    assert [sets.lower[0, 0], sets.upper[0, 0]] == pytest.approx([-4.5, 5.5], abs=0.1)
+    assert sets.size[0] == pytest.approx(4 / 3 * pi * radius**3 * 2 / 16, rel=0.05)
