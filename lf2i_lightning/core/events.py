@@ -75,20 +75,21 @@ class Events(Datasets, Saveable):
         """`how`, such as `np.add`, over each dataset, of `values` in the order of `flat()`."""
         result = np.full((len(self), *values.shape[1:]), empty, values.dtype)
         if (filled := self.sizes > 0).any():
-            result[filled] = how.reduceat(values, (np.cumsum(self.sizes) - self.sizes)[filled])
+            starts = (np.cumsum(self.sizes) - self.sizes)[filled]
+            result[filled] = how.reduceat(np.ascontiguousarray(values.T), starts, -1).T  # quicker
         return result
 
     def description(self) -> np.ndarray:
         """`(N, k)`: the size, and each column's mean, sd, least and greatest value, or NaN."""
         width = math.prod(self.shape[2:])
-        columns = np.arange(0, width, math.ceil(width / _DESCRIBED_COLUMNS))
-        result = np.empty((len(self), 1 + 4 * len(columns)))
+        step = math.ceil(width / _DESCRIBED_COLUMNS)
+        result = np.empty((len(self), 1 + 4 * math.ceil(width / step)))
         for rows in self.blocks():
             part = self[rows]
-            values, n = part.flat().reshape(-1, width)[:, columns], part.sizes[:, None]
+            values, n = part.flat().reshape(-1, width)[:, ::step], part.sizes[:, None]
             with np.errstate(all="ignore"):
                 mean = part.reduce(np.add, values) / n
-                squares = part.reduce(np.add, (values - mean.repeat(part.sizes, 0)) ** 2) / n
+                squares = part.reduce(np.add, np.square(values - mean.repeat(part.sizes, 0))) / n
             ends = (part.reduce(how, values, np.nan) for how in (np.fmin, np.fmax))
             result[rows] = np.hstack([n, mean, np.sqrt(squares), *ends])
         return result

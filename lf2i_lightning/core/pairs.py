@@ -12,6 +12,9 @@ import torch
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_ROW_WIDTH, refuse_above
 
+# Datasets of more values than this are quicker to read one by one.
+_LONG = 256
+
 
 @runtime_checkable
 class Rows(Protocol):
@@ -59,6 +62,9 @@ class Datasets:
         shifts, total = self.starts - (np.cumsum(self.sizes) - self.sizes), self.sizes.sum()
         if len(shifts) and not np.ptp(shifts):
             return self.values[shifts[0] : shifts[0] + total]
+        if total > _LONG * len(shifts):
+            ends = zip(self.starts, self.starts + self.sizes, strict=True)
+            return np.concatenate([self.values[start:stop] for start, stop in ends])
         return self.values[np.repeat(shifts, self.sizes) + np.arange(total)]
 
     def dense(self, rows: np.ndarray) -> np.ndarray:

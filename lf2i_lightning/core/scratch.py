@@ -3,6 +3,7 @@
 import copy
 import math
 import weakref
+from bisect import bisect, bisect_left
 from collections.abc import Sequence
 from tempfile import TemporaryFile
 from typing import Any, Self
@@ -66,6 +67,8 @@ class Scratch:
         return view
 
     def __getitem__(self, rows: Any, /) -> np.ndarray:
+        if isinstance(rows, slice) and rows.step is None:
+            return self._stretch(*rows.indices(len(self))[:2])
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
         flat, width = rows.ravel(), math.prod(self._row_shape)
         result = np.empty((len(flat), width))
@@ -80,3 +83,12 @@ class Scratch:
             block = np.memmap(self._file, kind, "r", offset, (end - first, width))
             result[places] = block[flat[places] - first]
         return result.reshape(*rows.shape, *self._row_shape)
+
+    def _stretch(self, start: int, stop: int) -> np.ndarray:
+        width, parts = math.prod(self._row_shape), [np.zeros(0)]
+        for number in range(bisect(self._starts, start) - 1, bisect_left(self._starts, stop)):
+            (kind, offset), (first, end) = self._blocks[number], self._starts[number : number + 2]
+            self._file.seek(offset + max(start - first, 0) * width * kind.itemsize)
+            count = max(min(stop, end) - max(start, first), 0) * width
+            parts.append(np.frombuffer(self._file.read(count * kind.itemsize), kind))
+        return np.concatenate(parts).reshape(-1, *self._row_shape)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lf2i_lightning.core.batching import chunks
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.seeds import seeded
@@ -24,6 +25,8 @@ _RANK, _WIDTH = 12, 32
 #: The leading columns of an event, which get ramps, and whose moments and extremes are kept.
 _COLUMNS = 16
 _STEPS, _BATCH, _CANDIDATES, _MOST_EPOCHS = 800, 2048, 64, 12
+#: With so few columns, f is read from a table with these cells along each, which is far quicker.
+_CELLS = {1: 2048, 2: 96}
 _SAMPLE_VALUES = 4_000_000
 _EVENTS_AT_ONCE = 4096
 
@@ -55,12 +58,18 @@ class Ramps(nn.Module):
         offsets = -self.knots[:, :-1] * gains - 0.5
         return offsets.addcmul(x[..., None], gains).clamp_(-0.5, 0.5).flatten(1)
 
+    def shares(self, x: Tensor) -> Tensor:
+        """How far through its knots each value lies, from 0 to 1."""
+        parts = (self(part).unflatten(1, (x.shape[1], -1)) for part in x.split(_EVENTS_AT_ONCE))
+        return torch.cat([part.mean(2) for part in parts]) + 0.5
+
 
 class Pooling(nn.Module):
     """Events of `shape` to `(N, features)`, whatever their order: n, the mean of f, and each
     column's mean, sd and extremes, which serve where a dataset's events share some noise."""
 
     middle: Tensor
+    table: Tensor | None
     #: The mean size of a training dataset; NaN until `fit`.
     size: Tensor
 
@@ -82,14 +91,16 @@ class Pooling(nn.Module):
             self.encoder = Encoder(self.shape or (1,), self.missing, embedding)
             inputs = self.encoder.features
         width = _WIDTH * (1 if self.columns == 1 else 2)
-        self.hidden = nn.Sequential(perceptron(inputs + self.ramps.width, width, width), nn.SiLU())
-        self.last = nn.Linear(width, _RANK)
+        self.network = perceptron(inputs + self.ramps.width, width, width, _RANK)
+        is_plain = self.columns in _CELLS and embedding is None and not self.missing
+        cells = _CELLS[self.columns] ** self.columns if is_plain else 0
+        self.register_buffer("table", torch.zeros(cells, _RANK) if cells else None)
         self.requires_grad_(False)
 
     @property
     def cost(self) -> float:
         """Rough microseconds for one dataset."""
-        weights = sum(each.numel() for each in self.parameters())
+        weights = sum(each.numel() for each in self.parameters()) if self.table is None else 0
         return 0.5 + float(self.size.nan_to_num(1)) * (0.05 + weights / 25_000)
 
     def fit(self, x: Events, unit: Tensor) -> None:
@@ -104,7 +115,7 @@ class Pooling(nn.Module):
         events = torch.tensor(values, dtype=torch.float64, device=unit.device)
         sample = events[: 50_000 // math.ceil(self.columns / 100)]
         self.scaler.fit(sample)
-        if self.scaler(events).isnan().any():
+        if (scaled := self.scaler(events)).isnan().any():
             raise InputError("Training events hold NaN or inf: drop them, or declare `missing`.")
         self.ramps.fit(self.scaler(sample)[:, :_COLUMNS])
         if self.encoder is not None:
@@ -112,10 +123,11 @@ class Pooling(nn.Module):
             if prepare := getattr(self.encoder.embedding, "prepare", None):
                 prepare(sample.reshape(-1, *self.encoder.shape).numpy(force=True))
         with seeded(0), torch.inference_mode(False):
-            self._learn(events, unit.float()[owners])
+            self._learn(events, scaled, unit.float()[owners])
         with torch.no_grad():
-            parts = [self._of_events(part)[1] for part in sample.split(_EVENTS_AT_ONCE)]
-            self.middle.copy_(self.last(torch.cat(parts)).mean(0))
+            self.middle.copy_(self._f(sample, self.scaler(sample)).mean(0))
+            if self.table is not None:
+                self.table.copy_(self._tabulated())
         self.size.fill_(x.sizes.mean())
 
     def train(self, mode: bool = True) -> "Pooling":
@@ -124,46 +136,63 @@ class Pooling(nn.Module):
     @torch.no_grad()
     def forward(self, x: Ragged) -> Tensor:
         values, ends = x.values.reshape(len(x.values), self.columns), x.sizes.cumsum(0)
-        # Whole datasets at a time, and few enough for the activations to stay in the cache.
-        counts = (ends // _EVENTS_AT_ONCE).unique_consecutive(return_counts=True)[1].tolist()
-        sizes = x.sizes.split(counts)
+        # Whole datasets at a time, and few enough for the work to stay in the cache.
+        counts = (ends // (8 * _EVENTS_AT_ONCE)).unique_consecutive(return_counts=True)[1]
+        sizes = x.sizes.split(counts.tolist())
         parts = values.split([int(each.sum()) for each in sizes])
         with torch.autocast(values.device.type, enabled=False):
             pooled = [self._pooled(*each) for each in zip(parts, sizes, strict=True)]
         return torch.cat([self.middle.new_zeros(0, self.features), *pooled])
 
     def _pooled(self, events: Tensor, sizes: Tensor) -> Tensor:
-        every, starts = torch.arange(len(events), device=events.device), sizes.cumsum(0) - sizes
         if not len(events):
             return self.middle.new_zeros(len(sizes), self.features)
+        scaled, n = self.scaler(events), sizes[:, None].float()
+        if self.table is None:
+            rows, f = torch.arange(len(events), device=events.device), self._f(events, scaled)
+        else:
+            rows, f = self._cells(scaled), self.table
+        learned = nn.functional.embedding_bag(rows, f, sizes.cumsum(0) - sizes) - self.middle
 
-        def over(values: Tensor, mode: str) -> Tensor:
-            return nn.functional.embedding_bag(every, values, starts, mode=mode)
+        def over(values: Tensor, how: str) -> Tensor:
+            return torch.segment_reduce(values, how, lengths=sizes, unsafe=True)
 
-        parts = map(self._of_events, events.split(2 * _EVENTS_AT_ONCE))
-        scaled, hidden = map(torch.cat, zip(*parts, strict=True))
-        n, mean = sizes[:, None].float(), over(scaled, "mean")
+        scaled = scaled[:, :_COLUMNS].contiguous()
+        mean = over(scaled, "mean")
         centred = scaled - mean.repeat_interleave(sizes, 0, output_size=len(events))
-        learned = (self.last(over(hidden, "mean")) - self.middle) * (n > 0)
-        spread, extremes = over(centred.square(), "mean").sqrt(), torch.cat([scaled, -scaled], 1)
-        return torch.cat([n, learned, mean, spread, over(extremes, "max")], 1)
+        rest = over(centred.square(), "mean").sqrt(), over(scaled, "min"), over(scaled, "max")
+        return torch.cat([n, learned, mean, *rest], 1).masked_fill(n == 0, 0)
 
-    def _of_events(self, events: Tensor) -> tuple[Tensor, Tensor]:
-        """The leading columns, scaled, and the layer of which f is a linear map."""
-        scaled = self.scaler(events)
+    def _f(self, events: Tensor, scaled: Tensor) -> Tensor:
         inputs = [scaled, events[:, self.missing].isnan()] if self.missing else [scaled]
-        if self.encoder is not None:
-            inputs = [self.encoder(events)[0]]
-        leading = scaled[:, :_COLUMNS]
-        return leading, self.hidden(torch.cat([*inputs, self.ramps(leading)], 1))
+        parts = []
+        for rows in chunks(len(events), _EVENTS_AT_ONCE):
+            own = (
+                [self.encoder(events[rows])[0]] if self.encoder else [each[rows] for each in inputs]
+            )
+            parts.append(self.network(torch.cat([*own, self.ramps(scaled[rows, :_COLUMNS])], 1)))
+        return torch.cat(parts)
 
-    def _learn(self, events: Tensor, unit: Tensor) -> None:
+    def _cells(self, scaled: Tensor) -> Tensor:
+        """Rows of the table, whose cells are spaced like the knots."""
+        count, shares = _CELLS[self.columns], self.ramps.shares(scaled)
+        cells = (count * shares).nan_to_num_(0).clamp_(0, count - 1).long()
+        return cells[:, 0] if self.columns == 1 else count * cells[:, 0] + cells[:, 1]
+
+    def _tabulated(self) -> Tensor:
+        count, knots = _CELLS[self.columns], self.ramps.knots
+        edges = nn.functional.interpolate(knots[None], count + 1, mode="linear", align_corners=True)
+        middles = edges[0, :, :-1] + edges[0].diff() / 2
+        scaled = torch.cartesian_prod(*middles).reshape(-1, self.columns)
+        return self._f(scaled, scaled)
+
+    def _learn(self, events: Tensor, scaled: Tensor, unit: Tensor) -> None:
         ramps = Ramps(unit.shape[1], 32).to(unit.device)
         ramps.fit(unit)
         tower = nn.Sequential(ramps, perceptron(ramps.width, 64, 64, _RANK + 1)).to(unit.device)
 
         def loss(rows: Tensor) -> Tensor:
-            f = nn.functional.pad(self.last(self._of_events(events[rows])[1]), (0, 1), value=1)
+            f = nn.functional.pad(self._f(events[rows], scaled[rows]), (0, 1), value=1)
             g = tower(unit[rows])
             # Each event's rivals are the θ of its group.
             f, g = (each.unflatten(0, (-1, group)) for each in (f, g))
@@ -171,7 +200,7 @@ class Pooling(nn.Module):
 
         group = min(_CANDIDATES, len(events))
         batch = group * int(np.clip(len(events) / 50 / group, 1, _BATCH // group))
-        steps = min(_STEPS, _MOST_EPOCHS * len(events) // batch)
+        steps = min(_STEPS // (2 if self.columns == 1 else 1), _MOST_EPOCHS * len(events) // batch)
         super().train(True).requires_grad_(True)
         descend([*self.parameters(), *tower.parameters()], loss, len(events), steps, 1e-2, batch)
         self.eval().requires_grad_(False).zero_grad()
