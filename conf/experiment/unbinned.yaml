@@ -3,5 +3,9 @@
 defaults:
   - override /task: unbinned
   - override /prior: uniform
-  - override /estimator: mlp
-  - override /statistic: waldo
+  - override /estimator: compressed_mixture
+  - override /statistic: auto
+
+data:
+  train: 50_000
+  calibration: 200_000

@@ -60,7 +60,7 @@ class Datasets:
     def flat(self) -> np.ndarray:
         """The values of every dataset in turn."""
         shifts, total = self.starts - (np.cumsum(self.sizes) - self.sizes), self.sizes.sum()
-        if len(shifts) and not np.ptp(shifts):
+        if len(shifts) and not np.ptp(shifts):  # a view
             return self.values[shifts[0] : shifts[0] + total]
         if total > _LONG * len(shifts):
             ends = zip(self.starts, self.starts + self.sizes, strict=True)
@@ -69,7 +69,8 @@ class Datasets:
 
     def dense(self, rows: np.ndarray) -> np.ndarray:
         """Datasets `rows`, which share a size n, as `(len(rows), n, ...)`."""
-        return self.values[self.starts[rows, None] + np.arange(self.sizes[rows[0]])]
+        flat = Datasets(self.values, self.sizes[rows], self.starts[rows]).flat()
+        return np.array(flat).reshape(len(rows), self.sizes[rows[0]], *flat.shape[1:])
 
 
 Observations = Rows | Datasets

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,8 +11,9 @@ import torch
 from lf2i_lightning.core.batching import chunks, progress
 from lf2i_lightning.core.pairs import Pairs, by_size
 from lf2i_lightning.core.seeds import stream
+from lf2i_lightning.core.shapes import by_stratum
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.diagnostics.posteriors import names_given, samples_of
+from lf2i_lightning.diagnostics.posteriors import names_given, samples_of, takes_whole
 from lf2i_lightning.protocols import Statistic
 
 _VALUES_AT_ONCE = 200_000
@@ -42,16 +43,18 @@ def credible_sets(
     truth = pairs.theta[:, space.columns(space.interest)]
     covered, size = np.zeros((len(pairs), len(levels)), bool), np.zeros((len(pairs), len(levels)))
     outside = np.zeros(len(pairs))
-    for rows, x in by_size(pairs.x):
-        step = _VALUES_AT_ONCE // (count + math.prod(x.shape[1:]) // 10)
+    is_whole = takes_whole(density.estimator, pairs.x)
+    for rows, x in (by_stratum if is_whole else by_size)(pairs.x):
+        step = _VALUES_AT_ONCE // (count + abs(math.prod(x.shape[1:])) // 10)
         for part in progress(chunks(len(rows), step), "Credible sets"):
-            chosen, batch = rows[part], np.asarray(x[np.arange(len(rows))[part]], np.float64)
+            chosen, batch = rows[part], x[np.arange(len(rows))[part]]
+            batch = batch if is_whole else np.asarray(batch, np.float64)
             drawn = samples_of(density.estimator, batch, count, stream(seed, "credible", chosen[0]))
             given = space.columns(names[: drawn.shape[-1]])
             beyond = (drawn < space.lower[given]) | (drawn > space.upper[given])
             outside[chosen] = beyond.any(-1).mean(1)
             theta = np.concatenate([truth[chosen, None], drawn[..., tested]], 1)
-            summary = density.summarize(torch.from_numpy(batch))
+            summary = density.summarize(cast(Any, batch) if is_whole else torch.from_numpy(batch))
             scores = density.score(summary[:, None], torch.from_numpy(theta)).double().numpy()
             inside = interest.holds(theta.reshape(-1, theta.shape[-1])).reshape(scores.shape)
             covered[chosen], size[chosen] = _highest_density(scores, inside, np.array(levels))

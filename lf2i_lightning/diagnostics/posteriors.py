@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.pairs import Observations
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.batches import map_rows, split_moments
@@ -21,7 +22,15 @@ def names_given(estimator: Any, space: Space) -> tuple[str, ...]:
     return own.interest + own.nuisances
 
 
+def takes_whole(estimator: Any, x: Observations) -> bool:
+    """Whether x holds datasets of many sizes that needn't be given one size at a time."""
+    return isinstance(x, Events) and getattr(estimator, "pooling", None) is not None
+
+
 def moments_of(estimator: Any, x: Observations) -> tuple[np.ndarray, np.ndarray]:
+    if takes_whole(estimator, x):
+        return estimator.moments(x)
+
     def of_chunk(x: Tensor) -> Tensor:
         mean, covariance = as_moments(call_model(estimator, "moments", x.double()), len(x))
         return torch.cat([mean[:, None], covariance], 1)
@@ -37,6 +46,8 @@ def can_sample(estimator: Any) -> bool:
 
 def samples_of(estimator: Any, x: Observations, count: int, seed: int) -> np.ndarray:
     """`(N, count, parameters)`, for few enough rows to take at once."""
+    if takes_whole(estimator, x):
+        return estimator.sample(x, count=count, seed=seed)
 
     def of_chunk(x: Tensor) -> Tensor:
         return call_model(estimator, "sample", x.double(), count=count, seed=seed)

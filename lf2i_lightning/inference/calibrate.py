@@ -18,7 +18,7 @@ from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.core.devices import Device, as_device
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.events import Events, read_events, varies
+from lf2i_lightning.core.events import Events, as_events, read_events, varies
 from lf2i_lightning.core.levels import checked_levels
 from lf2i_lightning.core.limits import require_calibrable
 from lf2i_lightning.core.pairs import Pairs, Rows, as_array, as_observations, by_size, column_names
@@ -287,9 +287,11 @@ def pairs_or_budget(
     simulator: Callable[..., Any] | None,
     budget: int | None,
     n: int | Sequence[int] | None,
+    extended: bool = False,
 ) -> Pairs | Budget:
     if theta is not None and x is not None and simulator is None and budget is None and n is None:
-        return Pairs(space.as_theta(theta), as_observations(x, columns))
+        read = as_events if extended else as_observations
+        return Pairs(space.as_theta(theta), read(x, columns=columns))
     if theta is not None or x is not None or not callable(simulator):
         raise InputError("Give either theta= and x=, or a callable simulator= with budget= and n=.")
     counts = as_array(

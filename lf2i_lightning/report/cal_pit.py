@@ -41,7 +41,7 @@ def cal_pit_section(procedure: Any, diagnosis: Any, source: Source, pairs: int =
         mean, covariance = model.moments(x)
         return np.hstack([mean, np.log(np.diagonal(covariance, 0, 1, 2))])
 
-    plain = source.n is None and np.prod(source.shape) <= MOST_FEATURES
+    plain = source.n is None and 0 < np.prod(source.shape) <= MOST_FEATURES
     cal_pit = CalPIT(model, fitted.theta, fitted.x, features=None if plain else moments)
     scored = held.take(np.arange(min(_SCORED, len(held))))
     local, retests = cal_pit.local_p_values(scored.x), cal_pit.retest(held.theta, held.x)

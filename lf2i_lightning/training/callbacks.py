@@ -14,6 +14,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from lf2i_lightning import storage
 from lf2i_lightning.core.batching import sharded
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.core.events import as_events, varies
 from lf2i_lightning.core.pairs import Pairs, as_observations
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
@@ -65,7 +66,7 @@ class Calibrate(Callback):
         if isinstance(space, Source):
             data, space = space.calibration(), space.space
         else:
-            keys = ("theta", "x", "columns", "simulator", "budget", "n")
+            keys = ("theta", "x", "columns", "simulator", "budget", "n", "extended")
             data = pairs_or_budget(space, *(options.get(key) for key in keys))
         self.pairs = data if isinstance(data, Pairs) and self.function is calibrate else None
         supported_levels(options.get("levels"), data, space)
@@ -176,12 +177,11 @@ class Diagnose(Callback):
         if isinstance(space, Source):
             if not any(given):
                 return None
-            options = {"columns": space.columns, "n": space.n}
+            options = {"columns": space.columns, "n": space.n, "extended": varies(space.shape)}
             space = space.space
         if given == [True, True, False]:
-            return Pairs(
-                space.as_theta(self.theta), as_observations(self.x, options.get("columns"))
-            )
+            read = as_events if options.get("extended") else as_observations
+            return Pairs(space.as_theta(self.theta), read(self.x, columns=options.get("columns")))
         if given == [False, False, True]:
             task = FunctionTask(self.simulator, space.bounds, space.interest, **space.declarations)
             seed = stream(self.seed, "Diagnose")

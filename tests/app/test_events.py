@@ -8,7 +8,7 @@ import pytest
 
 import lf2i_lightning as lf
 from lf2i_lightning.app import evaluate
-from lf2i_lightning.app.evaluate import labelled
+from lf2i_lightning.app.evaluate import labelled, measured
 from lf2i_lightning.data.catalogue import Catalogue
 from tests.app.runs import metrics, train, write_bare_report
 from tests.unbinned import pairs
@@ -33,6 +33,11 @@ def written(path, theta, x):
     frame = pd.DataFrame(rows, columns=["toy", "rate", "m", "pt"]).sample(frac=1, random_state=0)
     frame.to_csv(path, index=False)
     return frame
+
+
+def write_page(folder, *args):
+    folder.mkdir(exist_ok=True)
+    write_bare_report(folder)
 
 
 def catalogue(path, **options):
@@ -101,7 +106,9 @@ def test_a_run_on_a_table_reads_files_frames_and_lists_alike(quick, monkeypatch,
     assert "id=dataset" in refusal(["run=run", "observations=other.csv"], command=evaluate.main)
 
 
-def test_a_simulator_whose_sizes_seldom_vary_is_trained_resumed_and_measured(quick, capsys):
+def test_a_simulator_whose_sizes_seldom_vary_is_trained_resumed_and_measured(
+    quick, capsys, monkeypatch
+):
     Path("own.py").write_text(SIMULATOR)
     task = ["task.function=own.py:simulate", "task.bounds={rate:[0.2,6]}", "task.batched=false"]
     for _ in range(2):
@@ -113,3 +120,8 @@ def test_a_simulator_whose_sizes_seldom_vary_is_trained_resumed_and_measured(qui
     evaluate.main(["run=run", "observations=seen.csv", "plots=0"])
     sets = procedure.confidence_sets({"mass": [[2.5, 2.0], []]}, 0.9)
     np.testing.assert_allclose(pd.read_csv("sets.csv").upper, sets.upper[:, 0], 1e-3)
+    Path("one.csv").write_text("mass\n2.0\n2.5\n")
+    monkeypatch.setattr(measured, "write_measurement_report", write_page)
+    asked = ["measurement=interval", "measurement.budget=2000", "report=measured", "+" + task[0]]
+    evaluate.main(["run=run", "observations=one.csv", *asked])
+    assert metrics("measured")["measurement"]["goodness_of_fit"]["value"] < 0.1  # 3 are usual

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from lf2i_lightning.app.settings import flatten
 from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.events import Events
 from lf2i_lightning.core.pairs import Pairs, Rows, StoredRows, by_size
 from lf2i_lightning.protocols import Source
 
@@ -74,6 +76,8 @@ def digest(parts: Iterable[Any]) -> str:
 
 
 def pairs_digest(pairs: Pairs) -> str:
+    if isinstance(x := pairs.x, Events):
+        return digest(chain([pairs.theta, x.sizes], (x[rows].flat() for rows in x.blocks())))
     groups = ((rows, _rows_digest(x)) for rows, x in by_size(pairs.x))
     return digest([pairs.theta, *(part for group in groups for part in group)])
 
