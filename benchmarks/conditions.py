@@ -28,6 +28,12 @@ def exact_coverage(procedure: lf.Procedure) -> np.ndarray:
     return chi2.cdf(procedure.critical_value(x, theta, LEVEL) / noise**2, 5)
 
 
+def targets(count: int = 200) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    theta, noise = GALAXY.space.from_unit(rng.random((count, 2))), rng.uniform(0.09, 0.27, count)
+    return np.column_stack([rng.normal(GALAXY.magnitudes(theta), noise[:, None]), noise])
+
+
 def require_nominal(procedure: lf.Procedure) -> None:
     coverage = exact_coverage(procedure)
     nearby = procedure.pairs / 3**3  # a third of each of the three axes
@@ -40,9 +46,10 @@ def main() -> None:
             misfit, GALAXY.space, simulator=GALAXY.simulate, budget=200_000, conditions=conditions
         )
         coverage = exact_coverage(procedure)
+        area = procedure.confidence_sets(targets(), LEVEL).size.mean()
         print(
             f"conditions={conditions}: lowest {coverage.min():.3f}, mean {coverage.mean():.3f}, "
-            f"highest {coverage.max():.3f}; verdict {procedure.verdict}"
+            f"highest {coverage.max():.3f}; mean area {area:.3f}; verdict {procedure.verdict}"
         )
     require_nominal(procedure)
 
