@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 import lf2i_lightning as lf
 
 LEVEL, PROBES, DRAWS = 0.9, 10_000, 30
+SIZE_POINTS, EXACT_DRAWS = 1000, 300
 #: Bands of θ, by the share of the labels that are more crowded.
 BANDS = {"densest 90%": 0.9, "next 7%": 0.97, "next 2%": 0.99, "thinnest 1%": 1}
 
@@ -35,6 +36,13 @@ class Case:
 
     def observe(self, theta, rng):
         return np.pad(rng.normal(theta, self.noise), [(0, 0), (0, self.padding)])
+
+    def null(self, theta, draws, rng):
+        """T at the true θ: (draws, len(theta))."""
+        true = torch.tensor(theta)
+        return np.stack(
+            [self.waldo(torch.tensor(rng.normal(theta, self.noise)), true) for _ in range(draws)]
+        )
 
     def waldo(self, x, theta):
         centres, total = torch.tensor(self.centres), self.width**2 + self.noise**2
@@ -64,7 +72,7 @@ CASES = {
 
 
 def measure(case, pairs, seed):
-    """Mean coverage in each band, and the median set size."""
+    """Mean coverage in each band, and the sets' mean size over that of the exact test's."""
     rng = np.random.default_rng(seed)
     theta, names = case.labels(pairs, rng), [f"t{i}" for i in range(case.centres.shape[1])]
     space = lf.Space.from_labels(theta, names)
@@ -74,13 +82,18 @@ def measure(case, pairs, seed):
     gaps = KDTree(space.to_unit(theta)).query(space.to_unit(probes), [20])[0][:, 0]
     band = np.searchsorted(list(BANDS.values()), gaps.argsort().argsort() / len(gaps), "right")
     x = case.observe(probes, rng)
-    critical, probes = procedure.critical_value(x, probes, LEVEL), torch.tensor(probes)
-    hits = [
-        case.waldo(torch.tensor(rng.normal(probes, case.noise)), probes).numpy() <= critical
-        for _ in range(DRAWS)
-    ]
-    coverage = np.mean(hits, 0)
-    size = np.median(procedure.confidence_sets(x[:30], LEVEL).size)
+    critical = procedure.critical_value(x, probes, LEVEL)
+    coverage = (case.null(probes, DRAWS, rng) <= critical).mean(0)
+    spread = space.from_unit(rng.random((50 * SIZE_POINTS, len(names))))
+    spread = spread[space.holds(spread)][:SIZE_POINTS]
+    values = np.stack(
+        [
+            case.waldo(torch.tensor(np.tile(row, (len(spread), 1))), torch.tensor(spread))
+            for row in x[:50]
+        ]
+    )
+    exact = np.quantile(case.null(spread, EXACT_DRAWS, rng), LEVEL, axis=0)
+    size = (values <= procedure.critical_value(x[0], spread, LEVEL)).sum() / (values <= exact).sum()
     by_band = np.bincount(band, coverage) / np.bincount(band)
     return [*by_band, size], procedure.verdict
 
@@ -91,7 +104,7 @@ def main():
     parser.add_argument("--pairs", type=int, default=15_000)
     parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
-    print("| case |", " | ".join(BANDS), "| median size | verdicts |")
+    print("| case |", " | ".join(BANDS), "| size over the exact test's | verdicts |")
     for name in options.cases:
         runs = [measure(CASES[name], options.pairs, seed) for seed in range(options.seeds)]
         figures = " | ".join(f"{each:.3f}" for each in np.mean([run[0] for run in runs], 0))

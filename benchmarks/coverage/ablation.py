@@ -8,7 +8,10 @@ CALIBRATOR = "lf2i_lightning.calibrators"
 PARTS = {
     "emulator": ("emulated.emulation._field", lambda problem: None),
     "direct": ("emulated.law.CLEAR", -1e12),
-    "warp": ("nulls.ensemble._Warp.forward", lambda self, points: 3.4 * (points - 0.5)),
+    "warp": (
+        "nulls.network.warped",
+        lambda points, lower, upper: 3.4 * (points - 0.5) + 0 * lower,
+    ),
     "windows": ("emulated.regression.MOST_WINDOWS", 0),
     "margin": ("emulated.law.CONFIDENCE", 0),
     "aiming": ("emulated.Emulated.upfront", 1.0),

@@ -9,7 +9,7 @@ windows that each climb their own Z do, at a like cost.
 import torch
 from torch import Tensor
 
-from lf2i_lightning.calibrators.nulls.ensemble import quadratics
+from lf2i_lightning.calibrators.nulls.network import quadratics
 from lf2i_lightning.core.batching import chunks
 
 # Each round keeps the best windows, and lets them narrow: (windows, rows in a step, step length,
@@ -34,15 +34,17 @@ def best_window(points: Tensor, residual: Tensor) -> Tensor:
     residual = _standard(residual[:MOST_ROWS])
     dimensions = points.shape[1]
     # Along few axes there are few ways to place a window, so some can afford to start narrow.
-    count = min(32 * dimensions**3, _ROUNDS[0][0], len(terms) // 32)
+    # Along many, the effort is held to that of six.
+    most = min(_ROUNDS[0][0] * 28 // max(terms.shape[1], 28), len(terms) // 32)
+    count = min(32 * dimensions**3, most)
     narrowing = torch.logspace(0, max(1 - dimensions / 8, 0), count)
     windows, free = _starts(terms, dimensions, count)
     windows *= narrowing
     for count, batch, rate, sharpest in _ROUNDS:
         if count < windows.shape[1]:
             windows = windows[:, _filters(terms, residual, windows).topk(count).indices]
-        most = windows[1:].norm(dim=0).clamp(min=sharpest)
-        windows = _climb(terms, residual, windows, free, batch, rate * (sharpest / most), most)
+        limit = windows[1:].norm(dim=0).clamp(min=sharpest)
+        windows = _climb(terms, residual, windows, free, batch, rate * (sharpest / limit), limit)
         free = torch.ones(())
     return windows[:, _filters(terms, residual, windows).argmax()]
 

@@ -38,7 +38,7 @@ from lf2i_lightning.core.pairs import (
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.core.shapes import Shape, as_observed, by_shape
 from lf2i_lightning.core.space import Space
-from lf2i_lightning.inference import format_1
+from lf2i_lightning.inference.formats import format_1
 from lf2i_lightning.inference.inversion.acceptance import AcceptanceRegion
 from lf2i_lightning.inference.inversion.finding import SCORES_PER_BATCH, scores_per_set
 from lf2i_lightning.inference.inversion.neyman import NeymanInversion

@@ -15,6 +15,8 @@ from lf2i_lightning.calibrators.emulated import Emulated
 from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.monte_carlo import MonteCarlo
 from lf2i_lightning.core.designs import lattice, with_faces
+from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.inference.check import check
 from tests.binomial import binomial, margin
 from tests.problems import LINE, box, gaussian_pairs, shrunk, shrunk_coverage
 
@@ -98,7 +100,8 @@ def test_on_off_holds_at_every_nuisance_value_and_averaging_does_not():
     pooled = Emulated(nuisances="average")
     procedure = lf.calibrate(cases.on_off_waldo, space, theta=theta, x=x, calibrator=pooled)
     assert exact_coverage.on_off(procedure)[0].min() < 0.8
-    assert procedure.verdict == "fail"
+    # The hole is a corner, which the 5,000 pairs held back see only by luck.
+    assert check(procedure, Pairs(*cases.CASES["on_off_mu"].pairs(30_000, 1))).verdict == "fail"
 
 
 @pytest.mark.parametrize("rule", ["pivot", "maximum", "plug_in"])
@@ -230,7 +233,7 @@ def test_coverage_holds_where_the_labels_thin_out(name):
     assert np.dot([*thinner, thinnest], [0.7, 0.2, 0.1]) > 0.9 - margin(0.9, 1200)
     assert min(thinner) > 0.87
     assert thinnest > 0.9 - margin(0.9, 2 * 120)
-    assert size < {"arc_wide_x": 1.6, "arc_3": 3.2}[name]
+    assert size < 1.1
 
 
 def test_a_learned_space_survives_saving_and_agrees_with_the_p_value(tmp_path):

@@ -23,7 +23,7 @@ from lf2i_lightning.app.building import (
 )
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.saveable import Saveable
-from lf2i_lightning.inference import format_1
+from lf2i_lightning.inference.formats import format_1
 from lf2i_lightning.simulation.loading import NamedFunction
 
 _PARTS = ("config.yaml", "checkpoints/estimator.json", "checkpoints/estimator.safetensors")

@@ -1,12 +1,11 @@
 """The default calibrator. `docs/method.md` gives the construction in formulas.
 
 1. `emulation`: a first guess at the law of T given θ, from an emulator of x.
-2. `law`: a cross-fitted regression of it on real pairs, raised by the fit's own uncertainty.
+2. `law`: a Bayesian regression of it on real pairs, raised by the fit's own uncertainty.
 3. With nuisances, the same for T's p-value at their estimate, and then the worst case over them.
 4. With a simulator, more pairs where the fit is least sure, and the regression again.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -30,8 +29,6 @@ from lf2i_lightning.core.seeds import stream
 
 RULES = ("pivot", "maximum", "average", "plug_in")
 ROUNDS, _AIMS = 3, 2**16
-# The largest margin, in z, that a repair adds. A second check tests it, so it needs less.
-_MOST_IN_A_REPAIR = 0.25
 
 
 class Emulated(Calibrator):
@@ -81,8 +78,8 @@ class Emulated(Calibrator):
         if problem.dimensions == 0:
             return WorstOf([null, ranks(problem.sample.value)])
         values = _scores(null, problem, problem.sample, spread=True)
-        law = Law(problem, problem.points(problem.sample), values, scores=True)
-        tables = [*null.tables, *_worst(law, problem, _MOST_IN_A_REPAIR)]
+        law = Law.best(problem, problem.points(problem.sample), values, None, scores=True)
+        tables = [*null.tables, *_worst(law, problem)]
         return WorstOf([null, TableNull(tables, null.profile, null.profiled)])
 
 
@@ -106,7 +103,7 @@ def _hunted(
     law = Law.best(problem, problem.points(sample), values_of(sample), guess, scores)
     for left in range(ROUNDS, 0, -1):
         # With no hole in sight, there is nothing to learn between rounds.
-        count = spare // left if law.regression.ensemble.windows else spare
+        count = spare // left if law.regression.windows else spare
         if count and len(sample := _simulated(problem, count, left, law)):
             law.learn(problem.points(sample), values_of(sample))
         spare -= count
@@ -121,16 +118,16 @@ def _simulated(problem: Problem, count: int, turn: int, law: Law | None = None) 
     aims = law is not None and not len(problem.conditions)
     points = torch.from_numpy(near_faces(_AIMS if aims else count, every.dimensions, seed)).float()
     if law is not None and aims:
-        at, ensemble = points[:, : problem.dimensions], law.regression.ensemble
-        variance = in_chunks(lambda rows: ensemble.predict(at[rows])[2], len(at), 4096).square()
+        at, network = points[:, : problem.dimensions], law.regression.surface((0, 0, 0))
+        variance = in_chunks(lambda rows: network.predict(at[rows])[2], len(at), 2048).square()
         weights = (variance / (variance.mean() + 1e-12)).clamp(max=20) + 0.5
         points = points[torch.multinomial(weights, count, replacement=True)]
     return problem.simulate(every.theta_at(points[torch.randperm(count)]))
 
 
-def _tables(law: Law, problem: Problem, most: float = math.inf) -> list[QuantileTable]:
+def _tables(law: Law, problem: Problem) -> list[QuantileTable]:
     """With a last margin wherever the pairs leave part of a declared space thin or empty."""
-    tables = law.tables(bool(problem.nuisances), most)
+    tables = law.tables(bool(problem.nuisances))
     if problem.space.support is not None:
         return tables
     nodes = Nodes.about(min(1024, 65**problem.dimensions), problem.dimensions)
@@ -146,6 +143,6 @@ def _tables(law: Law, problem: Problem, most: float = math.inf) -> list[Quantile
     return [*tables, QuantileTable(surface, knots)]
 
 
-def _worst(law: Law, problem: Problem, most: float = math.inf) -> list[QuantileTable]:
-    tables = _tables(law, problem, most)
+def _worst(law: Law, problem: Problem) -> list[QuantileTable]:
+    tables = _tables(law, problem)
     return [worst_case(tables, problem)] if problem.nuisances else tables

@@ -1,13 +1,20 @@
 """The law of a value given θ: a first guess, a regression on real pairs, and their pooled ranks."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from scipy.stats import norm
 from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulators.mixture import label_density
-from lf2i_lightning.calibrators.emulated.regression import CLEAR, Prediction, Regression, knots_for
-from lf2i_lightning.calibrators.nulls.ensemble import STEP
+from lf2i_lightning.calibrators.emulated.regression import (
+    Prediction,
+    Regression,
+    gain_over,
+    knots_for,
+)
+from lf2i_lightning.calibrators.nulls.network import STEP
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
 from lf2i_lightning.calibrators.nulls.scales import Logarithm, Squash
 from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, GridSurface, Nodes
@@ -15,6 +22,10 @@ from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.core.levels import TAIL_PAIRS
 
+#: A gain in nats that chance all but never gives.
+CLEAR = 6.0
+# The error of a guess, in z, past which it is no better than none.
+_GROSS = 0.4
 #: κ and δ of the margin (κ σ − δ)₊. δ, in z, is the shortfall that is put up with: 0.1 is two
 #: points at the 90% level. It shrinks with σ once the pairs are many.
 CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
@@ -47,7 +58,7 @@ class Law:
         self.scale = None if guess or scores else Logarithm.of(values)
         y, knots = self._regressed(points, values), knots_for(len(values))
         if self.scale is None:
-            base = _pooled(y, knots)
+            base = knots
         else:
             base = torch.from_numpy(np.quantile(y.numpy(), norm.cdf(knots)))
         # Where quantiles tie, they start as far apart as the others.
@@ -57,10 +68,8 @@ class Law:
         density = None
         if problem.space.support is not None and problem.interest:
             density = label_density(points[:, : len(problem.interest)])
-        self.regression = Regression(
-            points.shape[1], base, self.scale.floor if self.scale else -np.inf, density
-        )
-        self._learn(points, y)
+        floor = self.scale.floor if self.scale else -np.inf
+        self.regression = Regression(*self._read(points, y), base, floor, density)
 
     @classmethod
     def best(
@@ -71,36 +80,52 @@ class Law:
         guess: QuantileTable | None,
         scores: bool = False,
     ) -> "Law":
-        """From the pairs alone, unless the guess predicts them clearly better.
+        """From the pairs alone or from the guess, whichever is more to be trusted; with windows.
 
         Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
-        that decides a worst case. And with a simulator, whose pairs reach the faces, a guess that
-        needs no correction has no rival worth fitting.
+        that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
         """
-        if guess is None:
-            return cls(problem, points, values, scores=scores)
-        guided = cls(problem, points, values, guess)
-        if scores or guess.surface.stepped or (problem.simulate and guided.regression.gain < CLEAR):
-            return guided
-        direct, plain = cls(problem, points, values), Squash.of(values)
-        assert direct.scale is not None
-        floor = plain(direct.scale.undo(torch.tensor(-torch.inf)))
-        scale = Squash(plain.centre, plain.scale, float(floor))
-        y = scale(values[:_MOST_REGRESSED])
-        gain = guided._out_of_fold(scale).gain_over(direct._out_of_fold(scale), y)
-        return guided if gain > CLEAR else direct
+        law = cls(problem, points, values, guess, scores)
+        if guess is not None:
+            correction = law._correction()
+            if correction > _GROSS or not (scores or guess.surface.stepped):
+                direct = cls(problem, points, values, scores=scores)
+                # A guess that the pairs find wrong is worse where they are too few to tell. And
+                # unless they reach the faces, they can't vouch for it there.
+                doubt = 0.15 * len(law.regression.y) * correction**2 + CLEAR * (
+                    not problem.simulate
+                )
+                law = law if law._gain_over(direct, values) > doubt else direct
+        law.regression.grow()
+        return law
 
     def learn(self, points: Tensor, values: Tensor) -> None:
-        self._learn(points, self._regressed(points, values))
+        self.regression.learn(*self._read(points, self._regressed(points, values)))
+        self.regression.grow()
 
-    def _learn(self, points: Tensor, y: Tensor) -> None:
-        self.regression.learn(points[:_MOST_REGRESSED], y[:_MOST_REGRESSED])
+    def _read(self, points: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if len(y) > _MOST_REGRESSED:
             self._unread.append((points[_MOST_REGRESSED:], y[_MOST_REGRESSED:]))
+        return points[:_MOST_REGRESSED], y[:_MOST_REGRESSED]
 
-    def _out_of_fold(self, scale: Squash) -> Prediction:
-        """Each pair's quantiles of the value, on `scale`. One slope serves all, as some may tie."""
-        own, points = self.regression.out_of_fold, self.regression.points
+    def _correction(self) -> float:
+        """How far the regression moves the guess: a root mean square in z, from the median up."""
+        own = self.regression.predict(self.regression.points[:4096])
+        return float((own.quantiles - own.knots[:, None])[own.knots >= 0].square().mean().sqrt())
+
+    def _gain_over(self, direct: "Law", values: Tensor) -> float:
+        """In nats, as expected on new pairs."""
+        scale = Squash.of(values)
+        if direct.scale is not None:
+            floor = scale(direct.scale.undo(torch.tensor(-torch.inf)))
+            scale = Squash(scale.centre, scale.scale, float(floor))
+        own, other = (partial(law._predict, scale=scale) for law in (self, direct))
+        gain = gain_over(own, other, self.regression.points, scale(values[:_MOST_REGRESSED]))
+        return gain - self.regression.optimism() + direct.regression.optimism()
+
+    def _predict(self, points: Tensor, scale: Squash) -> Prediction:
+        """Quantiles of the value, on `scale`. One slope serves all, as some may tie."""
+        own = self.regression.predict(points)
         value = own.quantiles.double()
         if self.guess is not None:
             value = self.guess.quantile(value, points.unbind(1))
@@ -109,25 +134,26 @@ class Law:
             own.knots, y, (y[-1:] - y[:1]) / (STEP * (len(y) - 1)) + 1e-6, scale.floor
         )
 
-    def tables(self, for_worst_case: bool = False, most: float = np.inf) -> list[QuantileTable]:
-        """The chain from the value to its normal score, with a margin of at `most` so much in z."""
+    def tables(self, for_worst_case: bool = False) -> list[QuantileTable]:
+        """The chain from the value to its normal score, with its margin."""
         regression = self.regression
-        ensemble = regression.ensemble.requires_grad_(False)
-        tolerated = _TOLERATED * min(1, (_TOLERATED_PAIRS / len(regression.y)) ** 0.5)
-        caution = [_CONFIDENCE_OF_WORST, 0] if for_worst_case else [CONFIDENCE, tolerated]
+        pairs = len(regression.y)
+        tolerated = _TOLERATED * min(1, (_TOLERATED_PAIRS / pairs) ** 0.5)
+        most = TOP
         if self.problem.space.support is not None:
-            most = min(most, _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1))
-        ensemble.caution = torch.tensor([*caution, most])
-        local = QuantileTable(ensemble, ensemble.knots, self.scale)
+            most = _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1)
+        network = regression.surface(
+            (_CONFIDENCE_OF_WORST, 0, most) if for_worst_case else (CONFIDENCE, tolerated, most)
+        )
+        local = QuantileTable(network, network.knots, self.scale)
         # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
-        if ensemble.dimensions <= MAX_GRID_DIMENSIONS and not (
-            ensemble.windows or ensemble.density
-        ):
-            nodes = Nodes.graded(ensemble.dimensions)
-            values = in_chunks(lambda rows: ensemble.bound(nodes.points[rows]), len(nodes), 4096)
-            local = QuantileTable(nodes.surface(values), ensemble.knots, self.scale)
-        unread = (regression.scores_of(*pairs) for pairs in self._unread)
-        pooled = ranked(torch.cat([regression.scores(), *unread]))
+        if network.dimensions <= MAX_GRID_DIMENSIONS and not (network.windows or network.density):
+            nodes = Nodes.graded(network.dimensions)
+            values = in_chunks(lambda rows: network.bound(nodes.points[rows]), len(nodes), 2048)
+            local = QuantileTable(nodes.surface(values), network.knots, self.scale)
+        # Each pair has pulled the fit its own way, by σ² of its score.
+        read = regression.scores(regression.points, regression.y) * (1 + regression.variance())
+        pooled = ranked(torch.cat([read, *(regression.scores(*each) for each in self._unread)]))
         return [local, pooled] if self.guess is None else [self.guess, local, pooled]
 
     def _regressed(self, points: Tensor, values: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ class QuantileTable(Saveable):
     def normal_score(self, value: Tensor, at: Coordinates, past_ties: bool = False) -> Tensor:
         """Φ⁻¹ of the probability below `value`; with `past_ties`, of that up to and at it."""
         if self.squash is None:
-            return self._score(value, at, past_ties)
+            return self._score(value, at, past_ties).masked_fill(value <= -TOP, -TOP)
         y = self.scaled(value, at)
         if past_ties:
             return self._score(y + self._tolerance, at, past_ties)

@@ -28,11 +28,12 @@ class ColumnScales:
 
         self._widen(data, lower, upper)
 
-        positive = (lower > 0) & (upper > 3 * lower) & (self._step == 0)
-        allowed = torch.stack([positive | True, positive, positive & (upper < 1)])
+        # Counts move up by a step, so that 0 has a logarithm.
+        positive = (lower + self._step / 2 > 0) & (upper > 3 * (lower + self._step))
+        allowed = torch.stack([positive | True, positive, positive & (upper + 2 * self._step < 1)])
         self._warp = torch.zeros(len(lower), dtype=torch.long)
         if positive.any():
-            self._warp = _best_warps(points[:_ROWS], data[:_ROWS], allowed)
+            self._warp = _best_warps(points[:_ROWS], self._spread(data[:_ROWS]), allowed)
         data = self._opened(data)
         self._centre = data.median(0).values
         size = (data - self._centre).abs()
@@ -59,6 +60,7 @@ class ColumnScales:
             if (chosen := self._warp == warp).any():
                 rows = undo(rows).where(chosen, rows)
         if self._step.any():
+            rows = rows - self._step
             counted = ((rows - self._origin) / self._step).round() * self._step + self._origin
             rows = counted.where(self._step > 0, rows)
         if not self._varies.all():
@@ -66,8 +68,11 @@ class ColumnScales:
             rows[..., self._varies] = varying
         return rows.clamp(self._lower, self._upper)
 
+    def _spread(self, data: Tensor) -> Tensor:
+        return data + self._step * (torch.rand_like(data) + 0.5)
+
     def _opened(self, data: Tensor) -> Tensor:
-        data = data + self._step * (torch.rand_like(data) - 0.5)
+        data = self._spread(data)
         return data.log().where(self._warp == _LOG, data.logit().where(self._warp == _LOGIT, data))
 
 
@@ -92,7 +97,7 @@ def _best_warps(points: Tensor, data: Tensor, allowed: Tensor) -> Tensor:
 def _step(column: np.ndarray) -> float:
     """The spacing of a column whose values repeat on a regular lattice, such as counts; else 0."""
     values = np.unique(column)
-    if not 1 < len(values) <= len(column) / 2:
+    if not 1 < len(values) <= 0.9 * len(column):
         return 0.0
     step = np.ptp(values) / round(np.ptp(values) / np.diff(values).min())
     places = (values - values[0]) / step

@@ -1,0 +1,183 @@
+"""The posterior of a `QuantileNetwork`'s weights β, in Laplace's approximation.
+
+The quantiles Qₖ(u) cut the line into bins of known probability pⱼ, and a pair tells only
+the bin that its y falls in, so no tail is too heavy. Moving them by δzₖ = δQₖ / (dQ/dz) moves the
+bins' probabilities by δpⱼ = φⱼ δzⱼ − φⱼ₋₁ δzⱼ₋₁, and to second order the log-likelihood by
+
+    ℓ = Σᵢ [δp_j(i) / p_j(i) − ½ Σⱼ δpⱼ² / pⱼ]
+
+Fisher scoring climbs ℓ plus the log prior, with Levenberg and Marquardt's damping. Between steps,
+each group's prior variance is set to |β|² / γ, which maximises the evidence; γ is the number of its
+weights that the pairs determine (MacKay 1992).
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from lf2i_lightning.calibrators.emulated.priors import Prior
+from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
+from lf2i_lightning.core.batching import chunks
+
+_DRAWS = 16
+# Rows in a chunk, which stays in the cache, and in one estimate of the information.
+_CHUNK, _SAMPLED = 8192, 4096
+# A width's own prior: worth half a weight, of a tenth of the usual size.
+_HYPER_WEIGHTS, _HYPER_SIZE = 0.5, 0.1
+
+
+@dataclass(frozen=True)
+class _Bins:
+    """For some rows: Q, dQ/dz and φ at each knot, and 1 / p of each bin.
+
+    Below the floor y is censored, and says nothing of a quantile (Powell 1986). So knots under it
+    are left out, and their bins merged.
+    """
+
+    quantiles: Tensor
+    slope: Tensor
+    density: Tensor
+    rarity: Tensor
+
+    @classmethod
+    def of(cls, quantiles: Tensor, slope: Tensor, knots: Tensor, floor: float) -> "_Bins":
+        z, seen = knots.float()[:, None], quantiles > floor
+        mass = _per_bin(torch.special.ndtr(z) * seen)
+        density = (-z.square() / 2).exp() / math.sqrt(2 * math.pi) * seen
+        return cls(quantiles.detach(), slope, density, (mass > 0) / (mass + 1e-9))
+
+    def score(self, y: Tensor) -> Tensor:
+        """dℓ/dQ."""
+        observed = _per_bin(((y <= self.quantiles) & (self.density > 0)).float())
+        return self._towards(observed * self.rarity)
+
+    def random_score(self) -> Tensor:
+        """With the covariance that `score` has if the quantiles are right."""
+        return self._towards(self.rarity.sqrt() * (2.0 * torch.randint(2, self.rarity.shape) - 1))
+
+    def distance(self, change: Tensor) -> Tensor:
+        """Σⱼ δpⱼ² / pⱼ for each row."""
+        moved = pad(self.density * change / self.slope, (0, 0, 1, 1)).diff(dim=0)
+        return (moved.square() * self.rarity).sum(0)
+
+    def _towards(self, weights: Tensor) -> Tensor:
+        return self.density / self.slope * weights.diff(dim=0)
+
+
+def _per_bin(cumulative: Tensor) -> Tensor:
+    return pad(pad(cumulative, (0, 0, 1, 0)), (0, 0, 0, 1), value=1).diff(dim=0)
+
+
+class Posterior:
+    """Its mode is `weights`, and `determined` is γ over all of them."""
+
+    def __init__(self, network: QuantileNetwork, prior: Prior, floor: float) -> None:
+        self.network, self._prior, self._floor = network, prior, floor
+        self.weights, self.determined = prior.start, 0.0
+        self._factors = torch.ones(len(prior.start), dtype=torch.float64)
+
+    def extend(self, network: QuantileNetwork, prior: Prior) -> None:
+        """To a `network` with more weights, after the present ones."""
+        self.network, self._prior = network, self._prior + prior
+        self.weights = torch.cat([self.weights, prior.start])
+        self._factors = pad(self._factors, (0, len(prior.start)), value=1)
+
+    def climb(self, inputs: Tensor, y: Tensor, steps: int, settling: int = 2) -> None:
+        """Stops sooner, once a step promises little against the noise in the mode.
+
+        No prior narrows while `settling`, as a unit that has not yet found its use would be lost.
+        """
+        self._inputs, self._attention = inputs, torch.ones(len(y))
+        self._information, damping = self._sampled_information(), 0.3
+        for step in range(steps):
+            gradient, rows = self._linearised(y)
+            if step >= settling:
+                self._weigh_evidence()
+            gradient = gradient - self._precision * (self.weights - self._prior.mean)
+            for _ in range(6):
+                change = torch.cholesky_solve(gradient[:, None], self._factor(damping))[:, 0]
+                curvature = self._information @ change + self._precision * change
+                promised = float(change @ (gradient - curvature / 2))
+                share = self._gain(change, rows) / (promised + 1e-12)
+                damping = (
+                    damping / 4 if share > 0.6 else damping if share > 0.25 else 4 * damping + 1
+                )
+                if share > 0:
+                    self.weights = self.weights + change
+                self._information = (self._information + self._sampled_information()) / 2
+                if share > 0:
+                    break
+            if step > settling + 2 and promised * (1 + damping / 10) < 1 + self.determined / 20:
+                break
+        # A running mean lags behind the mode, and the margins rest on this one.
+        self._information = torch.stack([self._sampled_information() for _ in range(2)]).mean(0)
+
+    def deviations(self) -> Tensor:
+        """Draws of β, less the mode: `(draws, weights)`."""
+        noise = torch.randn(len(self.weights), _DRAWS, dtype=torch.float64)
+        return torch.linalg.solve_triangular(self._factor().T, noise, upper=True).T.float()
+
+    @property
+    def _precision(self) -> Tensor:
+        return (self._factors * self._prior.size) ** -2
+
+    def _factor(self, damping: float = 0) -> Tensor:
+        """Cholesky's, of the posterior's precision. The last term outweighs single precision."""
+        diagonal = self._precision + damping / self._prior.size**2
+        diagonal = diagonal + 1e-5 * self._information.diagonal()
+        return torch.linalg.cholesky(self._information + diagonal.diag())
+
+    def _bins(self, weights: Tensor, rows: Tensor | slice) -> tuple[Tensor, _Bins]:
+        quantiles, slope = self.network.quantiles(weights, self._inputs[:, rows])
+        return quantiles, _Bins.of(quantiles, slope, self.network.knots, self._floor)
+
+    @torch.enable_grad()
+    def _linearised(self, y: Tensor) -> tuple[Tensor, list[tuple[slice, _Bins, Tensor]]]:
+        """dℓ/dβ; and the bins and dℓ/dQ of each chunk."""
+        weights, parts = self.weights.float()[:, None].requires_grad_(), []
+        for rows in chunks(len(y), _CHUNK):
+            quantiles, bins = self._bins(weights, rows)
+            parts.append((rows, bins, score := bins.score(y[rows])))
+            quantiles.backward(score)
+        assert weights.grad is not None
+        return weights.grad[:, 0].double(), parts
+
+    def _gain(self, change: Tensor, parts: list[tuple[slice, _Bins, Tensor]]) -> float:
+        """Of ℓ and the log prior. The rows that the step moves most get more attention."""
+        weights, offset = (self.weights + change).float()[:, None], self.weights - self._prior.mean
+        gain, distances = -float(self._precision @ (change * (offset + change / 2))), []
+        for rows, bins, score in parts:
+            moved = self.network.quantiles(weights, self._inputs[:, rows])[0] - bins.quantiles
+            distances.append(bins.distance(moved))
+            gain += float((score * moved).sum() - distances[-1].sum() / 2)
+        if not math.isfinite(gain):
+            return -math.inf
+        distance = torch.cat(distances)
+        self._attention.lerp_(distance / (distance.mean() + 1e-20), 0.3)
+        return gain
+
+    @torch.enable_grad()
+    def _sampled_information(self) -> Tensor:
+        """Fisher's, from rows sampled by attention: a corner or a thin window has few of them."""
+        count = min(_SAMPLED, 8 * len(self._attention))
+        chance = (self._attention + 0.5) / (self._attention + 0.5).sum()
+        evenly = (torch.arange(count) + torch.rand(1)) / count
+        rows = torch.searchsorted(chance.cumsum(0), evenly).clamp(max=len(chance) - 1)
+        weights = self.weights.float()[:, None].expand(-1, count).requires_grad_()
+        quantiles, bins = self._bins(weights, rows)
+        scores = bins.random_score() / (count * chance[rows]).sqrt()
+        (gradients,) = torch.autograd.grad(quantiles, weights, scores)
+        gradients = gradients.masked_fill_(gradients.abs() < 1e-15, 0)  # denormals are slow
+        return (gradients @ gradients.T).double()
+
+    def _weigh_evidence(self) -> None:
+        prior = self._prior
+        shares = 1 - self._precision * torch.cholesky_inverse(self._factor()).diagonal()
+        squares = ((self.weights - prior.mean) / prior.size).square()
+        total, count = (prior.group.bincount(each)[prior.group] for each in (squares, shares))
+        factors = ((total + _HYPER_WEIGHTS * _HYPER_SIZE**2) / (count + _HYPER_WEIGHTS)).sqrt()
+        factors = factors.clamp(self._factors / 2, self._factors * 2)
+        self._factors, self.determined = factors.where(prior.group > 0, 1), float(shares.sum())
