@@ -67,7 +67,8 @@ class Calibrate(Callback):
             data, space = space.calibration(), space.space
         else:
             keys = ("theta", "x", "columns", "simulator", "budget", "n", "extended")
-            data = pairs_or_budget(space, *(options.get(key) for key in keys))
+            given: list[Any] = [options.get(key) for key in keys]
+            data = pairs_or_budget(space, *given)
         self.pairs = data if isinstance(data, Pairs) and self.function is calibrate else None
         supported_levels(options.get("levels"), data, space)
         if calibrator := options.get("calibrator"):
