@@ -14,6 +14,7 @@ from lf2i_lightning.estimators.batches import subsample
 from lf2i_lightning.estimators.neural import (
     SPEED,
     MomentEstimator,
+    cost_of,
     paired_rows,
     require_positive,
 )
@@ -70,6 +71,8 @@ class PosteriorDensity(MomentEstimator):
         #: How many of the factors are those of the parameters of interest.
         self.marginal = sum(places[0] < tested for places in self.places)
         self.factors: Any = nn.ModuleList(factors)
+        #: If there is one, it gives log max p(nuisances | θ, x), up to a term in x.
+        self.nuisance_peak: nn.Module | None = None
         self.distilled = perceptron(context, width, width, gaussian.packed_width(size))
         zero_outputs(self.distilled[-1])
         self.distilled.requires_grad_(False)
@@ -77,7 +80,8 @@ class PosteriorDensity(MomentEstimator):
     @property
     def score_cost(self) -> float:
         """Rough microseconds for one density, once x is summarised."""
-        return 0.1 + sum(factor.work for factor in self.factors[: self.marginal]) / SPEED
+        peak = 0 if self.nuisance_peak is None else 0.1 + cost_of(self.nuisance_peak)
+        return 0.1 + peak + sum(factor.work for factor in self.factors[: self.marginal]) / SPEED
 
     @property
     def sample_cost(self) -> float:
@@ -132,13 +136,16 @@ class PosteriorDensity(MomentEstimator):
         """All that the density reads of x, `(N, k)`."""
         return self.evaluate(self._summary, x)
 
-    def log_density(self, summary: Tensor, theta: Tensor, physical: bool = True) -> Tensor:
-        """log p(θ of interest | x) from `(A, B, k)` and `(A, B, p)`, which broadcast.
-
-        If not `physical`, it is a density on the unit cube of the estimator's axes.
-        """
+    def log_density(self, summary: Tensor, theta: Tensor) -> Tensor:
+        """log p(θ of interest | x) from `(A, B, k)` and `(A, B, p)`, which broadcast."""
         with frozen(self):
-            return tiled(partial(self._log_density, physical), summary.float(), theta, _TILE)
+            return tiled(partial(self._log_density, True), summary.float(), theta, _TILE)
+
+    def log_likelihood(self, summary: Tensor, theta: Tensor) -> Tensor:
+        """The same as a density on the unit cube, where the default prior is flat, and with the
+        nuisances at their peak if that is learned. It may lack a term in x."""
+        with frozen(self):
+            return tiled(partial(self._log_density, False), summary.float(), theta, _TILE)
 
     def log_prob(self, theta: Any, x: Any) -> np.ndarray:
         """log p(θ | x), `(N,)`, for the parameters of interest; −inf outside the bounds."""
@@ -200,7 +207,7 @@ class PosteriorDensity(MomentEstimator):
         unit = self.to_unit(theta.to(self.device))
         continuous = [place for place in self.continuous if place < unit.shape[-1]]
         stretch = self.axes.slopes(unit)[..., continuous].log() if physical else 0
-        unit = self.turned(unit, context)
+        unit, profiled = self.turned(unit, context), not physical and self.nuisance_peak is not None
         packed = gaussian.leading(packed, len(continuous))
         z, log_slope = self.clip.inverse(unit[..., continuous])
         values = self._values(unit, gaussian.whiten(packed, z.float()).clamp(-1e6, 1e6))
@@ -208,8 +215,10 @@ class PosteriorDensity(MomentEstimator):
         total = total - gaussian.unpack(packed)[1].sum(-1)
         for number, places in enumerate(self.places[: self.marginal]):
             total = total + self.factors[number].log_prob(values[..., places], context)
-            if number + 1 < self.marginal:
+            if number + 1 < self.marginal or profiled:
                 context = joined(context, self.factors[number].encode(values[..., places]))
+        if profiled and self.nuisance_peak is not None:
+            total = total + self.nuisance_peak(context)[..., 0]
         return total.cpu()
 
     def _draw(self, summary: Tensor, noise: Tensor) -> Tensor:

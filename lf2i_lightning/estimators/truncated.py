@@ -6,11 +6,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import smooth_l1_loss
 from torch.special import log_ndtr, ndtr, ndtri
 
+from lf2i_lightning.core.pairs import Pairs, as_observations, take
+from lf2i_lightning.estimators.base import frozen
+from lf2i_lightning.estimators.batches import subsample
 from lf2i_lightning.estimators.mixture import MixtureDensity, MixtureFactor
 from lf2i_lightning.networks import gaussian
-from lf2i_lightning.networks.factors import Factor
+from lf2i_lightning.networks.backbone import zero_outputs
+from lf2i_lightning.networks.factors import Factor, joined
+from lf2i_lightning.networks.fitting import descend, perceptron
+from lf2i_lightning.networks.soap import SOAP
+
+# The nuisances' peak is learned from this many observations, draws for each, and steps.
+_ROWS, _DRAWS, _STEPS = 8000, 16, 400
 
 
 class TruncatedMixture(MixtureDensity):
@@ -34,6 +44,10 @@ class TruncatedMixture(MixtureDensity):
         super().assemble(embedding, width, depth, partial(Truncated, **factor.keywords), 2 * size)
         self.clip: Any = HardClip()
         self.backbone.register_forward_hook(_with_limits)
+        if self.space.nuisances:
+            inputs = self.backbone.split[1] + sum(f.width for f in self.factors[: self.marginal])
+            self.nuisance_peak = perceptron(inputs, 32, 32, 1).requires_grad_(False)
+            zero_outputs(self.nuisance_peak[-1])
         for own, columns in self._continuous_factors():
             own.limits = [[self.backbone.split[1] - n * size + i for i in columns] for n in (2, 1)]
 
@@ -46,6 +60,45 @@ class TruncatedMixture(MixtureDensity):
         _, log_scale, slopes = gaussian.unpack(base)
         log_scale.copy_(spread.log())
         slopes.zero_()
+
+    def finish(self, training: Pairs, validation: Pairs) -> None:
+        """Also learn the height of the nuisances' peak, as the best of some draws.
+
+        Only its change with θ matters, so that is what is fitted.
+        """
+        super().finish(training, validation)
+        if (peak := self.nuisance_peak) is None:
+            return
+        rows = subsample(len(training), _ROWS)
+        summary = self.summarize(take(as_observations(training.x), rows)).to(self.device)
+        with frozen(self):
+            parts = [self._peaks(part) for part in summary.split(256)]
+        contexts, heights = map(torch.cat, zip(*parts, strict=True))
+
+        def loss(rows: Tensor) -> Tensor:
+            change = peak(contexts.unflatten(0, (-1, 2))[rows])[..., 0].diff()
+            return smooth_l1_loss(change, heights.view(-1, 2)[rows].diff(), beta=0.3)
+
+        peak.requires_grad_(True)
+        descend(peak.parameters(), loss, len(rows), _STEPS, 2e-2, 256, optimizer=SOAP)
+        peak.requires_grad_(False).zero_grad()
+
+    def _peaks(self, summary: Tensor) -> tuple[Tensor, Tensor]:
+        """For two wide draws of θ a row: the context, and the height of the nuisances' peak."""
+        context, heights = self._split(summary)[1][:, None, None], 0
+        for number, (factor, places) in enumerate(zip(self.factors, self.places, strict=True)):
+            if number == self.marginal:
+                given = context.flatten(0, 2)
+            if number < self.marginal:
+                noise = 1.5 * torch.randn(len(summary), 2, 1, len(places))
+            else:
+                noise = torch.randn(len(summary), 2, _DRAWS, len(places))
+                noise[:, :, : _DRAWS // 2, 1:] = 0
+            value = factor.draw(noise.to(summary), context)
+            if number >= self.marginal:
+                heights = heights + factor.log_prob(value, context)
+            context = joined(context, factor.encode(value))
+        return given, heights.amax(2).flatten()
 
     def _continuous_factors(self) -> list[tuple["Truncated", list[int]]]:
         """Each with its columns of the backbone's Gaussian."""

@@ -13,12 +13,13 @@ from lf2i_lightning.statistics.posterior import Posterior
 
 
 class PosteriorRatio(Posterior):
-    """T = log max p(· | x) − log p(θ | x), on the estimator's axes, with nuisances marginalised.
+    """T = log max p(· | x) − log p(θ | x), on the estimator's axes.
 
     Its sets have the posterior's shapes. But the height of the peak is taken out, so T's law hardly
     depends on θ or the nuisances, and no θ pays for short sets elsewhere. For a normal posterior it
     is half of Waldo. The peak is the best of a few fixed draws, so T may be a little under 0.
 
+    Nuisances are profiled by a compressed mixture, and marginalised by other estimators.
     A summary is the first term, and then the estimator's own.
     """
 
@@ -37,19 +38,19 @@ class PosteriorRatio(Posterior):
         # In many dimensions no draw comes near a peak, unless it is held to a line through it.
         noise[: count // 2, 1:] = 0
         self._noise = noise[None]
-        self.summary_cost += 2 * count * self.score_cost
+        self.summary_cost += count * (self.score_cost + 1.5 * size)
 
     def summarize(self, x: Tensor) -> Tensor:
         summary = super().summarize(x)
         if not len(summary):
             return torch.nn.functional.pad(summary, (1, 0))
         draws = self.estimator.transport(summary, self._noise)
-        heights = self.estimator.log_density(summary[:, None], draws, physical=False)
+        heights = self.estimator.log_likelihood(summary[:, None], draws)
         return torch.cat([heights.amax(1, keepdim=True), summary], 1)
 
     def score(self, summary: Tensor, theta: Tensor) -> Tensor:
         theta = theta[..., self._columns]
-        return summary[..., 0] - self.estimator.log_density(summary[..., 1:], theta, physical=False)
+        return summary[..., 0] - self.estimator.log_likelihood(summary[..., 1:], theta)
 
     def likely(self, summary: Tensor, count: int) -> Tensor:
         return super().likely(summary[:, 1:], count)
