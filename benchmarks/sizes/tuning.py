@@ -109,6 +109,11 @@ def mirrored_likelihood(data, theta):
     return (data * (np.log(np.cosh(DISTANCES * theta)) - theta**2 / 2)).sum(-1)
 
 
+def normal_likelihood(data, theta):
+    squares = np.square(data[..., 0] - theta[..., 0]) + data[..., 1]
+    return -1000 * (squares / theta[..., 1] ** 2 / 2 + np.log(theta[..., 1]))
+
+
 PROBLEMS = [
     Problem(
         "decades",
@@ -205,5 +210,20 @@ PROBLEMS = [
         [[0], [0.5], [2], [5]],
         n=1000,
         sufficient=distance_counts,
+    ),
+    Problem(
+        "1,000 draws, by ACORE",
+        {"mean": (-5, 5), "sd": (0.5, 3)},
+        lambda theta, rng: rng.normal(theta[:, :1], theta[:, 1:]),
+        normal_likelihood,
+        [[-5, 0.5], [-2, 2], [0, 1], [5, 3]],
+        n=1000,
+        sufficient=lambda x: np.concatenate([x.mean(1), x.var(1)], 1),
+        overrides=[
+            "estimator=odds",
+            "data.train=5000",
+            "data.calibration=30000",
+            "data.diagnostics=5000",
+        ],
     ),
 ]

@@ -20,10 +20,10 @@ class ACORE(LikelihoodRatio):
         return 1 + len(self.space.names)
 
     def reduce_all(self, data: Tensor) -> Tensor:
-        return self.all_parameters.maximum(self.log_likelihood, data, nothing_fixed())
+        return self.reduced(0, data, nothing_fixed())
 
     def reduce_nuisances(self, data: Tensor, theta: Tensor) -> Tensor:
-        return self.nuisances.maximum(self.log_likelihood, data, theta)[..., 0]
+        return self.reduced(1, data, theta)[..., 0]
 
     def score(self, summary: Tensor, theta: Tensor) -> Tensor:
         return super().score(summary, theta).clamp(min=0)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.core.space import Space
+from lf2i_lightning.estimators.profiles import LearnedReduction
 from lf2i_lightning.networks.quadrature import nothing_fixed
 from lf2i_lightning.priors import Uniform, as_prior
 from lf2i_lightning.statistics.likelihood_ratio import LikelihoodRatio
@@ -29,13 +30,17 @@ class BFF(LikelihoodRatio):
         flat = isinstance(truncated.prior, Uniform) and not truncated.prior.bounds
         self.prior = None if prior is None or (flat and self.space.support is None) else truncated
 
+    def learned(self, number: int, size: float | None) -> LearnedReduction | None:
+        return super().learned(number, size) if self.prior is None else None
+
     def reduce_all(self, data: Tensor) -> Tensor:
-        heights = self.log_likelihood if self.prior is None else self._weighted
-        return self.all_parameters.log_mean(heights, data, nothing_fixed())[..., None]
+        if self.prior is None:
+            return self.reduced(0, data, nothing_fixed())[..., None]
+        return self.all_parameters.log_mean(self._weighted, data, nothing_fixed())[..., None]
 
     def reduce_nuisances(self, data: Tensor, theta: Tensor) -> Tensor:
         if self.prior is None:
-            return self.nuisances.log_mean(self.log_likelihood, data, theta)
+            return self.reduced(1, data, theta)
         marginal = self.nuisances.log_mean(self._log_prior, nothing_fixed(), theta)
         return self.nuisances.log_mean(self._weighted, data, theta) - marginal
 

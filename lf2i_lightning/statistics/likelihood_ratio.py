@@ -1,5 +1,7 @@
 """What the statistics built on log odds share."""
 
+import copy
+import math
 from abc import abstractmethod
 from typing import Any
 
@@ -9,6 +11,7 @@ from torch import Tensor
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.estimators.neural import cost_of
 from lf2i_lightning.estimators.odds import Odds
+from lf2i_lightning.estimators.profiles import LearnedReduction
 from lf2i_lightning.estimators.user_models import call_on_grid, raw_summary
 from lf2i_lightning.networks.quadrature import Quadrature
 from lf2i_lightning.protocols import Statistic
@@ -32,14 +35,53 @@ class LikelihoodRatio(Statistic):
         self.all_parameters = Quadrature(self.space, self.space.names)
         self.nuisances = Quadrature(self.space, self.space.nuisances, self.space.interest)
         self._ours = isinstance(estimator, Odds)
+        #: The dataset size, where `for_shape` has told it.
+        self._size: float | None = None
+
+    @property
+    def summary_cost(self) -> float:  # type: ignore[override]
+        once = self.estimator.summary_cost if self._ours else self._costs[0]
+        return once + self._cost(self.all_parameters, 0)
+
+    @property
+    def score_cost(self) -> float:  # type: ignore[override]
+        return self._cost(self.nuisances, 1) if self.space.nuisances else self._costs[0] + 0.05
+
+    @property
+    def _costs(self) -> tuple[float, float]:
+        """Of one height at a θ that many rows share, and at a row's own."""
         if self._ours:
-            shared, alone, once = 0.01, 2 * cost_of(estimator.tower) + 0.2, estimator.summary_cost
-        else:
-            shared = alone = once = getattr(estimator, "score_cost", 0.2)
-        self.summary_cost = once + self.all_parameters.cost(shared, alone, self.integrates)
-        self.score_cost = shared + 0.05
-        if self.space.nuisances:
-            self.score_cost = self.nuisances.cost(shared, alone, self.integrates)
+            return 0.01, 2 * cost_of(self.estimator.tower) + 0.2
+        return (getattr(self.estimator, "score_cost", 0.2),) * 2
+
+    def _cost(self, search: Quadrature, number: int) -> float:
+        if self.learned(number, self._size):
+            return self._costs[1] + 2
+        return search.cost(*self._costs, self.integrates)
+
+    def learned(self, number: int, size: float | None) -> LearnedReduction | None:
+        """The odds' reduction over all parameters (0) or the nuisances (1), if it may stand in."""
+        if not (self._ours and self.space.nuisances and self.estimator.space == self.space):
+            return None
+        if size is not None and size not in self.estimator.n:
+            return None
+        trusted = self.estimator.summits[number].trusted[int(self.integrates)]
+        return self.estimator.reductions()[number] if trusted else None
+
+    def reduced(self, number: int, data: Tensor, theta: Tensor) -> Tensor:
+        """ℓ over all parameters (0) or the nuisances (1), as a `Quadrature` gives it."""
+        if learned := self.learned(number, float(data[0, 0, -1])):
+            return (learned.log_mean if self.integrates else learned.maximum)(data, theta)
+        search = (self.all_parameters, self.nuisances)[number]
+        reduce = search.log_mean if self.integrates else search.maximum
+        return reduce(self.log_likelihood, data, theta)
+
+    def for_shape(self, shape: tuple[int, ...]) -> "LikelihoodRatio":
+        if not self._ours or self.estimator.pooling is not None:
+            return self
+        sized = copy.copy(self)
+        sized._size = math.prod(shape) / math.prod(self.estimator.shape)
+        return sized
 
     @abstractmethod
     def reduce_all(self, data: Tensor) -> Tensor:

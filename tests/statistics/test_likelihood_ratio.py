@@ -8,7 +8,10 @@ from scipy.stats import norm
 
 import lf2i_lightning as lf
 from lf2i_lightning import priors, storage
+from lf2i_lightning.core.seeds import seeded
+from lf2i_lightning.estimators import odds as odds_module
 from lf2i_lightning.estimators.odds import Odds
+from lf2i_lightning.networks import summit
 from tests.estimators.fitted import fit
 
 
@@ -115,3 +118,42 @@ def test_learned_odds_match_the_gaussian_for_any_n():
         evidence = torch.tensor(logsumexp(grid, 1) - np.log(2000))
         assert (lf.ACORE(odds)(x, theta) - exact).abs().mean() < 0.1
         assert (lf.BFF(odds)(x, theta) - exact - evidence).abs().mean() < 0.1
+
+
+def test_a_learned_profile_stands_in_only_where_it_agrees_with_the_search(monkeypatch, tmp_path):
+    monkeypatch.setattr(summit, "_STEPS", 100)
+    rng, space = np.random.default_rng(0), box(2, ["t1"])
+    labels = rng.uniform(-10, 10, (3500, 2))
+    mixing = np.array([[1, 0.8], [0, 0.6]])
+    x = labels + 0.3 * rng.standard_normal(labels.shape) @ mixing
+    odds = fit(Odds, space, labels, x, steps=5, width=16, rank=4)
+    x, theta = torch.tensor(x[:100]), torch.tensor(labels[:100, 1:])
+    statistics = [kind(odds) for kind in (lf.ACORE, lf.BFF)]
+    learned = [each(x, theta) for each in statistics]
+    storage.save(statistics[0], tmp_path, "acore")
+    assert torch.equal(storage.load(tmp_path, "acore")(x, theta), learned[0])
+    datasets = x[:, None].repeat(1, 7, 1)
+    of_unseen_size = statistics[0](datasets, theta)
+    for each in odds.summits:
+        each.judge(torch.ones(10, 2))
+    assert torch.equal(statistics[0](datasets, theta), of_unseen_size)
+    for statistic, values in zip(statistics, learned, strict=True):
+        assert 0 < (values - statistic(x, theta)).abs().median() < 0.15
+
+
+def test_whole_datasets_correct_what_n_would_magnify(monkeypatch):
+    monkeypatch.setattr(odds_module, "_SHARPENING", 100)
+    rng = np.random.default_rng(0)
+    labels = rng.uniform(-10, 10, (600, 1))
+    x = rng.normal(labels[:, None], 3, (600, 300, 1))
+    odds = fit(Odds, box(1), labels, x, 1, shape=[1], finish=False, n=[300], width=16)
+
+    odds.backbone.base[0] += 0.08  # a sixth of one observation's noise
+
+    def at_truth():
+        return lf.ACORE(odds)(torch.tensor(x), torch.tensor(labels)).mean()
+
+    assert at_truth() > 2
+    with seeded(0):
+        odds.finish(lf.Pairs(labels, x), None)
+    assert at_truth() < 0.8  # ½ for the exact likelihood
