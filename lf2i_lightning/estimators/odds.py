@@ -24,7 +24,7 @@ from lf2i_lightning.networks.summit import Summit
 _MOST_READ = 8
 # `finish` reads at most these many pairs and observations.
 _ROWS, _OBSERVATIONS = 30_000, 10_000_000
-_SHARPENING, _SHARPENING_RATE, _RIVALS = 500, 0.03, 7
+_SHARPENING, _SHARPENING_RATE, _RIVALS = 1000, 0.3, 7
 
 
 class Odds(NeuralEstimator):
