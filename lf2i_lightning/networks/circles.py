@@ -40,5 +40,5 @@ def nearest_turn(unit: Tensor, places: Sequence[int], centre: Tensor) -> Tensor:
     """`unit`, with its periodic `places` moved by whole turns to within a half of `centre`."""
     if not places:
         return unit
-    periodic = unit.new_zeros(unit.shape[-1]).index_fill(0, torch.tensor(places), 1)
+    periodic = unit.new_tensor([place in places for place in range(unit.shape[-1])])
     return unit - (unit - centre).round() * periodic
