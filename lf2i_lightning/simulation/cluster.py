@@ -89,7 +89,9 @@ class Cluster:
                 log.warning(f"The scheduler at {self.address} has no workers yet: waiting.")
             self.parcel, self._held = None, parcel
             if len(parcel) > _INLINE_BYTES:  # a task, as scattered data would die with its worker
-                self._held = client.submit(bytes, parcel)
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Sending large graph")
+                    self._held = client.submit(bytes, parcel)
             tasks = self._submit(client, [(None, _try, theta[:8])] * 2, 0)
             (first, second), seconds = zip(*map(self._opened, client.gather(tasks)), strict=True)
         if first and second and not any(map(share_differing, first, second)):
@@ -200,9 +202,7 @@ class Cluster:
         try:
             if client.status == "closed":
                 raise CancelledError
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                yield client
+            yield client
         except distributed.KilledWorker as error:
             raise RunError(
                 f"{error.allowed_failures + 1} workers died in turn on one call of the simulator: "
@@ -216,6 +216,7 @@ class Cluster:
         except Exception as error:
             if client.status == "running" and not isinstance(error, CancelledError):
                 raise
+            self.parcel = None  # it is sent again if the scheduler comes back
             raise RunError(
                 f"The connection to the Dask scheduler at {self.address} was lost. {_RESUME}"
             ) from None
