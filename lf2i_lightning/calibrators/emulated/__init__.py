@@ -118,7 +118,7 @@ def _simulated(problem: Problem, count: int, turn: int, law: Law | None = None) 
     aims = law is not None and not len(problem.conditions)
     points = torch.from_numpy(near_faces(_AIMS if aims else count, every.dimensions, seed)).float()
     if law is not None and aims:
-        at, network = points[:, : problem.dimensions], law.regression.surface((0, 0, 0))
+        at, network = points[:, : problem.dimensions], law.regression.surface()
         variance = in_chunks(lambda rows: network.predict(at[rows])[2], len(at), 2048).square()
         weights = (variance / (variance.mean() + 1e-12)).clamp(max=20) + 0.5
         points = points[torch.multinomial(weights, count, replacement=True)]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousEmulator
-from lf2i_lightning.calibrators.emulated.emulators.discrete import DiscreteEmulator
+from lf2i_lightning.calibrators.emulated.emulators.discrete import DiscreteEmulator, distinct
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable, fine_quantiles
 from lf2i_lightning.calibrators.nulls.scales import Squash
@@ -168,9 +168,17 @@ def _evaluate(
         draws[..., conditions] = given[:, None]
     rows = summary = draws.flatten(0, 1)
     if field == "x":
-        summary = problem.statistic.summarize(rows.reshape(-1, *problem.shape))
+        summary = _summarized(problem, rows)
     # Just inside the faces, on which a statistic may be undefined.
     theta = problem.theta_at(points.double().clamp(1e-9, 1 - 1e-9))
     interest = torch.from_numpy(theta[:, None, space.columns(space.interest)])
     values = problem.statistic.score(summary.unflatten(0, draws.shape[:2]), interest)
     return values.expand(len(points), -1), Summaries(summary, rows, rows[:, :0], rows[:, 0])
+
+
+def _summarized(problem: Problem, rows: Tensor) -> Tensor:
+    """Draws of a few counts repeat, and an estimator need read each only once."""
+    each: Tensor | slice = slice(None)
+    if problem.statistic.summary_cost > 0.3 and rows.shape[1] <= 3 and rows.equal(rows.round()):
+        rows, each, _ = distinct(rows)
+    return problem.statistic.summarize(rows.reshape(-1, *problem.shape))[each]

@@ -142,17 +142,16 @@ class Law:
         most = TOP
         if self.problem.space.support is not None:
             most = _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1)
-        network = regression.surface(
-            (_CONFIDENCE_OF_WORST, 0, most) if for_worst_case else (CONFIDENCE, tolerated, most)
-        )
+        caution = (_CONFIDENCE_OF_WORST, 0) if for_worst_case else (CONFIDENCE, tolerated)
+        # Each pair has pulled the fit its own way, by σ² of its score.
+        read = regression.scores(regression.points, regression.y) * (1 + regression.variance())
+        network = regression.surface((*caution, most), regression.rims(read))
         local = QuantileTable(network, network.knots, self.scale)
         # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
         if network.dimensions <= MAX_GRID_DIMENSIONS and not (network.windows or network.density):
             nodes = Nodes.graded(network.dimensions)
             values = in_chunks(lambda rows: network.bound(nodes.points[rows]), len(nodes), 2048)
             local = QuantileTable(nodes.surface(values), network.knots, self.scale)
-        # Each pair has pulled the fit its own way, by σ² of its score.
-        read = regression.scores(regression.points, regression.y) * (1 + regression.variance())
         pooled = ranked(torch.cat([read, *(regression.scores(*each) for each in self._unread)]))
         return [local, pooled] if self.guess is None else [self.guess, local, pooled]
 

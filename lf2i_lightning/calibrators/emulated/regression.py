@@ -11,13 +11,17 @@ from torch import Tensor, nn
 
 from lf2i_lightning.calibrators.emulated.posterior import Posterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
-from lf2i_lightning.calibrators.nulls.network import LOWEST, STEP, QuantileNetwork
+from lf2i_lightning.calibrators.emulated.rims import fitted_rims
+from lf2i_lightning.calibrators.nulls.network import ANCHOR, LOWEST, STEP, QuantileNetwork
+from lf2i_lightning.calibrators.nulls.rims import Rims
 from lf2i_lightning.calibrators.nulls.scales import scattered_scores
-from lf2i_lightning.calibrators.windows import MOST_ROWS, best_window, matched_filter
+from lf2i_lightning.calibrators.windows import MOST_ROWS, best_window, matched_filter, window
 from lf2i_lightning.core.batching import chunks, in_chunks
 
 # The Z that confirms a window. A needless one costs far less than a missed one.
 _CONFIRMED = 2.5
+# In z: two points at the 90% level. The trend and the margin see to anything less.
+_SHALLOWEST = 0.12
 MOST_WINDOWS, _FEWEST_FOR_A_WINDOW = 4, 4000
 _STEPS, _WINDOW_STEPS = 20, 30
 # The trend is first fitted to this many pairs, which show its sweep and none of its detail.
@@ -106,7 +110,9 @@ class Regression:
             residual = grown.scores(points, self.y[order]).clamp(-0.5, 3.5)
             cut = min(2 * len(order) // 3, MOST_ROWS)
             quadratic = best_window(points[:cut], residual[:cut])
-            if matched_filter(points[cut:], residual[cut:], quadratic) < _CONFIRMED:
+            evidence = matched_filter(points[cut:], residual[cut:], quadratic)
+            depth = evidence / (window(points[cut:], quadratic).std() * len(order[cut:]) ** 0.5)
+            if evidence < _CONFIRMED or depth < _SHALLOWEST:
                 return
             network = self._changed(windows=self.windows + 1)
             grown._posterior.extend(network, window_prior(network, quadratic))
@@ -118,7 +124,7 @@ class Regression:
 
     def variance(self) -> float:
         """σ², on average over the pairs."""
-        error = self.surface((0, 0, 0)).predict(self.points[:2048])[2]
+        error = self.surface().predict(self.points[:2048])[2]
         return float(error.clamp(max=1).square().mean())
 
     def optimism(self) -> float:
@@ -126,9 +132,20 @@ class Regression:
         knots = self._posterior.network.knots.numpy()
         return STEP * norm.pdf(knots[knots >= 0]).sum() * len(self.y) * self.variance()
 
-    def surface(self, caution: tuple[float, float, float]) -> QuantileNetwork:
+    def rims(self, scores: Tensor) -> Rims:
+        """From the `scores` of its own pairs."""
+
+        def trend(points: Tensor) -> tuple[Tensor, Tensor]:
+            own = self.predict(points)
+            return own.quantiles[ANCHOR].clamp(min=self._floor), own.slope[ANCHOR]
+
+        return fitted_rims(self.points, scores.clamp(-3, 3), trend)
+
+    def surface(
+        self, caution: tuple[float, float, float] = (0, 0, 0), rims: Rims | None = None
+    ) -> QuantileNetwork:
         weights, deviations = self._posterior.weights.float(), self._posterior.deviations()
-        return self._changed(weights=weights, deviations=deviations, caution=caution)
+        return self._changed(weights=weights, deviations=deviations, caution=caution, rims=rims)
 
     def predict(self, points: Tensor) -> Prediction:
         network, weights = self._posterior.network, self._posterior.weights.float()[:, None]

@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from lf2i_lightning.calibrators.base import Coordinates
+from lf2i_lightning.calibrators.nulls.rims import Rims
 from lf2i_lightning.calibrators.nulls.surfaces import FACE, Lookup, tiled_lookup
 from lf2i_lightning.core.saveable import Saveable
 
@@ -66,9 +67,10 @@ class QuantileNetwork(Saveable):
         weights: Tensor | None = None,
         deviations: Tensor | None = None,
         caution: tuple[float, float, float] = (0, 0, 0),
+        rims: Rims | None = None,
     ) -> None:
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
-        self.weights, self.deviations, self.caution = weights, deviations, caution
+        self.weights, self.deviations, self.caution, self.rims = weights, deviations, caution, rims
         self.knots = LOWEST + STEP * torch.arange(len(base), dtype=torch.float64)
         inputs, outputs = dimensions + (density is not None), 1 + len(_SHAPES)
         terms = (dimensions + 1) * (dimensions + 2) // 2
@@ -127,14 +129,16 @@ class QuantileNetwork(Saveable):
         for g, height in windows:  # an unsure place moves a whole bump, which is far from linear
             location = location + _times(_drawn(height[:, :1]), _bumps(_drawn(g)))[:, 0]
         variance = 2 * (location[1:] - location[0]).clamp(min=0).square().mean(0)
-        return quantiles, slope, self._unit * variance.sqrt() / slope[ANCHOR]
+        variance *= (self._unit / slope[ANCHOR]).square()
+        if self.rims is not None:
+            shift, more = self.rims(points)
+            quantiles, variance = quantiles + slope * shift, variance + more
+        return quantiles, slope, variance.sqrt()
 
     def bound(self, points: Tensor) -> Tensor:
         """Q with its margin, `(rows, knots)`."""
-        (quantiles, slope, error), (confidence, tolerated, most) = (
-            self.predict(points),
-            self.caution,
-        )
+        quantiles, slope, error = self.predict(points)
+        confidence, tolerated, most = self.caution
         return (quantiles + slope * (confidence * error - tolerated).clamp(0, most)).T
 
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:

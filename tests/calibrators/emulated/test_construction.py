@@ -5,7 +5,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from scipy.stats import chi2, norm
+from scipy.stats import chi2, ncx2, norm
 
 import lf2i_lightning as lf
 from lf2i_lightning.core.designs import with_faces
@@ -58,6 +58,35 @@ def test_a_scale_over_decades_is_covered_down_to_its_lower_face():
     coverage = 2 * norm.cdf(procedure.critical_value(x[0], widths, 0.9) / widths) - 1
     assert coverage.min() >= 0.86
     assert coverage[widths > 0.5].mean() <= 0.9 + margin(0.9, 20_000 / 4)
+
+
+def test_a_corner_in_which_the_statistic_rises_steeply_is_covered():
+    """The estimate saturates in 0.3% of the space, and is 2σ off at the corner itself."""
+    rng, space = np.random.default_rng(0), lf.Space({"a": (1, 6), "b": (1, 3)})
+
+    def bias(theta):
+        return 2 * (theta.prod(1) - 17).clip(0)
+
+    theta = space.from_unit(rng.random((20_000, 2)))
+    x = np.pad(rng.normal(bias(theta))[:, None], [(0, 0), (0, 70)])  # too wide to emulate
+    procedure = lf.calibrate(lambda x, theta: x[:, 0].square(), space, theta=theta, x=x)
+    probes = space.from_unit(np.r_[with_faces(200, 2, 0), 1 - 0.04 * with_faces(50, 2, 1)])
+    coverage = ncx2.cdf(procedure.critical_value(x[0], probes, 0.9), 1, bias(probes) ** 2)
+    assert coverage.min() >= 0.85
+    assert coverage[:200].mean() <= 0.9 + margin(0.9, 20_000 / 10)
+
+
+def test_ties_at_small_counts_keep_no_emulator_that_fails_at_large_ones():
+    rng, space = np.random.default_rng(0), lf.Space({"a": (0, 12)})
+
+    def pearson(x, a):
+        return (x.sum(1) - 2 * a[:, 0].exp()).square() / (2 * a[:, 0].exp())
+
+    theta = rng.uniform(0, 12, (12_000, 1))
+    x = rng.poisson(np.exp(theta), (len(theta), 2))
+    procedure = lf.calibrate(pearson, space, theta=theta, x=x)
+    coverage = chi2.cdf(procedure.critical_value(x[0], np.linspace(4, 12, 17), 0.9), 1)
+    assert abs(coverage - 0.9).max() <= margin(0.9, 12_000 / 6, among=17)
 
 
 @pytest.mark.parametrize("count", [1, 3], ids=["emulated", "direct"])

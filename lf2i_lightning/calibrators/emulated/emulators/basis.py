@@ -80,7 +80,7 @@ class Polynomials:
         ]
         kept = self.degrees[:, None] <= gains.argmax(0)
         kept |= evidence > 2 * math.log(evidence.numel()) + 12
-        # ColumnScales often share a trend, such as a common noise level, that none shows alone.
+        # Columns often share a trend, such as a common noise level, that none shows alone.
         shared = evidence.clamp(max=12).sum(1) > chi2.isf(0.002 / len(evidence), target.shape[1])
         return coefficients * (kept | shared[:, None])
 

@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import torch
+from scipy.stats import chi2
 from torch import Tensor, nn
 
 from lf2i_lightning.calibrators.emulated.emulators.basis import (
@@ -128,7 +129,7 @@ def _fit(points: Tensor, data: Tensor) -> _LocationScale:
     first = slice(max(_STARTING_ROWS, 6 * trial // max(1, data.shape[1] // 4)))
     rigid = _LocationScale(points[first], data[first], min(trial, len(data[first]) // 7))
     basis, inputs = rigid.features(points)
-    batch = int(np.clip(len(data) // 32, 128, 512 if data.shape[1] > 8 else 2048))
+    batch = int(np.clip(len(data) // 32, 128, 512 if data.shape[1] > 8 else 1024))
 
     def log_prob(model: _LocationScale, rows: Tensor) -> Tensor:
         return model.log_prob((_take(basis, rows), _take(inputs, rows)), _take(data, rows))
@@ -153,9 +154,9 @@ def _fit(points: Tensor, data: Tensor) -> _LocationScale:
     model = loose if _clearly_positive(gains.clamp(-5, 5)) else rigid
     # Where looseness pays well, many rows have more to teach than the trial had time for.
     if model is loose and len(data) > _MANY_ROWS and gains.clamp(-5, 5).mean() > 0.01:
-        batch //= 4
+        batch //= 2
         train(model, 16, 5000 if data.shape[1] == 1 else 2000, 2e-3 if kinked else 6e-3, 0)
-        batch *= 4
+        batch *= 2
     train(model, 8, 250, 5e-4 if kinked else 2e-3, 0)
     return model.requires_grad_(False)
 
@@ -176,6 +177,8 @@ def _trend_network(points: Tensor, data: Tensor, residual: Tensor, trial: int) -
     """A network for the location, if it beats the polynomial that left `residual`, as at a kink."""
     network = _Trend(points.shape[1], data.shape[1])
     inputs, target, scale = 4 * points[trial:] - 2, data[trial:], spread(residual)
+    if not _explain(network.hinges[:2](inputs).detach(), (residual[trial:] / scale / 2).tanh()):
+        return None
 
     def loss(rows: Tensor) -> Tensor:
         return (((network(inputs[rows]) - target[rows]) / scale).square() + 4).sqrt().mean()
@@ -186,6 +189,14 @@ def _trend_network(points: Tensor, data: Tensor, residual: Tensor, trial: int) -
         own = data[:trial] - network(4 * points[:trial] - 2)
     gains = (misfit(residual[:trial], scale) - misfit(own, scale)).sum(1)
     return network if _clearly_positive(gains) else None
+
+
+def _explain(features: Tensor, residual: Tensor) -> bool:
+    """Whether they do so for clearly more of it than noise would have, by a score test."""
+    features, residual = features.double(), (residual / (residual.std(0) + 1e-9)).double()
+    gram = features.T @ features + 1e-6 * len(features) * torch.eye(features.shape[1])
+    signal = features.T @ (residual - residual.mean(0))
+    return float((signal * torch.linalg.solve(gram, signal)).sum()) > chi2.isf(0.01, signal.numel())
 
 
 def _take(table: Tensor, rows: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ class DiscreteEmulator:
     noisy = False
 
     def __init__(self, points: Tensor, data: Tensor) -> None:
-        self.atoms, self._labels, counts = _distinct(data)
+        self.atoms, self._labels, counts = distinct(data)
         scaled = ((self.atoms - data.mean(0)) / (data.std(0) + 1e-300)).float()
         self._scaled = scaled.clamp(-10, 10)
         self._of_row = perceptron(data.shape[1], 16, _RANK)
@@ -39,9 +39,9 @@ class DiscreteEmulator:
     @staticmethod
     def suits(data: Tensor) -> bool:
         """Whether the rows seen are few, and hold nearly all of the probability."""
-        if len(_distinct(data[: 4 * _MAX_ATOMS])[0]) > _MAX_ATOMS:
+        if len(distinct(data[: 4 * _MAX_ATOMS])[0]) > _MAX_ATOMS:
             return False
-        counts = _distinct(data)[2]
+        counts = distinct(data)[2]
         return len(counts) <= _MAX_ATOMS and int((counts == 1).sum()) <= 0.004 * len(data)
 
     def draw(self, points: Tensor, count: int, seed: int) -> Tensor:
@@ -63,7 +63,7 @@ class DiscreteEmulator:
         return self.log_probabilities(points).gather(1, self._labels[rows, None])[:, 0]
 
 
-def _distinct(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def distinct(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Distinct rows, each row's number among them, and their counts."""
     labels = np.zeros(len(data), np.int64)
     for column in data.numpy().T:  # by column, as sorting whole rows is many times slower
