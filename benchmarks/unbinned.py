@@ -16,7 +16,7 @@ from scipy.stats import chi2
 
 import lf2i_lightning as lf
 
-LEVEL, COVERED, MEASURED = 0.9, 4000, 200
+LEVEL, COVERED, MEASURED = 0.9, 4000, 500
 
 
 def exact_length(task, mass):

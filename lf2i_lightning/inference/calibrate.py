@@ -172,7 +172,8 @@ def calibrate(
             or Typicality.of(
                 Summaries.join(
                     [s.sample.summaries[:_ENOUGH_ROWS] for s in strata if s.shape == shape]
-                )
+                ),
+                counted=varies(shape),
             )
             for shape in dict.fromkeys(part.shape for part in strata)
         },

@@ -30,7 +30,8 @@ class Typicality(Saveable):
         self._tree = KDTree(references)
 
     @classmethod
-    def of(cls, summaries: Summaries) -> "Typicality":
+    def of(cls, summaries: Summaries, counted: bool = False) -> "Typicality":
+        """If the first column is a `counted` size, 0 is typical only where it was seen."""
         rows = _features(summaries)
         lower, upper = np.nan_to_num([np.fmin.reduce(rows), np.fmax.reduce(rows)])
         slack = (upper - lower) / 2 + 1e-6 * np.maximum(abs(lower), abs(upper))
@@ -44,9 +45,10 @@ class Typicality(Saveable):
         references = np.unique(_project(scaled, directions).astype(np.float32), axis=0)
         gaps = KDTree(references).query(references, k=2)[0][:, 1]
         radius = max(3 * np.quantile(gaps, 0.999, method="higher"), 0.15)
-        return cls(
-            np.stack([lower - slack, upper + slack]), scaling, directions, references, radius
-        )
+        bounds = np.stack([lower - slack, upper + slack])
+        if counted and lower[0]:
+            bounds[0, 0] = max(bounds[0, 0], 1)
+        return cls(bounds, scaling, directions, references, radius)
 
     def holds(self, summaries: Summaries, *_: object) -> np.ndarray:
         rows = _features(summaries, self.bounds.shape[1])

@@ -50,6 +50,8 @@ def agreed_columns(given: Sequence[str] | None, own: list[str] | None) -> Sequen
 
 def as_output(value: Any, batched: bool) -> Output:
     """A copy, as the function may reuse its arrays."""
+    if batched and isinstance(value, list | tuple) and (first := _first_dict(value)):
+        value = {name: [each and each.get(name) for each in value] for name in first}
     if isinstance(value, Mapping) and value:
         return {str(name): _as_part(each, batched) for name, each in value.items()}
     return _as_part(value, batched)
@@ -192,6 +194,13 @@ class Layout:
                 f"{shape}: all must have one shape, unless they are datasets of varying size, "
                 "which come as a list with an array of events for each θ."
             )
+
+
+def _first_dict(rows: Sequence[Any]) -> Mapping[str, Any] | None:
+    """If each row is a dict, or None for a failure."""
+    found = next((row for row in rows if row is not None), None)
+    is_dict = isinstance(found, Mapping) and all(isinstance(row, Mapping | None) for row in rows)
+    return found if is_dict else None
 
 
 def _as_part(value: Any, batched: bool) -> Part:

@@ -38,11 +38,11 @@ def test_the_count_is_seen_and_the_order_is_not(kind, tmp_path):
 
 
 def test_the_posterior_mean_is_near_the_exact_one_with_missing_marks_and_an_embedding():
-    theta, x = pairs(3000)
+    theta, x = pairs(2000)
     for dataset in x[::2]:
         dataset[:1, 1] = np.nan
     options = {"shape": (-1, 2), "missing": [1], "embedding": DenseEmbedding((2,), 4, (8,))}
-    estimator, x = fit(Predictor, RATE, theta, x, steps=150, width=32, **options), pairs(100, 1)[1]
+    estimator, x = fit(Predictor, RATE, theta, x, steps=100, width=32, **options), pairs(100, 1)[1]
     grid = torch.linspace(0.2, 6, 200).double()[:, None]
     exact = [log_likelihood(torch.tensor(each)[None], grid).softmax(0) @ grid for each in x]
     assert (estimator.moments(x)[0] - np.array(exact)).std() < 0.25

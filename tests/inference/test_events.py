@@ -35,6 +35,17 @@ def test_every_method_takes_a_list_and_a_saved_run_agrees(procedure, tmp_path):
         lf.load(tmp_path, statistic=lambda x, theta: score(x[:, :5], theta))
 
 
+def test_given_pairs_need_extended_and_teach_nothing_of_an_empty_dataset_unless_they_hold_one():
+    theta, x = pairs(400)
+    theta, x = theta[[len(each) > 0 for each in x]], list(filter(len, x))
+    given = {"theta": theta, "x": x, "calibrator": ChiSquared()}
+    sets = lf.calibrate(score, RATE, **given, extended=True).confidence_sets([[], x[0]], 0.9)
+    assert ["atypical" in flags for flags in sets.flags] == [True, False]
+    pair = [each[:2] for each in x if len(each) > 1]
+    conditioned = lf.calibrate(score, RATE, **given | {"theta": theta[: len(pair)], "x": pair})
+    assert conditioned.shapes == [(2, 2)]
+
+
 def counts(x, theta):
     return (x.shape[1] - theta[:, 0]) ** 2 / theta[:, 0]
 

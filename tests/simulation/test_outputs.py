@@ -19,6 +19,7 @@ FORMS = {
     "list": lf.Simulator(lambda theta: [counted(row) for row in theta]),
     "one row": lf.Simulator(counted, batched=False),
     "dict": lf.Simulator(lambda theta: {"p": [counted(row) for row in theta]}),
+    "list of dicts": lf.Simulator(lambda theta: [{"p": counted(row)} for row in theta]),
     "dict of one row": lf.Simulator(lambda theta: {"p": counted(theta)}, batched=False),
 }
 

@@ -323,7 +323,7 @@ class ObservationTable:
                 raise InputError(f"features maps {min(strays)!r}, which is not among {names}.")
             asked = [asked.get(name, name) for name in names or ()]
         if asked is None and names is not None:
-            if not all(name.endswith("]") for name in names):
+            if not any(name.endswith("]") for name in names):
                 self.files.require(names)
                 return Features([Term(name) for name in names])
             return Features(find_terms(names, self.files))  # columns, or elements of an array
