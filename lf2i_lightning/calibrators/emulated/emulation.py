@@ -68,7 +68,7 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
     cost += statistic.summary_cost if field == "x" else 0
     # With more real pairs in all, a finer table is worth its cost.
     pairs = len(problem.sample) + problem.spare
-    total = max(np.clip(_EFFORT / cost, *_DRAWS), min(4 * pairs, 12_000_000))
+    total = max(np.clip(_EFFORT / cost, *_DRAWS), min(4 * pairs, 4 * _EFFORT / cost, 12_000_000))
     nodes, count = _layout(problem.dimensions, total, emulator.atoms)
     snapped = problem.snapped(nodes.points)
 

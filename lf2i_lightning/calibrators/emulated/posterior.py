@@ -23,6 +23,8 @@ from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
 from lf2i_lightning.core.batching import chunks
 
 _DRAWS = 16
+# A change of the quantiles, as a root mean square in z.
+_NEGLIGIBLE = 0.007
 # Rows in a chunk, which stays in the cache, and in one estimate of the information.
 _CHUNK, _SAMPLED = 8192, 4096
 # A width's own prior: worth half a weight, of a tenth of the usual size.
@@ -110,7 +112,8 @@ class Posterior:
                 self._information = (self._information + self._sampled_information()) / 2
                 if share > 0:
                     break
-            if step > settling + 2 and promised * (1 + damping / 10) < 1 + self.determined / 20:
+            little = 1 + self.determined / 20 + len(y) * _NEGLIGIBLE**2 / 2
+            if step > settling + 1 and promised * (1 + damping / 10) < little:
                 break
         # A running mean lags behind the mode, and the margins rest on this one.
         self._information = torch.stack([self._sampled_information() for _ in range(2)]).mean(0)

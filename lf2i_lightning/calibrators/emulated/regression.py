@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -139,7 +140,7 @@ class Regression:
             own = self.predict(points)
             return own.quantiles[ANCHOR].clamp(min=self._floor), own.slope[ANCHOR]
 
-        return fitted_rims(self.points, scores.clamp(-3, 3), trend)
+        return fitted_rims(self.points, scores.clamp(-3, 5), trend)
 
     def surface(
         self, caution: tuple[float, float, float] = (0, 0, 0), rims: Rims | None = None
@@ -163,5 +164,5 @@ class Regression:
     def _climb(self, steps: int, settling: int) -> None:
         self._posterior.climb(self._posterior.network.inputs(self.points), self.y, steps, settling)
 
-    def _changed(self, **changes: object) -> QuantileNetwork:
+    def _changed(self, **changes: Any) -> QuantileNetwork:
         return QuantileNetwork(**self._posterior.network.arguments() | changes)

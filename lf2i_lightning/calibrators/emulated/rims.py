@@ -1,8 +1,9 @@
 """A regression of a fit's residuals on ramps that rise towards the corners, edges and faces.
 
 The evidence sets a trend's smoothness by the bulk of the pairs, so at a rim it is too sure of
-itself. Each ramp's prior has a width τ of its own: half of what the trend bends over the
-ramp's reach, since a law that turns may turn more sharply; or more, if the pairs ask for it by 2σ.
+itself. Each rim gets a long ramp and a short one, whose priors have widths of their own. The long
+one's is half of what the trend bends over its reach, since a law that turns may turn more sharply.
+Either's is more where the pairs clearly ask for it.
 """
 
 from collections.abc import Callable
@@ -14,8 +15,9 @@ from torch import Tensor
 from lf2i_lightning.calibrators.nulls.rims import Rims, ramps
 from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS
 
-# A ramp reaches over this many pairs, and the trend is read at the outermost few.
-_REACH, _OUTERMOST = 150, 16
+# The pairs that each ramp reaches over, and the Z from which they ask for it.
+_RAMPS = ((150, 2.0), (30, 3.0))
+_OUTERMOST = 16
 
 
 def fitted_rims(
@@ -23,11 +25,14 @@ def fitted_rims(
 ) -> Rims:
     """`trend` gives the anchor's quantile, and its slope dQ/dz."""
     directions = _directions(points.shape[1])
-    heights, rows = (points @ directions.T).topk(min(_REACH, len(points) // 4), 0)
-    reach = (heights[0] - heights[-1]).clamp(min=1e-4)  # many may lie on one face
-    slopes, offsets = directions / reach[:, None], heights[0] / reach - 1
+    longest = min(_RAMPS[0][0], len(points) // 4)
+    heights, rows = (points @ directions.T).topk(longest, 0)
+    reaches = torch.stack([heights[0] - heights[:count][-1] for count, _ in _RAMPS])
+    reaches = reaches.clamp(min=1e-4)  # many may lie on one face
+    slopes = (directions / reaches[..., None]).flatten(0, 1)
+    offsets = (heights[0] / reaches - 1).flatten()
 
-    step = reach[:, None] * directions / directions.square().sum(1, keepdim=True)
+    step = reaches[0, :, None] * directions / directions.square().sum(1, keepdim=True)
     inwards = points[rows[:_OUTERMOST]] - torch.arange(3.0)[:, None, None, None] * step
     quantile, slope = (
         each.view(3, -1, len(step)) for each in trend(inwards.flatten(0, 2).clamp(0, 1))
@@ -38,7 +43,9 @@ def fitted_rims(
     features = ramps(points, slopes, offsets)
     gram, signal = (features.T @ features).double(), (residual.float() @ features).double()
     pairs = gram.diagonal()
-    variance = bend.maximum((signal / pairs).square() - 4 / pairs).clamp(1e-8, 4)
+    bar = torch.tensor([z for _, z in _RAMPS]).repeat_interleave(len(directions))
+    asked = (signal / pairs).square() - bar.square() / pairs
+    variance = torch.cat([bend, 0 * bend]).maximum(asked).clamp(1e-8, 25)
     root = torch.linalg.cholesky(gram + (1 / variance).diag()).inverse().T
     return Rims(slopes, offsets, (root @ root.T @ signal).float(), root.float())
 

@@ -110,7 +110,7 @@ class QuantileNetwork(Saveable):
         trend, constant, windows = self._terms(weights, inputs)
         location, scale, shape = trend.tensor_split([1, 2])
         if windows:
-            holes = sum(_times(height, _bumps(g)) for g, height in windows)
+            holes = torch.stack([_times(height, _bumps(g)) for g, height in windows]).sum(0)
             location, scale = location + holes[:1], scale + holes[1:]
         location, shape = location + constant[:1], torch.cat([scale, shape])
         gaps = (self._log_gaps + constant[1:] + self._shapes @ shape).clamp(-14, 4).exp()

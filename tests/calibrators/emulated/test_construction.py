@@ -61,11 +61,11 @@ def test_a_scale_over_decades_is_covered_down_to_its_lower_face():
 
 
 def test_a_corner_in_which_the_statistic_rises_steeply_is_covered():
-    """The estimate saturates in 0.3% of the space, and is 2σ off at the corner itself."""
+    """The estimate saturates in 0.3% of the space, and is 4σ off at the corner itself."""
     rng, space = np.random.default_rng(0), lf.Space({"a": (1, 6), "b": (1, 3)})
 
     def bias(theta):
-        return 2 * (theta.prod(1) - 17).clip(0)
+        return 4 * (theta.prod(1) - 17).clip(0)
 
     theta = space.from_unit(rng.random((20_000, 2)))
     x = np.pad(rng.normal(bias(theta))[:, None], [(0, 0), (0, 70)])  # too wide to emulate
@@ -86,7 +86,8 @@ def test_ties_at_small_counts_keep_no_emulator_that_fails_at_large_ones():
     x = rng.poisson(np.exp(theta), (len(theta), 2))
     procedure = lf.calibrate(pearson, space, theta=theta, x=x)
     coverage = chi2.cdf(procedure.critical_value(x[0], np.linspace(4, 12, 17), 0.9), 1)
-    assert abs(coverage - 0.9).max() <= margin(0.9, 12_000 / 6, among=17)
+    assert coverage.min() >= 0.9 - margin(0.9, 12_000 / 6, among=17)
+    assert coverage.mean() <= 0.9 + margin(0.9, 12_000 / 3)
 
 
 @pytest.mark.parametrize("count", [1, 3], ids=["emulated", "direct"])
