@@ -11,10 +11,8 @@ from joblib import Memory
 
 import lf2i_lightning as lf
 from benchmarks.calibration_cases import CASES
-
-LEVELS = (0.683, 0.9, 0.95)
-DEPTHS = (1, 3, 5, 7, 10)
-ITERATIONS = (100, 300, 500, 700, 1000)
+from benchmarks.coverage.peer import settings
+from benchmarks.coverage.truth import LEVELS
 
 
 def null_draws(name):
@@ -23,28 +21,11 @@ def null_draws(name):
 
 def catboost_thresholds(name, pairs, seed):
     """Critical values at the probes for each of lf2i's settings: (25, levels, probes)."""
-    from catboost import CatBoostRegressor
-
     case = CASES[name]
     theta, x = case.pairs(pairs, seed)
-    values, settings = case.evaluate(x, theta), []
-    for depth in DEPTHS:
-        models = [
-            CatBoostRegressor(
-                loss_function=f"Quantile:alpha={level}",
-                depth=depth,
-                iterations=max(ITERATIONS),
-                random_seed=seed,
-                silent=True,
-                allow_writing_files=False,
-            ).fit(theta, values)
-            for level in LEVELS
-        ]
-        settings += [
-            [model.predict(case.probes(), ntree_end=trees) for model in models]
-            for trees in ITERATIONS
-        ]
-    return np.array(settings)
+    return np.array(
+        [each.T for each in settings(theta, case.evaluate(x, theta), case.probes(), seed)]
+    )
 
 
 def our_thresholds(case, seed, **data):
@@ -81,8 +62,8 @@ def main():
                 theirs.append([(np.nan, np.nan)])
             else:
                 data = dict(zip(("theta", "x"), case.pairs(options.pairs, seed), strict=True))
-                settings = cached(catboost_thresholds)(name, options.pairs, seed)
-                theirs.append([errors(setting, draws) for setting in settings])
+                fits = cached(catboost_thresholds)(name, options.pairs, seed)
+                theirs.append([errors(setting, draws) for setting in fits])
             start = time.perf_counter()
             thresholds, procedure = our_thresholds(case, seed, **data)
             seconds.append(time.perf_counter() - start)

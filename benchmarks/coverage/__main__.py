@@ -35,7 +35,9 @@ def parse():
     add("--seed", type=int, default=0)
     add("--catboost-only", action="store_true", help="only fill the caches: truth and CatBoost")
     add("--no-catboost-fit", action="store_true", help="leave out figures that aren't on record")
-    add("--without", choices=ablation.PARTS, help="a part of the calibrator to leave out")
+    add(
+        "--without", choices=ablation.PARTS, action="append", default=[], help="a part to leave out"
+    )
     arguments = parser.parse_intermixed_args()
     suite = importlib.import_module(f"benchmarks.coverage.{arguments.suite}").PROBLEMS
     if unknown := set(arguments.names) - {problem.name for problem in suite}:

@@ -1,6 +1,6 @@
-"""The default calibrator with one part left out, to show what that part earns."""
+"""The default calibrator with parts left out, to show what they earn."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 CALIBRATOR = "lf2i_lightning.calibrators"
@@ -13,13 +13,15 @@ PARTS = {
         lambda points, lower, upper: 3.4 * (points - 0.5) + 0 * lower,
     ),
     "windows": ("emulated.regression.MOST_WINDOWS", 0),
+    "ramps": ("emulated.regression.fitted_rims", lambda *arguments: None),
     "margin": ("emulated.law.CONFIDENCE", 0),
     "aiming": ("emulated.Emulated.upfront", 1.0),
 }
 
 
-def without(part):
-    if part is None:
-        return nullcontext()
-    target, replacement = PARTS[part]
-    return patch(f"{CALIBRATOR}.{target}", replacement)
+@contextmanager
+def without(parts):
+    with ExitStack() as stack:
+        for target, replacement in map(PARTS.get, parts):
+            stack.enter_context(patch(f"{CALIBRATOR}.{target}", replacement))
+        yield

@@ -15,12 +15,10 @@ ITERATIONS = (100, 300, 500, 700, 1000)
 RECORD = Path(__file__).with_name("catboost.json")
 
 
-def settings(problem, seed):
+def settings(theta, values, probes, seed):
     """Yields the thresholds at the probes, (probes, levels), for each setting."""
     from catboost import CatBoostRegressor
 
-    theta, x = sampling.pairs(problem, seed)
-    values, probes = sampling.evaluate(problem, x, theta), sampling.probes(problem)
     for depth in DEPTHS:
         models = [
             CatBoostRegressor(
@@ -52,8 +50,10 @@ def figures(problem, seed):
     """As `recorded`, but fits CatBoost where needed, which takes minutes."""
     if entry := recorded(problem, seed):
         return entry
+    theta, x = sampling.pairs(problem, seed)
+    fits = settings(theta, sampling.evaluate(problem, x, theta), sampling.probes(problem), seed)
     # Each figure gets its own best setting, chosen with the truth in hand.
-    error, shortfall = np.min([at_probes(problem, each) for each in settings(problem, seed)], 0)
+    error, shortfall = np.min([at_probes(problem, each) for each in fits], 0)
     entry = {
         "error": round(float(error), 6),
         "shortfall": round(float(shortfall), 6),

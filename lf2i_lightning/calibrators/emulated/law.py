@@ -32,7 +32,7 @@ CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 # A worst case already takes the fit's errors at their highest, and applies everywhere, so there
 # the margin is smaller, and no shortfall is put up with.
 _CONFIDENCE_OF_WORST = 1.5
-# σ is huge on the thin edge of a learned space, and would put that edge into every set. A set's
+# σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
 # volume grows as a power of the threshold, so this cap on the margin is split among the axes.
 _MOST_IN_LEARNED_SPACE = 0.15
 # More pairs at once than a pass can read go only into the pooled ranks.
