@@ -1,6 +1,7 @@
 """Twelve multimodal inference problems, two for each number of parameters from one to six."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -102,7 +103,7 @@ def resonance_flanks():
     def best_on_each_flank(x, theta):
         counts = _tensor(x)
         best = []
-        for start, stop in zip(flank_edges[:-1], flank_edges[1:]):
+        for start, stop in pairwise(flank_edges):
             energies = _tensor(np.linspace(start, stop, 300))[:, None]
             expected = yields(energies)
             misfit = expected.sum(dim=1) - counts @ expected.log().T
@@ -330,7 +331,7 @@ def three_lines():
     def spectrum(theta):
         columns = _columns(theta)
         counts = 20.0
-        for position, height, width in zip(columns[:3], columns[3:], widths.tolist()):
+        for position, height, width in zip(columns[:3], columns[3:], widths.tolist(), strict=True):
             counts = counts + height / (1 + ((channels - position) / width).square())
         return counts
 
@@ -369,7 +370,7 @@ def marker_pose():
         right, up, depth = (
             centre + along_u * dot_u + along_v * dot_v
             for centre, along_u, along_v in zip(
-                _columns(theta[:, :3]), _columns(axis_u), _columns(axis_v)
+                _columns(theta[:, :3]), _columns(axis_u), _columns(axis_v), strict=True
             )
         )
         scale = focal_length / depth

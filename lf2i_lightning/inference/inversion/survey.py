@@ -43,9 +43,7 @@ class Survey:
     def __init__(self, region: AcceptanceRegion) -> None:
         self.region, self.rows = region, torch.arange(region.count)
         self._spread, self._draws, self._suspects = surveyed(region.statistic, region.slices)
-        fine = region.null.ragged or region.space.is_constrained
-        #: For one axis: the nodes that suffice where T has a single mode.
-        self.grid = _grid(_RAGGED_NODES if fine else _NODES)
+        self._nodes = _RAGGED_NODES if region.null.ragged else _NODES
 
     def best_fit(self) -> tuple[Tensor, Tensor]:
         """Where T is least in each slice, and its value there."""
@@ -57,8 +55,8 @@ class Survey:
     @cached_property
     def lines(self) -> list[tuple[Tensor, Tensor]]:
         """For one axis: rows, and their nodes. Where T has several modes, each turn adds some."""
-        several, found = torch.zeros_like(self.rows, dtype=torch.bool), []
-        if self._draws or self._points.shape[1] > self.grid.shape[1]:
+        several, found, grid = torch.zeros_like(self.rows, dtype=torch.bool), [], self._coarse()
+        if self._draws or self._points.shape[1] > self._nodes:
             points, values = self._everywhere
             points = points[..., 0].expand_as(values)
             if self._draws:
@@ -73,9 +71,9 @@ class Survey:
                 more = (
                     points[several].where(chosen, 1).topk(int(chosen.sum(1).max()), largest=False)
                 )
-                nodes = torch.cat([self.grid[..., 0].expand(len(chosen), -1), more.values], 1)
+                nodes = torch.cat([grid[..., 0].expand(len(chosen), -1), more.values], 1)
                 found.append((self.rows[several], _distinct(nodes)[..., None]))
-        return [*found, (self.rows[~several], self.grid)]
+        return [*found, (self.rows[~several], grid)]
 
     def witnesses(self, z: Tensor, seeds: Tensor) -> Witnesses:
         """Accepted points: the draws, some spread ones, and one in each dip that reaches zero."""
@@ -115,6 +113,15 @@ class Survey:
         volumes = (self._drawn[1].exp() / self._draws).where(inside, 0)
         return volumes.sum(1).where(are_enough(volumes), torch.nan)
 
+    def _coarse(self) -> Tensor:
+        """Even nodes, and those on each side of a constraint's borders."""
+        grid, region = _grid(self._nodes), self.region
+        if not region.space.is_constrained:
+            return grid
+        fine = _grid(_RAGGED_NODES)
+        changes = pad(region.admits(self.rows[: len(region.slices)], fine).diff().any(0), (1, 1))
+        return torch.cat([grid[0], fine[0, changes[1:] | changes[:-1]]]).unique()[None, :, None]
+
     def _dips(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Which spread points are below their neighbours, and how far each sags below their plane.
 
@@ -137,7 +144,7 @@ class Survey:
     def _points(self) -> Tensor:
         if self.region.dimensions != 1:
             return _spread(self._spread, self.region.dimensions)
-        cells = self.grid.shape[1] - 1
+        cells = self._nodes - 1
         return _grid(cells * max(1, self._spread // cells) + 1)
 
     @cached_property
