@@ -71,8 +71,12 @@ class Statistic(Saveable, ABC):
         return None
 
     def likely(self, summary: Tensor, count: int) -> Tensor:
-        """If exp(−T) is a density of θ: `(N, count, p)` fixed draws from it, to guide a search."""
+        """`(N, count, p)` fixed draws from a density that is high where T is low, for a search."""
         raise NotImplementedError
+
+    def likely_log_density(self, summary: Tensor, theta: Tensor) -> Tensor:
+        """That density of physical θ, with shapes as in `score`. By default it is exp(−T)."""
+        return -self.score(summary, theta)
 
     def for_shape(self, shape: tuple[int, ...]) -> "Statistic":
         """This statistic for rows of x of that shape, should `score` depend on it."""

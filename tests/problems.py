@@ -34,6 +34,6 @@ def shrunk_coverage(procedure, level, theta=None):
 
 def with_cut_off(statistic, space):
     """A procedure that accepts T up to the χ² quantile, so that its sets are known exactly."""
-    statistic.chi_squared_factor = 1
+    statistic.chi_squared_factor = getattr(statistic, "chi_squared_factor", None) or 1
     theta, x = gaussian_pairs(1000, space)
     return lf.calibrate(statistic, space, theta=theta, x=x, calibrator=ChiSquared())

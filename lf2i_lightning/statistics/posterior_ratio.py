@@ -54,3 +54,6 @@ class PosteriorRatio(Posterior):
 
     def likely(self, summary: Tensor, count: int) -> Tensor:
         return super().likely(summary[:, 1:], count)
+
+    def likely_log_density(self, summary: Tensor, theta: Tensor) -> Tensor:
+        return -super().score(summary[..., 1:], theta)

@@ -110,7 +110,7 @@ class Survey:
         if not self._draws or self.region.dimensions < len(self.region.space.names):
             return torch.full((len(self.rows),), torch.nan, dtype=torch.float64)
         inside = self.region.margin(z, self.rows, *self._drawn) <= 0
-        volumes = (self._drawn[1].exp() / self._draws).where(inside, 0)
+        volumes = self._volumes.where(inside, 0)
         return volumes.sum(1).where(are_enough(volumes), torch.nan)
 
     def _coarse(self) -> Tensor:
@@ -159,6 +159,14 @@ class Survey:
         points = region.slices.points(theta.numpy()).repeat_interleave(len(region.slices), 0)
         points = points.nan_to_num(0.5)
         return points, region.value(self.rows, points)
+
+    @cached_property
+    def _volumes(self) -> Tensor:
+        """The physical size that each draw stands for."""
+        region = self.region
+        theta = torch.from_numpy(region.theta(self.rows, self._drawn[0]))
+        density = region.statistic.likely_log_density(region.summary[:, None], theta)
+        return (-density.double()).exp() / self._draws
 
     @property
     def _everywhere(self) -> tuple[Tensor, Tensor]:

@@ -12,8 +12,10 @@ from torch.distributions import Normal
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators.chi_squared import ChiSquared
 from lf2i_lightning.core.designs import sobol
+from lf2i_lightning.estimators.mixture import MixtureDensity
 from lf2i_lightning.protocols import Statistic
 from tests.binomial import binomial
+from tests.estimators.fitted import fit
 from tests.problems import LINE, box, gaussian_pairs, with_cut_off
 
 
@@ -201,3 +203,11 @@ def test_a_bent_piece_is_followed_round_its_corner():
     assert sets.pieces[0] == 1
     assert [sets.lower[0, 0], sets.upper[0, 0]] == pytest.approx([-4.5, 5.5], abs=0.1)
     assert sets.size[0] == pytest.approx(4 / 3 * pi * radius**3 * 2 / 16, rel=0.05)
+
+
+def test_size_from_draws_holds_for_a_statistic_that_is_no_density():
+    space = box(4, half=3)
+    estimator = fit(MixtureDensity, space, *gaussian_pairs(1000, space), steps=1, finish=False)
+    procedure, x = with_cut_off(lf.PosteriorRatio(estimator), space), [[0.5, 0, -1, 2]]
+    inside = procedure.contains(x, space.from_unit(sobol(2**14, 4, 0)), 0.9)
+    assert procedure.confidence_sets(x, 0.9).size == pytest.approx(inside.mean() * 6**4, rel=0.1)
