@@ -96,7 +96,7 @@ class Estimator(nn.Module, Saveable):
         x = as_events(pairs.x, self.pooling.shape)
         if self.pooling.size.isnan():
             theta = torch.as_tensor(self.space.as_theta(pairs.theta), device=self.device)
-            self.pooling.fit(x, self.to_unit(theta[:, self.order]))
+            self.pooling.fit(x, self.spread_out(theta))
         return Pairs(pairs.theta, self._pool(x).view(Pooled))
 
     def loss(self, theta: Tensor, x: Batch) -> Tensor:
@@ -109,6 +109,12 @@ class Estimator(nn.Module, Saveable):
     def to_unit(self, theta: Tensor) -> Tensor:
         """The leading parameters, in the order `order`, as float64 in the unit cube."""
         return self.axes.to_unit(theta)
+
+    def spread_out(self, theta: Tensor) -> Tensor:
+        """Labels in a cube whose axes suit them alone, for what is fitted before `axes` can be."""
+        axes, ordered = Axes(self.axes.declared), theta[:, self.order]
+        axes.fit(ordered[:: 1 + len(theta) // 8192], self.continuous, lambda targets: targets)
+        return axes.to_unit(ordered)
 
     def from_unit(self, unit: Tensor) -> Tensor:
         return self.axes.from_unit(unit)

@@ -110,4 +110,4 @@ class CompressedMixture(TruncatedMixture):
             return (read(np.arange(part.start, part.stop)) for part in parts)
 
         sample = read(subsample(len(rows), 512 + _SAMPLE_VALUES // columns))
-        compression.fit(sample, blocks, self.to_unit(theta[:, self.order]))
+        compression.fit(sample, blocks, self.spread_out(theta))

@@ -49,9 +49,12 @@ class Axes(nn.Module):
         for i in set(free) - set(self.periodic):
             axis, values = self.declared[i], theta[:, i].numpy(force=True)
             low, high = axis.ends
-            options = [_DECLARED, _LINEAR, *((high - low) * 10 ** -np.arange(1, 12, 0.5))]
-            options += [low] if low > 0 else []
-            options = [each for each in options if each <= 0 or each > 1e-9 * abs(low)]
+            # Nothing is steeper than the plain logarithm, where there is one.
+            least = low if low > 0 else 1e-9 * abs(low)
+            softenings = [
+                each for each in (high - low) * 10 ** -np.arange(1, 12, 0.5) if each > least
+            ]
+            options = [_DECLARED, _LINEAR, *softenings, *[low] * int(low > 0)]
             axes = [_softened(axis, option) for option in options]
             units = np.stack([each.to_unit(values) for each in axes], 1)
             errors = residuals(theta.new_tensor(units)).std(0).numpy(force=True)

@@ -9,6 +9,7 @@ import torch
 import lf2i_lightning as lf
 from lf2i_lightning import storage
 from lf2i_lightning.diagnostics.health import estimates_of
+from lf2i_lightning.estimators.compressed import CompressedMixture
 from lf2i_lightning.estimators.flow import Flow
 from lf2i_lightning.estimators.predictor import Predictor
 from lf2i_lightning.priors import as_prior
@@ -86,6 +87,12 @@ def test_an_undeclared_range_over_decades_is_learned_on_its_logarithm(tmp_path):
     np.testing.assert_allclose(variance[:, 0] ** 0.5, 0.1 * x, rtol=0.15)
     storage.save(estimator, tmp_path, "estimator")
     np.testing.assert_array_equal(storage.load(tmp_path, "estimator").moments(x)[0], mean)
+
+
+def test_a_compression_sees_the_lower_decades_of_an_undeclared_range():
+    theta = 10 ** np.random.default_rng(0).uniform(-3, 3, (500, 1))
+    unit = CompressedMixture(lf.Space({"a": (1e-3, 1e3)}), (32,)).spread_out(torch.tensor(theta))
+    np.testing.assert_allclose(unit, 0.5 + np.log10(theta) / 6, atol=0.12)
 
 
 def test_waldo_takes_the_short_way_round_for_a_model_of_your_own():
