@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[1]
 STATISTICS = {
     **dict.fromkeys(["mlp", "cnn", "xgboost"], ("waldo",)),
     **dict.fromkeys(["flow", "flow_matching", "mixture"], ("waldo", "posterior")),
+    "compressed_mixture": ("posterior_ratio",),
     "odds": ("acore", "bff"),
 }
 PAIRINGS = [f"{estimator}:{each}" for estimator, own in STATISTICS.items() for each in own]

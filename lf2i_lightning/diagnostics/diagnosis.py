@@ -15,6 +15,7 @@ from lf2i_lightning.core.shapes import as_observed
 from lf2i_lightning.diagnostics import methods as known
 from lf2i_lightning.diagnostics.comparison import Comparison
 from lf2i_lightning.diagnostics.costs import affordable_rows
+from lf2i_lightning.diagnostics.efficiency import remedies
 from lf2i_lightning.diagnostics.health import Health, Losses, estimates_of
 from lf2i_lightning.diagnostics.layout import Layout
 from lf2i_lightning.diagnostics.methods import Method
@@ -131,6 +132,7 @@ def diagnose(
     }
 
     estimator, mass_outside, estimates = procedure.estimator, None, {}
+    advice: list[str] = []
     is_marginal = set(getattr(estimator, "space", space).interest) == set(space.interest)
     if isinstance(estimator, HasDensity) and can_sample(estimator) and is_marginal:
         methods[known.CREDIBLE], mass_outside = comparison.of_posterior(Posterior(estimator, space))
@@ -139,8 +141,11 @@ def diagnose(
         rows = affordable_rows(space, getattr(estimator, "summary_cost", 1.0))
         rows = min(max(rows, _MIN_HEALTH_ROWS), _MAX_HEALTH_ROWS)
         chosen = np.random.default_rng(stream(seed, "health")).permutation(len(held_out))[:rows]
-        estimates = estimates_of(estimator, space, held_out.take(np.sort(chosen)))
-    health = Health(estimates, validation is not None, mass_outside, losses or {})
+        held_out = held_out.take(np.sort(chosen))
+        estimates = estimates_of(estimator, space, held_out)
+        if validation is not None:
+            advice = remedies(procedure.test_statistic, space, held_out, estimates, losses or {})
+    health = Health(estimates, validation is not None, mass_outside, losses or {}, advice)
     by_pair = comparison.valid, *comparison.at_truth(procedure)
     return Diagnosis(procedure, pairs, levels, comparison.layout, methods, health, *by_pair)
 

@@ -57,6 +57,8 @@ class Health:
     under_prior: bool
     mass_outside: float | None
     losses: Losses
+    #: What would shorten the sets.
+    remedies: Sequence[str] = ()
 
     def findings(self) -> list[str]:
         found = loss_findings(self.losses)
@@ -64,7 +66,7 @@ class Health:
             found += _moment_findings(name, **estimates.as_dict())
         if self.mass_outside is not None and self.mass_outside > _MASS_OUTSIDE:
             found.append(f"{self.mass_outside:.1%} of the posterior's mass is outside the bounds.")
-        return found
+        return [*found, *self.remedies]
 
     def as_dict(self) -> dict[str, Any]:
         return {

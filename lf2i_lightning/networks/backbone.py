@@ -76,7 +76,7 @@ class Backbone(nn.Module):
         if self.encoder.regressors and self.size:
             regressors = self.encoder(x)[1].double()
             middle = regressors.mean(0)
-            slopes = _ridge(regressors - middle, residuals)
+            slopes = ridge(regressors - middle, residuals)
             residuals = residuals - (regressors - middle) @ slopes
             intercept = intercept - middle @ slopes
             self.slopes.copy_(slopes)
@@ -96,10 +96,10 @@ class Backbone(nn.Module):
 def unexplained(regressors: Tensor, targets: Tensor) -> Tensor:
     """The residuals of the baseline's regression."""
     regressors, targets = (each.double() - each.double().mean(0) for each in (regressors, targets))
-    return targets - regressors @ _ridge(regressors, targets) if regressors.shape[1] else targets
+    return targets - regressors @ ridge(regressors, targets) if regressors.shape[1] else targets
 
 
-def _ridge(regressors: Tensor, targets: Tensor) -> Tensor:
+def ridge(regressors: Tensor, targets: Tensor) -> Tensor:
     """Slopes for centred data, each target's penalty chosen by generalised cross-validation."""
     rows = len(regressors)
     values, vectors = torch.linalg.eigh(regressors.T @ regressors)
