@@ -141,7 +141,8 @@ class Truncated(MixtureFactor):
 
     def log_mass(self, context: Tensor, index: int, centre: Tensor, log_scale: Tensor) -> Tensor:
         low, high, _ = self._limits(context, index, centre, log_scale)
-        above, below = log_ndtr(high), log_ndtr(low)
+        # An unused component may drift so far out that log_ndtr's gradient would overflow.
+        above, below = log_ndtr(high.clamp(-100, 100)), log_ndtr(low.clamp(min=-200))
         return above + (-(below - above).clamp(max=-1e-6).expm1()).log()
 
     def draw(self, noise: Tensor, context: Tensor) -> Tensor:
