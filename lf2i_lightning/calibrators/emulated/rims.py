@@ -16,7 +16,7 @@ from lf2i_lightning.calibrators.nulls.rims import Rims, ramps
 from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS
 
 # The pairs that each ramp reaches over, and the Z from which they ask for it.
-_RAMPS = ((150, 2.0), (30, 3.0))
+_RAMPS = ((150, 2.8), (30, 3.3))
 _OUTERMOST = 16
 
 
