@@ -121,7 +121,7 @@ class Law:
             scale = Squash(scale.centre, scale.scale, float(floor))
         own, other = (partial(law._predict, scale=scale) for law in (self, direct))
         gain = gain_over(own, other, self.regression.points, scale(values[:_MOST_REGRESSED]))
-        return gain - self.regression.optimism() + direct.regression.optimism()
+        return gain - self.regression.optimism + direct.regression.optimism
 
     def _predict(self, points: Tensor, scale: Squash) -> Prediction:
         """Quantiles of the value, on `scale`. One slope serves all, as some may tie."""
@@ -142,10 +142,14 @@ class Law:
         most = TOP
         if self.problem.space.support is not None:
             most = _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1)
-        caution = (_CONFIDENCE_OF_WORST, 0) if for_worst_case else (CONFIDENCE, tolerated)
-        # Each pair has pulled the fit its own way, by σ² of its score.
-        read = regression.scores(regression.points, regression.y) * (1 + regression.variance())
-        network = regression.surface((*caution, most), regression.rims(read))
+        confidence, tolerated = (
+            (_CONFIDENCE_OF_WORST, 0) if for_worst_case else (CONFIDENCE, tolerated)
+        )
+        # Each pair has pulled the fit its own way, a little.
+        read = regression.scores(regression.points, regression.y) * (
+            1 + 2 * regression.optimism / pairs
+        )
+        network = regression.surface((confidence, tolerated, most), regression.rims(read))
         local = QuantileTable(network, network.knots, self.scale)
         # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
         if network.dimensions <= MAX_GRID_DIMENSIONS and not (network.windows or network.density):

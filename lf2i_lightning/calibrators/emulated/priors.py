@@ -78,5 +78,5 @@ def window_prior(network: QuantileNetwork, quadratic: Tensor) -> Prior:
         )
         + Prior.of(shapes["inner"], 0.7, 0, start=bends, mean=bends)
         + Prior.of(shapes["outer"], 0.5 * sharpness, component)
-        + Prior.of(shapes["height"], 1.0, component)
+        + Prior.of(shapes["height"], 1.0, torch.arange(shapes["height"][0])[:, None])
     )

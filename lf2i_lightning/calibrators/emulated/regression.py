@@ -24,8 +24,8 @@ _CONFIRMED = 2.5
 # In z: two points at the 90% level. The trend and the margin see to anything less.
 _SHALLOWEST = 0.12
 MOST_WINDOWS, _FEWEST_FOR_A_WINDOW = 4, 4000
-_STEPS, _WINDOW_STEPS = 20, 30
-# The trend is first fitted to this many pairs, which show its sweep and none of its detail.
+_START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
+# The opening is a fit to this many pairs, which show a trend's sweep and none of its detail.
 _OPENING = 6000
 _CHUNK = 8192
 
@@ -84,10 +84,11 @@ class Regression:
         width = int(np.clip(len(y) ** (1 / 3) / 2, 6, 24))
         network = QuantileNetwork(points.shape[1], base.float(), width, density=density)
         self._floor, self._posterior = floor, Posterior(network, trend_prior(network), floor)
-        self.points, self.y = points[:0], torch.zeros(0)
-        self._posterior.climb(network.inputs(points[:_OPENING]), y[:_OPENING].float(), 10, 3)
+        self.points, self.y = points, y.float()
         self._opening = copy.copy(self._posterior)
-        self.learn(points, y)
+        # Priors narrowed on a part of the pairs would lose what only the whole can show.
+        self._posterior.climb(network.inputs(points[:_START]), self.y[:_START], 3, 3)
+        self._climb(_STEPS, 0)
 
     @property
     def windows(self) -> int:
@@ -101,9 +102,12 @@ class Regression:
         """Search two thirds of the pairs for a window, for as long as the rest confirm one.
 
         A trend blurs a hole that it tries to follow, so the first search and its fit start from
-        the opening's. A fit is kept if it predicts better than the present one.
+        the opening's. A doubtful window is kept only if that predicts better than the present fit.
         """
         while self.windows < MOST_WINDOWS and len(self.y) >= _FEWEST_FOR_A_WINDOW:
+            if not self._opening.determined:
+                inputs = self._opening.network.inputs(self.points[:_OPENING])
+                self._opening.climb(inputs, self.y[:_OPENING], 10, 3)
             grown = copy.copy(self)
             grown._posterior = copy.copy(self._posterior if self.windows else self._opening)
             order = torch.randperm(len(self.y))[: 2 * MOST_ROWS]
@@ -119,19 +123,17 @@ class Regression:
             grown._posterior.extend(network, window_prior(network, quadratic))
             grown._climb(_WINDOW_STEPS, 8)
             gain = gain_over(grown.predict, self.predict, self.points, self.y)
-            if gain - grown.optimism() + self.optimism() <= 0:
+            if evidence < 2 * _CONFIRMED and gain - grown.optimism + self.optimism <= 0:
                 return
             self._posterior = grown._posterior
 
-    def variance(self) -> float:
-        """σ², on average over the pairs."""
-        error = self.surface().predict(self.points[:2048])[2]
-        return float(error.clamp(max=1).square().mean())
-
+    @property
     def optimism(self) -> float:
-        """How much lower the pinball loss is on these pairs than on new ones, in nats."""
-        knots = self._posterior.network.knots.numpy()
-        return STEP * norm.pdf(knots[knots >= 0]).sum() * len(self.y) * self.variance()
+        """How much lower the pinball loss is on these pairs than on new ones, in nats.
+
+        A likelihood's is one for each weight that they determine. This sees a fifth of that.
+        """
+        return self._posterior.determined / 5
 
     def rims(self, scores: Tensor) -> Rims:
         """From the `scores` of its own pairs."""

@@ -31,6 +31,8 @@ _SHAPES = (0.5, 0.2, 0.1, 0.07)
 _BENDS, _BUMPS = 14, 4
 # Draws of the posterior are followed this far, so that they change Q linearly.
 _NUDGE = 0.02
+# A window's error that its posterior can't show, as a share of its height.
+_MISSHAPEN = 0.25
 #: g, and the heights A of its bumps.
 _Window = tuple[Tensor, Tensor]
 
@@ -87,7 +89,7 @@ class QuantileNetwork(Saveable):
             "quadratic": (2, terms),
             "inner": (_BENDS, 1 + dimensions),
             "outer": (2, _BENDS),
-            "height": (2, _BUMPS),
+            "height": (outputs, _BUMPS),
         }
         gap, knot = torch.arange(len(base) - 1)[:, None], torch.arange(len(base))
         self._log_gaps = base.diff().log()[:, None]
@@ -108,11 +110,9 @@ class QuantileNetwork(Saveable):
     def quantiles(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Q and its slope dQ/dz, each `(knots, rows)`."""
         trend, constant, windows = self._terms(weights, inputs)
-        location, scale, shape = trend.tensor_split([1, 2])
-        if windows:
-            holes = torch.stack([_times(height, _bumps(g)) for g, height in windows]).sum(0)
-            location, scale = location + holes[:1], scale + holes[1:]
-        location, shape = location + constant[:1], torch.cat([scale, shape])
+        for g, height in windows:
+            trend = trend + _times(height, _bumps(g))
+        location, shape = trend[:1] + constant[:1], trend[1:]
         gaps = (self._log_gaps + constant[1:] + self._shapes @ shape).clamp(-14, 4).exp()
         quantiles = self.base[ANCHOR] + self._unit * location + self._summed @ gaps
         # Where quantiles all but meet, no error could be small against their own slope.
@@ -129,6 +129,8 @@ class QuantileNetwork(Saveable):
         for g, height in windows:  # an unsure place moves a whole bump, which is far from linear
             location = location + _times(_drawn(height[:, :1]), _bumps(_drawn(g)))[:, 0]
         variance = 2 * (location[1:] - location[0]).clamp(min=0).square().mean(0)
+        for g, height in windows:  # and no bump has quite the shape of a hole
+            variance += (_MISSHAPEN * height[0, 0].sum() * _bumps(g[0])[0]).square()
         variance *= (self._unit / slope[ANCHOR]).square()
         if self.rims is not None:
             shift, more = self.rims(points)
