@@ -102,7 +102,7 @@ class Regression:
         """Search two thirds of the pairs for a window, for as long as the rest confirm one.
 
         A trend blurs a hole that it tries to follow, so the first search and its fit start from
-        the opening's. A doubtful window is kept only if that predicts better than the present fit.
+        the opening's. A fit is kept if it predicts better than the present one.
         """
         while self.windows < MOST_WINDOWS and len(self.y) >= _FEWEST_FOR_A_WINDOW:
             if not self._opening.determined:
@@ -123,7 +123,7 @@ class Regression:
             grown._posterior.extend(network, window_prior(network, quadratic))
             grown._climb(_WINDOW_STEPS, 8)
             gain = gain_over(grown.predict, self.predict, self.points, self.y)
-            if evidence < 2 * _CONFIRMED and gain - grown.optimism + self.optimism <= 0:
+            if gain - grown.optimism + self.optimism <= 0:
                 return
             self._posterior = grown._posterior
 

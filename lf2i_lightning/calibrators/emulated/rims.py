@@ -16,7 +16,9 @@ from lf2i_lightning.calibrators.nulls.rims import Rims, ramps
 from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS
 
 # The pairs that each ramp reaches over, and the Z from which they ask for it.
-_RAMPS = ((150, 2.8), (30, 3.3))
+_RAMPS = ((150, 2.0), (30, 2.6))
+# How much more it takes on a face, where a false alarm widens far more sets than in a corner.
+_ON_A_FACE = 0.8
 _OUTERMOST = 16
 
 
@@ -43,7 +45,8 @@ def fitted_rims(
     features = ramps(points, slopes, offsets)
     gram, signal = (features.T @ features).double(), (residual.float() @ features).double()
     pairs = gram.diagonal()
-    bar = torch.tensor([z for _, z in _RAMPS]).repeat_interleave(len(directions))
+    faces = directions.abs().sum(1) == 1
+    bar = torch.cat([z + _ON_A_FACE * faces for _, z in _RAMPS])
     asked = (signal / pairs).square() - bar.square() / pairs
     variance = torch.cat([bend, 0 * bend]).maximum(asked).clamp(1e-8, 25)
     root = torch.linalg.cholesky(gram + (1 / variance).diag()).inverse().T
