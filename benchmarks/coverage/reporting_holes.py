@@ -1,27 +1,10 @@
-"""Held-out families whose measurement degrades in a small region that follows no axis.
-
-A shape gives the distance from the hole's core, in the cube [−1, 1]ᵈ. A fault says what happens
-to the measurement's errors there, at a depth that is 1 in the core and 0 far away.
-"""
+"""Held-out families whose measurement degrades in a small region that follows no axis."""
 
 from functools import partial
 
 import numpy as np
 
-#: The depth at which a θ-blind threshold starts to fall clearly short.
-RIM = 0.2
-
-
-def axes(draw, dimensions):
-    """Orthonormal rows, of which the first leans on every parameter."""
-    matrix = draw.standard_normal((dimensions, dimensions))
-    matrix[:, 0] = draw.choice([-1, 1], dimensions) * draw.uniform(0.5, 1, dimensions)
-    return np.linalg.qr(matrix)[0].T
-
-
-def slab(draw, dimensions):
-    normal, offset = axes(draw, dimensions)[0], draw.uniform(0.3, 0.6)
-    return lambda u: abs(u @ normal - offset)
+from benchmarks.coverage.holes import axes, hole
 
 
 def ball(draw, dimensions):
@@ -41,16 +24,22 @@ def sheet(draw, dimensions):
     return lambda u: abs(u @ normal - offset - bend * (u @ along) ** 2)
 
 
-def tube(draw, dimensions):
-    frame, centre = axes(draw, dimensions), draw.uniform(-0.25, 0.25, dimensions)
-    sway = draw.uniform(0.15, 0.3)
+def ring(draw, dimensions):
+    frame, centre = axes(draw, dimensions), draw.uniform(-0.2, 0.2, dimensions)
+    radius = draw.uniform(0.55, 0.7)
 
     def distance(u):
         local = (u - centre) @ frame.T
-        local[:, 1] -= sway * np.sin(2 * local[:, 0])
-        return np.linalg.norm(local[:, 1:], axis=1)
+        across = np.hypot(local[:, 0], local[:, 1]) - radius
+        return np.hypot(across, np.linalg.norm(local[:, 2:], axis=1))
 
     return distance
+
+
+def saddle(draw, dimensions):
+    normal, first, second = axes(draw, dimensions)[:3]
+    offset, twist = draw.uniform(-0.55, -0.3), draw.uniform(0.15, 0.25)
+    return lambda u: abs(u @ normal - offset - twist * (u @ first) * (u @ second))
 
 
 def blur(draw, dimensions):
@@ -65,53 +54,36 @@ def bias(draw, dimensions):
     return lambda errors, depth, rng: errors + np.sqrt(depth) * pull
 
 
-def outliers(draw, dimensions):
-    """Some fits land on a wrong solution."""
-    rate = draw.uniform(0.28, 0.36)
-    return lambda errors, depth, rng: errors * (1 + 3 * (rng.random(depth.shape) < rate * depth))
+def pile_up(draw, dimensions):
+    """Now and then a second event overlaps, and adds an exponential amount in one direction."""
+    rate, kick = draw.uniform(0.4, 0.5), axes(draw, dimensions)[0] * draw.uniform(6, 8)
+
+    def degrade(errors, depth, rng):
+        overlaps = rng.random(depth.shape) < rate * depth
+        return errors + overlaps * rng.standard_exponential(depth.shape) * kick
+
+    return degrade
 
 
-def hole(shape, fault, dimensions, drift, draw):
-    """Away from the hole, the resolution drifts smoothly by about `drift`."""
-    low, span = draw.uniform(-2, 2, dimensions), 10 ** draw.uniform(-0.5, 1.5, dimensions)
-    distance, degrade = shape(draw, dimensions), fault(draw, dimensions)
-    response, slope = axes(draw, dimensions), axes(draw, dimensions)[0]
-    resolution = draw.uniform(0.06, 0.14, dimensions)
-    radius = np.quantile(distance(draw.uniform(-1, 1, (50_000, dimensions))), 0.043)
-    # With a Gaussian profile, the core of a ball or a tube would hold almost no volume.
-    power = 4 if shape in (ball, tube) else 2
+def dropouts(draw, dimensions):
+    """Each channel may lose its lock, and then reads anywhere in a wide window."""
+    rate, window = draw.uniform(0.09, 0.12), draw.uniform(8, 11)
 
-    def depth(u):
-        return RIM ** ((distance(u) / radius) ** power)
+    def degrade(errors, depth, rng):
+        lost = rng.random(errors.shape) < rate * depth
+        return np.where(lost, rng.uniform(-window, window, errors.shape), errors)
 
-    def cube(theta):
-        return 2 * (theta - low) / span - 1
-
-    def mean(u):
-        return (u + 0.1 * np.sin(2 * u)) @ response
-
-    def simulate(theta, rng):
-        u = cube(theta)
-        errors = degrade(rng.standard_normal(u.shape), depth(u)[:, None], rng)
-        return mean(u) + resolution * errors * (1 + drift * np.sin(1.5 * u @ slope))[:, None]
-
-    def statistic(x, theta):
-        return (((x - mean(cube(theta))) / resolution) ** 2).sum(1)
-
-    def suspects(count, rng):
-        u = rng.uniform(-1, 1, (400 * count, dimensions))
-        weight = (depth(u) - RIM).clip(0) ** 2
-        return low + span * (rng.choice(u, count, replace=False, p=weight / weight.sum()) + 1) / 2
-
-    bounds = {f"p{i}": (float(low[i]), float(low[i] + span[i])) for i in range(dimensions)}
-    return {"bounds": bounds, "simulate": simulate, "statistic": statistic, "suspects": suspects}
+    return degrade
 
 
+# A family's place gives its number and seed, so a retired one leaves a None.
 FAMILIES = [
     partial(hole, sheet, bias, 2, 0.04),
     partial(hole, shell, blur, 3, 0.0),
-    partial(hole, tube, outliers, 4, 0.03),
+    None,
     partial(hole, sheet, blur, 4, 0.02),
-    partial(hole, slab, outliers, 5, 0.02),
-    partial(hole, ball, bias, 6, 0.01),
+    None,
+    partial(hole, ball, bias, 6, 0.01, power=4),
+    partial(hole, ring, pile_up, 4, 0.03, power=4),
+    partial(hole, saddle, dropouts, 5, 0.02),
 ]

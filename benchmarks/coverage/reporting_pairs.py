@@ -78,46 +78,6 @@ def resonance(draw):
     return fields(bounds, simulate, statistic)
 
 
-def quasar(draw):
-    """A damped random walk, judged by its variance and first difference with no bias correction."""
-    epochs, noise = draw.integers(60, 100), draw.uniform(0.02, 0.04)
-
-    def simulate(theta, rng):
-        memory = np.exp(-1 / theta[:, 1])
-        kick = np.sqrt(1 - memory**2)
-        walk = rng.standard_normal((epochs, len(theta)))
-        for epoch in range(1, epochs):
-            walk[epoch] = memory * walk[epoch - 1] + kick * walk[epoch]
-        return (theta[:, 0] * walk + noise * rng.standard_normal(walk.shape)).T.copy()
-
-    def statistic(x, theta):
-        variance = theta[:, 0] ** 2
-        step = 2 * variance * -np.expm1(-1 / theta[:, 1]) + 2 * noise**2
-        slow = np.log(x.var(1) / (variance + noise**2))
-        fast = np.log((np.diff(x) ** 2).mean(1) / step)
-        return 4 * slow**2 + epochs / 2 * fast**2
-
-    bounds = {"amplitude": (0.05, draw.uniform(0.4, 0.6)), "damping": (1, draw.uniform(30, 60))}
-    return fields(bounds, simulate, statistic)
-
-
-def polarisation(draw):
-    """Stokes parameters with unequal noise, and a Wald test in degree and angle."""
-    noise = draw.uniform(0.02, 0.03) * np.array([1, draw.uniform(1.4, 1.8)])
-
-    def simulate(theta, rng):
-        direction = np.stack([np.cos(2 * theta[:, 1]), np.sin(2 * theta[:, 1])], 1)
-        return theta[:, :1] * direction + noise * rng.standard_normal(theta.shape)
-
-    def statistic(x, theta):
-        degree = np.hypot(*x.T)
-        turn = (np.arctan2(x[:, 1], x[:, 0]) - 2 * theta[:, 1] + np.pi) % (2 * np.pi) - np.pi
-        return ((degree - theta[:, 0]) ** 2 + (degree * turn) ** 2) / noise.prod()
-
-    bounds = {"degree": (0, draw.uniform(0.2, 0.3)), "angle": (0, np.pi)}
-    return fields(bounds, simulate, statistic)
-
-
 def burst_waits(draw):
     """Weibull waits between radio bursts, by the method of moments."""
     bursts = draw.integers(12, 24)
@@ -196,38 +156,6 @@ def parallax(draw):
     return fields(bounds, simulate, statistic)
 
 
-def shower(draw):
-    """A shower in a sampling calorimeter, by its sum and quartile depths. Leakage is ignored."""
-    edges = np.linspace(0, draw.uniform(22, 26), draw.integers(15, 20))
-    sampling, noise = draw.uniform(0.15, 0.25), draw.uniform(0.02, 0.04)
-    jitter = draw.uniform(0.5, 0.8)
-
-    def simulate(theta, rng):
-        energy, depth, length = theta.T[:, :, None]
-        peak = depth + jitter * (rng.standard_exponential(depth.shape) - 1)
-        mean = energy * np.diff(np.exp(-np.exp((peak - edges) / length)))
-        return mean + np.sqrt(noise**2 + sampling**2 * mean) * rng.standard_normal(mean.shape)
-
-    def statistic(x, theta):
-        energy, depth, length = theta.T
-        layers = x.clip(1e-3)
-        above = layers.cumsum(1)
-        lower, median, upper = (
-            edges[1] * (1 + (share * above[:, -1:] - above) / layers).clip(0, 1).sum(1)
-            for share in (0.25, 0.5, 0.75)
-        )
-        total = (x.sum(1) - energy) ** 2 / (sampling**2 * energy)
-        spread = np.log((upper - lower) / (1.57 * length)) / 0.12
-        return total + (median - depth - 0.37 * length) ** 2 + spread**2
-
-    bounds = {
-        "energy": (draw.uniform(1.5, 2.5), draw.uniform(30, 50)),
-        "depth": (5, 11),
-        "length": (1.5, draw.uniform(3.5, 4.5)),
-    }
-    return fields(bounds, simulate, statistic)
-
-
 def recoils(draw):
     """An upper limit on dark-matter recoils by the widest gap, blind to background and smearing."""
     slots, threshold = 26, draw.uniform(1.5, 2.5)
@@ -252,21 +180,100 @@ def recoils(draw):
     return fields(bounds, simulate, statistic)
 
 
+def aftershocks(draw):
+    """Daily counts of quakes that trigger others. The test takes each to act for one day only."""
+    days, fading = draw.integers(40, 60), draw.uniform(0.25, 0.4)
+
+    def simulate(theta, rng):
+        rate, branching = theta.T
+        counts, recent = np.empty((len(theta), days)), rate / (1 - branching)
+        for day in range(days):
+            counts[:, day] = rng.poisson(rate + branching * recent)
+            recent = fading * recent + (1 - fading) * counts[:, day]
+        return counts
+
+    def statistic(x, theta):
+        rate, branching = theta.T
+        mean, variance = x.mean(1), x.var(1) + 0.05
+        centred = x - mean[:, None]
+        correlation = (centred[:, 1:] * centred[:, :-1]).mean(1) / variance
+        level = (mean - rate / (1 - branching)) ** 2 * (1 - branching) / variance
+        return days * (level + (correlation - branching) ** 2)
+
+    bounds = {"rate": (0.5, draw.uniform(6, 10)), "branching": (0, draw.uniform(0.75, 0.85))}
+    return fields(bounds, simulate, statistic)
+
+
+def scintillation(draw):
+    """A pulse's slow light, by a Wald test on the late photons. With none, it has no lifetime."""
+    photons, gate = draw.integers(50, 70), draw.uniform(3, 4)
+
+    def simulate(theta, rng):
+        shape = (len(theta), photons)
+        slow = rng.random(shape) < theta[:, :1]
+        return np.where(slow, theta[:, 1:], 1) * rng.standard_exponential(shape)
+
+    def statistic(x, theta):
+        fraction, lifetime = theta.T
+        late = (x > gate).sum(1)
+        expected = photons * (fraction * np.exp(-gate / lifetime) + (1 - fraction) * np.exp(-gate))
+        fitted = ((x - gate).clip(0).sum(1) + 1) / (late + 1)  # Overlooks the fast light's tail.
+        slow = (late - photons * np.exp(-gate)).clip(0)
+        return (late - expected) ** 2 / (late + 1) + slow * np.log(fitted / lifetime) ** 2
+
+    bounds = {"fraction": (0, draw.uniform(0.5, 0.7)), "lifetime": (4, draw.uniform(20, 30))}
+    return fields(bounds, simulate, statistic)
+
+
+def electron_track(draw):
+    """A track in a magnet, by a parabola. The fit overlooks scattering and bremsstrahlung."""
+    planes, resolution = np.linspace(0.1, 1, draw.integers(7, 11)), draw.uniform(0.004, 0.006)
+    scattering, material = draw.uniform(0.003, 0.004), draw.uniform(0.004, 0.006)
+    levers = (planes - planes[:, None]).clip(0)
+    basis = np.stack([planes**2 / 2, planes, np.ones_like(planes)])
+    whiten = np.linalg.qr(basis.T)[0] / resolution
+
+    def parabola(theta):
+        return np.column_stack([0.3 / theta[:, 0], theta[:, 1:]]) @ basis
+
+    def simulate(theta, rng):
+        momentum, slope, offset = theta.T[:, :, None]
+        shape = (len(theta), len(planes))
+        path = np.sqrt(1 + slope**2) * (1 + 2 * offset**2)  # The planes thicken outwards.
+        kinks = scattering / momentum * np.sqrt(path) * rng.standard_normal(shape)
+        radiated = (rng.random(shape) < material * path) * rng.exponential(0.5, shape)
+        bends = kinks @ levers + 0.3 / momentum * radiated @ levers**2 / 2
+        return parabola(theta) + bends + resolution * rng.standard_normal(shape)
+
+    def statistic(x, theta):
+        return (((x - parabola(theta)) @ whiten) ** 2).sum(1)
+
+    bounds = {
+        "momentum": (draw.uniform(0.8, 1.2), draw.uniform(8, 12)),
+        "slope": (-1, draw.uniform(1.2, 1.8)),
+        "offset": (-0.5, 0.5),
+    }
+    return fields(bounds, simulate, statistic)
+
+
 # A family's place gives its number and seed, so a retired one leaves a None.
 FAMILIES = [
     spectral_index,
     faint_source,
     velocity_dispersion,
     resonance,
-    quasar,
     None,
     None,
-    polarisation,
+    None,
+    None,
     burst_waits,
     turn_on,
     meson_mixing,
     parallax,
-    shower,
+    None,
     None,
     recoils,
+    aftershocks,
+    scintillation,
+    electron_track,
 ]

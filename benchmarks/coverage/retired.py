@@ -6,6 +6,7 @@ They keep their names and seeds, so that caches and earlier measurements stay va
 import numpy as np
 from scipy.special import xlogy
 
+from benchmarks.coverage.holes import axes, hole
 from benchmarks.coverage.problem import Problem
 
 
@@ -116,9 +117,117 @@ def rare_decay(draw):
     return fields(bounds, simulate, statistic) | {"interest": 1}
 
 
+def quasar(draw):
+    """A damped random walk, judged by its variance and first difference with no bias correction."""
+    epochs, noise = draw.integers(60, 100), draw.uniform(0.02, 0.04)
+
+    def simulate(theta, rng):
+        memory = np.exp(-1 / theta[:, 1])
+        kick = np.sqrt(1 - memory**2)
+        walk = rng.standard_normal((epochs, len(theta)))
+        for epoch in range(1, epochs):
+            walk[epoch] = memory * walk[epoch - 1] + kick * walk[epoch]
+        return (theta[:, 0] * walk + noise * rng.standard_normal(walk.shape)).T.copy()
+
+    def statistic(x, theta):
+        variance = theta[:, 0] ** 2
+        step = 2 * variance * -np.expm1(-1 / theta[:, 1]) + 2 * noise**2
+        slow = np.log(x.var(1) / (variance + noise**2))
+        fast = np.log((np.diff(x) ** 2).mean(1) / step)
+        return 4 * slow**2 + epochs / 2 * fast**2
+
+    bounds = {"amplitude": (0.05, draw.uniform(0.4, 0.6)), "damping": (1, draw.uniform(30, 60))}
+    return fields(bounds, simulate, statistic)
+
+
+def polarisation(draw):
+    """Stokes parameters with unequal noise, and a Wald test in degree and angle."""
+    noise = draw.uniform(0.02, 0.03) * np.array([1, draw.uniform(1.4, 1.8)])
+
+    def simulate(theta, rng):
+        direction = np.stack([np.cos(2 * theta[:, 1]), np.sin(2 * theta[:, 1])], 1)
+        return theta[:, :1] * direction + noise * rng.standard_normal(theta.shape)
+
+    def statistic(x, theta):
+        degree = np.hypot(*x.T)
+        turn = (np.arctan2(x[:, 1], x[:, 0]) - 2 * theta[:, 1] + np.pi) % (2 * np.pi) - np.pi
+        return ((degree - theta[:, 0]) ** 2 + (degree * turn) ** 2) / noise.prod()
+
+    bounds = {"degree": (0, draw.uniform(0.2, 0.3)), "angle": (0, np.pi)}
+    return fields(bounds, simulate, statistic)
+
+
+def shower(draw):
+    """A shower in a sampling calorimeter, by its sum and quartile depths. Leakage is ignored."""
+    edges = np.linspace(0, draw.uniform(22, 26), draw.integers(15, 20))
+    sampling, noise = draw.uniform(0.15, 0.25), draw.uniform(0.02, 0.04)
+    jitter = draw.uniform(0.5, 0.8)
+
+    def simulate(theta, rng):
+        energy, depth, length = theta.T[:, :, None]
+        peak = depth + jitter * (rng.standard_exponential(depth.shape) - 1)
+        mean = energy * np.diff(np.exp(-np.exp((peak - edges) / length)))
+        return mean + np.sqrt(noise**2 + sampling**2 * mean) * rng.standard_normal(mean.shape)
+
+    def statistic(x, theta):
+        energy, depth, length = theta.T
+        layers = x.clip(1e-3)
+        above = layers.cumsum(1)
+        lower, median, upper = (
+            edges[1] * (1 + (share * above[:, -1:] - above) / layers).clip(0, 1).sum(1)
+            for share in (0.25, 0.5, 0.75)
+        )
+        total = (x.sum(1) - energy) ** 2 / (sampling**2 * energy)
+        spread = np.log((upper - lower) / (1.57 * length)) / 0.12
+        return total + (median - depth - 0.37 * length) ** 2 + spread**2
+
+    bounds = {
+        "energy": (draw.uniform(1.5, 2.5), draw.uniform(30, 50)),
+        "depth": (5, 11),
+        "length": (1.5, draw.uniform(3.5, 4.5)),
+    }
+    return fields(bounds, simulate, statistic)
+
+
+def slab(draw, dimensions):
+    normal, offset = axes(draw, dimensions)[0], draw.uniform(0.3, 0.6)
+    return lambda u: abs(u @ normal - offset)
+
+
+def tube(draw, dimensions):
+    frame, centre = axes(draw, dimensions), draw.uniform(-0.25, 0.25, dimensions)
+    sway = draw.uniform(0.15, 0.3)
+
+    def distance(u):
+        local = (u - centre) @ frame.T
+        local[:, 1] -= sway * np.sin(2 * local[:, 0])
+        return np.linalg.norm(local[:, 1:], axis=1)
+
+    return distance
+
+
+def outliers(draw, dimensions):
+    """Some fits land on a wrong solution."""
+    rate = draw.uniform(0.28, 0.36)
+    return lambda errors, depth, rng: errors * (1 + 3 * (rng.random(depth.shape) < rate * depth))
+
+
+def tube_hole(draw):
+    return hole(tube, outliers, 4, 0.03, draw, power=4)
+
+
+def slab_hole(draw):
+    return hole(slab, outliers, 5, 0.02, draw)
+
+
 PROBLEMS: list[Problem] = [
     Problem("held-pairs-06", "pairs", **emission_line(np.random.default_rng([7130, 0, 6]))),
     Problem("held-pairs-07", "pairs", **bump_limit(np.random.default_rng([7130, 0, 7]))),
     Problem("held-pairs-14", "pairs", **fifth_force(np.random.default_rng([7130, 0, 14]))),
     Problem("held-nuisances-02", "nuisances", **rare_decay(np.random.default_rng([7130, 2, 2]))),
+    Problem("held-pairs-05", "pairs", **quasar(np.random.default_rng([7130, 0, 5]))),
+    Problem("held-pairs-08", "pairs", **polarisation(np.random.default_rng([7130, 0, 8]))),
+    Problem("held-pairs-13", "pairs", **shower(np.random.default_rng([7130, 0, 13]))),
+    Problem("held-hole-03", "hole", **tube_hole(np.random.default_rng([7130, 1, 3]))),
+    Problem("held-hole-05", "hole", **slab_hole(np.random.default_rng([7130, 1, 5]))),
 ]
