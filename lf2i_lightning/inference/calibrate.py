@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.conditions import Conditions
+from lf2i_lightning.calibrators.continuity import corrected
 from lf2i_lightning.calibrators.emulated import Emulated
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.problem import Problem, Sample
@@ -127,7 +128,8 @@ def calibrate(
 
     def reduce(theta: np.ndarray, x: Rows) -> Sample:
         references.add(theta, x)
-        return Sample.of(test.for_shape(tuple(x.shape[1:])), space, theta, x, known, note)
+        sample = Sample.of(test.for_shape(tuple(x.shape[1:])), space, theta, x, known, note)
+        return corrected(sample, space) if isinstance(x, Events) else sample
 
     strata = list(splits.strata(reduce, calibrator.upfront))
     novelty = wide.finish()
