@@ -24,8 +24,8 @@ _MAX_STARS, _MAX_OVERLAPS = 16, 3
 _AT_ONCE, _CANDIDATES = 4, 24
 #: A point is in a box if within this share of its width.
 _BOX_SLACK = 0.01
-#: In lengths of the nearest ray: how far a star surely reaches, and how far it may if in sight.
-_SURE, _POSSIBLE = 1.08, 2.5
+#: In lengths of a star's nearest ray: how far it takes the size for itself, and explains a witness.
+_SURE, _LIKELY = 1.08, 1.3
 
 
 def by_stars(
@@ -60,7 +60,7 @@ def by_stars(
         trusted &= overlaps <= _MAX_OVERLAPS
         left += Witnesses.among(new.rows, beyond, probed[:, within.shape[1] :])
         left = left[trusted[left.owner]]
-        left = left[~_in_stars(margin, left, stars, cover.pieces)]
+        left = left[~_in_stars(left, stars, cover.pieces)]
         is_full = torch.bincount(stars.rows, minlength=count) >= _MAX_STARS
         trusted[left.owner[is_full[left.owner]]] = False
         left = left[trusted[left.owner]]
@@ -101,23 +101,11 @@ def _apart(margin: Objective, witnesses: Witnesses) -> Witnesses:
     return chosen
 
 
-def _in_stars(margin: Objective, witnesses: Witnesses, stars: Stars, boxes: Pieces) -> Tensor:
+def _in_stars(witnesses: Witnesses, stars: Stars, boxes: Pieces) -> Tensor:
     point, star = matches(witnesses.owner, stars.rows)
-    boxed = _outside(witnesses.points[point], boxes, star) <= 0
-    point, star = point[boxed], star[boxed]
-    ratio, held = stars.ratio(star, witnesses.points[point]), torch.zeros(len(witnesses.owner)) > 0
-    held[point[ratio <= _SURE]] = True
-    if (unsure := ~held[point] & (ratio <= _POSSIBLE)).any():
-        point, star = point[unsure], star[unsure]
-        path = _path(margin, stars.rows[star], stars.centre[star], witnesses.points[point])
-        held[point[(path[:, 1:-1] <= 0).all(1)]] = True
-    return held
-
-
-def _path(margin: Objective, rows: Tensor, start: Tensor, end: Tensor) -> Tensor:
-    """The margin at even steps from just after `start` to `end`."""
-    shares = torch.linspace(0.2, 1, 5, dtype=torch.float64)[:, None]
-    return margin(rows, start[:, None].lerp(end[:, None], shares))
+    points = witnesses.points[point]
+    held = (_outside(points, boxes, star) <= 0) & (stars.ratio(star, points) <= _LIKELY)
+    return torch.bincount(point[held], minlength=len(witnesses.owner)) > 0
 
 
 def completed(
@@ -159,7 +147,8 @@ def _deepened(margin: Objective, value: Objective, starts: Witnesses) -> Witness
     """Each moved to the bottom of its mode, if that is in sight: it is a better centre."""
     rows, points = starts.owner, starts.points
     bottom = descend(value, rows, points, value(rows, points[:, None])[:, 0], 0.003)[0]
-    path = _path(margin, rows, points, bottom)
+    shares = torch.linspace(0.2, 1, 5, dtype=torch.float64)[:, None]
+    path = margin(rows, points[:, None].lerp(bottom[:, None], shares))
     moves = (path <= 0).all(1)
     depth = path[:, -1].where(moves, starts.margin)
     return Witnesses(rows, bottom.where(moves[:, None], points), depth)

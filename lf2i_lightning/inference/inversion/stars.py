@@ -47,7 +47,7 @@ class Stars:
         for _ in range(2):
             model = Quadratic.near(value, rows, centre, frame / 2)
             frame = model.contour(model.depth - at_centre[:, None], 0.01, 30)
-        frame = bounded(frame, 0.3 * size**0.5)
+        frame = bounded(frame, 0.35 * max(size - 2, 1) ** 0.5)
 
         def radii(rays: Tensor, effort: tuple[float, int]) -> Tensor:
             return cast(margin, rows, centre, at_centre, rays, exits(centre, rays), *effort)
