@@ -13,7 +13,7 @@ import torch
 from scipy.stats import differential_entropy
 from torch import Tensor
 
-from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.core.pairs import Datasets, Pairs
 from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.health import Estimates, Losses
@@ -39,9 +39,9 @@ def remedies(
     losses: Losses,
 ) -> list[str]:
     """For held-out `pairs` from the training prior, and the `estimates` made of them."""
-    estimator, found = statistic.estimator, []
     if len(pairs) < _FEWEST_PAIRS:
-        return found
+        return []
+    estimator, found = statistic.estimator, list[str]()
     tested = {
         name: one
         for name, one in estimates.items()
@@ -104,7 +104,9 @@ def _features(estimator: Any, space: Space, pairs: Pairs) -> Tensor | None:
     """Of x, for a linear fit; None for datasets, and for x that is very wide or has gaps."""
     if isinstance(estimator, CompressedMixture):
         pairs = estimator.pooled(pairs)
-    shape = getattr(pairs.x, "shape", (0, -1))[1:]
+    if isinstance(pairs.x, Datasets):
+        return None
+    shape = pairs.x.shape[1:]
     if not 0 < math.prod(shape) <= _WIDEST or (getattr(estimator, "n", None) and len(shape) > 1):
         return None
     x = torch.from_numpy(np.array(pairs.x[np.arange(len(pairs))], float))

@@ -160,6 +160,7 @@ class Odds(NeuralEstimator):
         precision = self.prior_precision - 2 * (quadratic / n).unflatten(-1, (size, size))
         covariance = torch.linalg.inv_ex(precision)[0]
         packed = gaussian.pack((covariance * (linear / n)[..., None, :]).sum(-1), covariance)
+        packed = packed.nan_to_num(0, 0, 0)  # a precision may round to a singular one
         return torch.cat([packed, summary[..., 1 + size + size**2 : -1] / n, n.log()], -1)
 
     def _sharpen(self, summary: Tensor, unit: Tensor) -> None:
@@ -185,8 +186,9 @@ class Odds(NeuralEstimator):
             heights = (summary[rows, None] * features).sum(2).masked_fill(outside, -torch.inf)
             return -heights.log_softmax(1)[:, 0].mean()
 
-        rate = _SHARPENING_RATE / max(self.n or ()) ** 0.5
-        descend(self.tower.parameters(), loss, len(unit), _SHARPENING, rate, 256, optimizer=SOAP)
+        rate = min(0.02, _SHARPENING_RATE / max(self.n or ()) ** 0.5)
+        steps = min(_SHARPENING, 1 + len(unit) // 4)
+        descend(self.tower.parameters(), loss, len(unit), steps, rate, 256, optimizer=SOAP)
         self.tower.zero_grad()
 
     def _of_x(self, x: Tensor) -> Tensor:

@@ -85,7 +85,7 @@ class TruncatedMixture(MixtureDensity):
 
     def _peaks(self, summary: Tensor) -> tuple[Tensor, Tensor]:
         """For two wide draws of θ a row: the context, and the height of the nuisances' peak."""
-        context, heights = self._split(summary)[1][:, None, None], 0
+        context, heights = self._split(summary)[1][:, None, None], summary.new_zeros(())
         for number, (factor, places) in enumerate(zip(self.factors, self.places, strict=True)):
             if number == self.marginal:
                 given = context.flatten(0, 2)

@@ -123,3 +123,11 @@ def test_a_component_far_beyond_a_face_is_drawn_at_that_face():
     with seeded(0):
         draws = factor.draw(torch.randn(500, 1), torch.tensor([[12.0, 30.0]]).asinh())
     assert kstest(draws[:, 0], truncnorm(12, 30).cdf).pvalue > 0.01
+
+
+def test_a_component_far_from_both_faces_has_finite_gradients():
+    factor = Truncated(1, 2, 8, 3)
+    factor.limits = [[0], [1]]
+    context = torch.logspace(0, 9, 200)[:, None] * torch.tensor([-1.0, 0.7])
+    factor.loss(torch.zeros(200, 1), context.asinh()).sum().backward()
+    assert all(weights.grad.isfinite().all() for weights in factor.parameters())
