@@ -28,7 +28,7 @@ from lf2i_lightning.estimators.adapters.columns import Columns
 from lf2i_lightning.estimators.adapters.regressor import Regressor
 from lf2i_lightning.estimators.adapters.sbi import SbiPosterior
 from lf2i_lightning.estimators.adapters.zuko import ZukoFlow
-from lf2i_lightning.inference.format_1 import migrate
+from lf2i_lightning.inference.formats.format_1 import migrate
 from tests.estimators.fitted import SPACE, pairs
 
 THETA, X = pairs(200)
