@@ -19,7 +19,7 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_ROW_WIDTH
 from lf2i_lightning.core.saveable import Saveable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PACKAGES = ("networks", "estimators", "statistics", "calibrators")
 #: What a file may ask for beyond the size of its weights: bytes of tensors, and any one count.
 _SPARE_BYTES, _SPARE_COUNT = 2**28, 2**14
@@ -61,7 +61,7 @@ def load(
 ) -> Any:
     """What `save` wrote. `own` holds the user's objects, by the argument that each was given as.
 
-    `migrations[n]` turns the JSON tree of format n into that of the next.
+    `migrations[n]` turns the JSON tree of format n into that of the next, where they differ.
     """
     if not exists(folder, name):
         raise InputError(f"{folder} holds no {name}.json: give the folder of a finished run.")

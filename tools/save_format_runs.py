@@ -9,6 +9,7 @@ A run that is already saved is left as it is.
 import json
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
@@ -150,6 +151,27 @@ def ranks(name: str) -> lf.Procedure:
     return lf.calibrate(statistic, KINDS, simulator=simulate, budget=3000, calibrator=MonteCarlo())
 
 
+def binary(theta, rng):
+    flux, phase, k = np.asarray(theta).T
+    return rng.normal(np.c_[np.log(flux), np.cos(phase), np.sin(phase), k], 0.2)
+
+
+def ordered(theta, rng):
+    """It fails where the second parameter is the larger."""
+    theta = np.asarray(theta)
+    return np.where(theta[:, :1] >= theta[:, 1:], rng.normal(theta, 0.3), np.nan)
+
+
+def line_in_noise(theta, rng):
+    height, place = np.asarray(theta).T[..., None]
+    return rng.normal(height * np.exp(-(((np.linspace(0, 1, 80) - place) / 0.1) ** 2)), 0.5)
+
+
+def simulated(function: Callable, bounds: str) -> str:
+    task = f"task.function={__file__}:{function.__name__} task.bounds={{{bounds}}}"
+    return f"experiment=simulator {task} {SIMULATED} {NARROW} data.cache=null"
+
+
 def runs(table: pd.DataFrame) -> dict:
     """By name: train.py's overrides, or a function that calibrates; then x and θ."""
 
@@ -159,6 +181,10 @@ def runs(table: pd.DataFrame) -> dict:
         chosen = pd.concat([chosen, table[table["w"].isna()][:1]]).replace({"a": 0, "b": 1})
         x, theta = chosen.filter(regex=features), chosen[parameters].astype(float)
         return x.round(3).to_numpy().tolist(), theta.round(3).to_numpy().tolist()
+
+    def drawn(function: Callable, theta: list, tested: int) -> tuple[list, list]:
+        x = function(np.array(theta, float), np.random.default_rng(0))
+        return x.round(3).tolist(), [row[:tested] for row in theta]
 
     pair = [[0.5], [3]], [[1.5], [1.5]]
     line = [[-2.9], [-0.6], [0.4], [0.8], [2.7], [9]], [[-2.2], [-1], [0.9], [1.5], [2.1], [3]]
@@ -239,6 +265,31 @@ def runs(table: pd.DataFrame) -> dict:
             ranks,
             [[-0.3], [0.5], [0.7], [1.45], [2.1], [5]],
             [[0], [1], [0], [2], [2], [1]],
+        ),
+        "kinds": (
+            simulated(binary, "flux:[0.01,100],phase:[0,6.283185307],k:[1,4]")
+            + " task.log=[flux] task.periodic=[phase] task.integer=[k] task.interest=[flux,phase]"
+            " task.where='flux<30*k'",
+            *drawn(binary, [[0.02, 0.05, 1], [1, 3, 2], [50, 6.2, 4]], 2),
+        ),
+        "failing": (
+            simulated(ordered, "a:[0,5],b:[0,5]") + " task.interest=[a]",
+            *drawn(ordered, [[0.5, 0.2], [3, 2.9], [4.5, 1]], 1),
+        ),
+        "spectrum": (
+            simulated(line_in_noise, "height:[0,3],place:[0.2,0.8]") + " task.interest=[height]",
+            *drawn(line_in_noise, [[0.1, 0.3], [1.5, 0.5], [2.9, 0.7]], 1),
+        ),
+        "events": (
+            f"experiment=unbinned {SIMULATED} {NARROW}",
+            [[[mass] for mass in np.linspace(0.1, 4, n).round(3).tolist()] for n in (0, 30, 70)],
+            [[0], [0.5], [2]],
+        ),
+        "profiles": (
+            f"{NARROW} estimator=odds estimator.rank=8 statistic=acore data.train=5000 "
+            "data.calibration=4000 data.diagnostics=1000",
+            counts,
+            [[2], [2], [0], [5], [1], [0.3]],
         ),
     }
 

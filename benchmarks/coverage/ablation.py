@@ -7,7 +7,7 @@ CALIBRATOR = "lf2i_lightning.calibrators"
 #: What to replace, and with what.
 PARTS = {
     "emulator": ("emulated.emulation._field", lambda problem: None),
-    "direct": ("emulated.law.CLEAR", -1e12),
+    "direct": ("emulated.law._DOUBT", -1e12),
     "warp": (
         "nulls.network.warped",
         lambda points, lower, upper: 3.4 * (points - 0.5) + 0 * lower,

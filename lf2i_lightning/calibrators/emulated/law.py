@@ -22,16 +22,16 @@ from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.core.levels import TAIL_PAIRS
 
-#: A gain in nats that chance all but never gives.
-CLEAR = 6.0
-# The error of a guess, in z, past which it is no better than none.
-_GROSS = 0.4
+# A guess is gross past this error in z, or if it holds this share of the pairs impossible.
+_GROSS, _IMPOSSIBLE = 0.4, 0.005
+# The gain in nats that a guess must show, for each unit of Σ δz² by which the pairs moved it.
+_DOUBT = 0.15
 #: κ and δ of the margin (κ σ − δ)₊. δ, in z, is the shortfall that is put up with: 0.1 is two
 #: points at the 90% level. It shrinks with σ once the pairs are many.
 CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 # A worst case already takes the fit's errors at their highest, and applies everywhere, so there
 # the margin is smaller, and no shortfall is put up with.
-_CONFIDENCE_OF_WORST = 1.5
+_CONFIDENCE_OF_WORST = 2.0
 # σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
 # volume grows as a power of the threshold, so this cap on the margin is split among the axes.
 _MOST_IN_LEARNED_SPACE = 0.15
@@ -82,20 +82,21 @@ class Law:
     ) -> "Law":
         """From the pairs alone or from the guess, whichever is more to be trusted; with windows.
 
+        A guess stays if the pairs move it less than their noise would, and that move is shrunk.
         Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
         that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
         """
         law = cls(problem, points, values, guess, scores)
         if guess is not None:
-            correction = law._correction()
-            if correction > _GROSS or not (scores or guess.surface.stepped):
+            own, correction = law.regression, law._correction()
+            moved = len(own.y) * correction**2
+            is_gross = correction > _GROSS or law._impossible(own.y).float().mean() > _IMPOSSIBLE
+            if is_gross or not (scores or guess.surface.stepped or moved < own.determined):
                 direct = cls(problem, points, values, scores=scores)
-                # A guess that the pairs find wrong is worse where they are too few to tell. And
-                # unless they reach the faces, they can't vouch for it there.
-                doubt = 0.15 * len(law.regression.y) * correction**2 + CLEAR * (
-                    not problem.simulate
-                )
-                law = law if law._gain_over(direct, values) > doubt else direct
+                # A guess that the pairs find wrong is worse where they are too few to tell.
+                law = law if law._gain_over(direct, values) > _DOUBT * moved else direct
+            elif moved < own.determined:
+                own.shrink(moved / own.determined)
         law.regression.grow()
         return law
 
@@ -112,6 +113,13 @@ class Law:
         """How far the regression moves the guess: a root mean square in z, from the median up."""
         own = self.regression.predict(self.regression.points[:4096])
         return float((own.quantiles - own.knots[:, None])[own.knots >= 0].square().mean().sqrt())
+
+    def _impossible(self, y: Tensor) -> Tensor:
+        """Beyond the guess's last quantile, where no finite threshold on its scores holds them."""
+        return y >= (self.guess.knots[-1] - 1e-3 if self.guess else torch.inf)
+
+    def _scores(self, points: Tensor, y: Tensor) -> Tensor:
+        return self.regression.scores(points, y).masked_fill(self._impossible(y), TOP)
 
     def _gain_over(self, direct: "Law", values: Tensor) -> float:
         """In nats, as expected on new pairs."""
@@ -146,9 +154,7 @@ class Law:
             (_CONFIDENCE_OF_WORST, 0) if for_worst_case else (CONFIDENCE, tolerated)
         )
         # Each pair has pulled the fit its own way, a little.
-        read = regression.scores(regression.points, regression.y) * (
-            1 + 2 * regression.optimism / pairs
-        )
+        read = self._scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
         network = regression.surface((confidence, tolerated, most), regression.rims(read))
         local = QuantileTable(network, network.knots, self.scale)
         # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
@@ -156,7 +162,7 @@ class Law:
             nodes = Nodes.graded(network.dimensions)
             values = in_chunks(lambda rows: network.bound(nodes.points[rows]), len(nodes), 2048)
             local = QuantileTable(nodes.surface(values), network.knots, self.scale)
-        pooled = ranked(torch.cat([read, *(regression.scores(*each) for each in self._unread)]))
+        pooled = ranked(torch.cat([read, *(self._scores(*each) for each in self._unread)]))
         return [local, pooled] if self.guess is None else [self.guess, local, pooled]
 
     def _regressed(self, points: Tensor, values: Tensor) -> Tensor:

@@ -23,6 +23,8 @@ from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
 from lf2i_lightning.core.batching import chunks
 
 _DRAWS = 16
+# A draw moves the pairs by Σ δz² ≈ γ, or less. This many times that is ruled out.
+_LOOSEST = 3
 # A change of the quantiles, as a root mean square in z.
 _NEGLIGIBLE = 0.007
 # Rows in a chunk, which stays in the cache, and in one estimate of the information.
@@ -119,9 +121,23 @@ class Posterior:
         self._information = torch.stack([self._sampled_information() for _ in range(2)]).mean(0)
 
     def deviations(self) -> Tensor:
-        """Draws of β, less the mode: `(draws, weights)`."""
+        """Draws of β, less the mode: `(draws, weights)`.
+
+        Far from a window the likelihood is flat in its weights, so Laplace's draws may lay it over
+        pairs that rule it out. A draw is shrunk until it moves them no more than chance allows.
+        """
         noise = torch.randn(len(self.weights), _DRAWS, dtype=torch.float64)
-        return torch.linalg.solve_triangular(self._factor().T, noise, upper=True).T.float()
+        draws = torch.linalg.solve_triangular(self._factor().T, noise, upper=True).T.float()
+        weights, pairs = self.weights.float(), self._inputs.shape[1]
+        inputs = self._inputs[:, torch.randperm(pairs)[:_SAMPLED]]
+        slope = self.network.quantiles(weights[:, None], inputs)[1]
+        for _ in range(8 if self.network.windows else 0):
+            moved = self.network.moves(weights, draws, inputs, slope)[0].clamp(-3, 3).square()
+            excess = pairs * moved.view(2, _DRAWS, -1).mean((0, 2)) > _LOOSEST * self.determined
+            if not excess.any():
+                break
+            draws[excess] *= 0.7
+        return draws
 
     @property
     def _precision(self) -> Tensor:

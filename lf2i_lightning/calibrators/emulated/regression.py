@@ -19,10 +19,12 @@ from lf2i_lightning.calibrators.nulls.scales import scattered_scores
 from lf2i_lightning.calibrators.windows import MOST_ROWS, best_window, matched_filter, window
 from lf2i_lightning.core.batching import chunks, in_chunks
 
+#: A gain in nats that chance all but never gives.
+CLEAR = 6.0
 # The Z that confirms a window. A needless one costs far less than a missed one.
 _CONFIRMED = 2.5
-# In z: two points at the 90% level. The trend and the margin see to anything less.
-_SHALLOWEST = 0.12
+# In z: one point at the 90% level. The trend and the margin see to anything less.
+_SHALLOWEST = 0.06
 MOST_WINDOWS, _FEWEST_FOR_A_WINDOW = 4, 4000
 _START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
 # The opening is a fit to this many pairs, which show a trend's sweep and none of its detail.
@@ -85,6 +87,7 @@ class Regression:
         network = QuantileNetwork(points.shape[1], base.float(), width, density=density)
         self._floor, self._posterior = floor, Posterior(network, trend_prior(network), floor)
         self.points, self.y = points, y.float()
+        self._added: tuple[float, ...] = ()
         self._opening = copy.copy(self._posterior)
         # Priors narrowed on a part of the pairs would lose what only the whole can show.
         self._posterior.climb(network.inputs(points[:_START]), self.y[:_START], 3, 3)
@@ -98,18 +101,22 @@ class Regression:
         self.points, self.y = torch.cat([self.points, points]), torch.cat([self.y, y.float()])
         self._climb(_STEPS, 0)
 
+    def shrink(self, share: float) -> None:
+        """Keep this share of the trend's departure from the `base`."""
+        self._posterior.weights = self._posterior.network.shrunk(self._posterior.weights, share)
+
     def grow(self) -> None:
         """Search two thirds of the pairs for a window, for as long as the rest confirm one.
 
         A trend blurs a hole that it tries to follow, so the first search and its fit start from
-        the opening's. A fit is kept if it predicts better than the present one.
+        the opening's. A fit is kept if it clearly predicts better than the present one.
         """
         while self.windows < MOST_WINDOWS and len(self.y) >= _FEWEST_FOR_A_WINDOW:
             if not self._opening.determined:
                 inputs = self._opening.network.inputs(self.points[:_OPENING])
                 self._opening.climb(inputs, self.y[:_OPENING], 10, 3)
-            grown = copy.copy(self)
-            grown._posterior = copy.copy(self._posterior if self.windows else self._opening)
+            start = self._with(self._posterior if self.windows else self._opening)
+            grown = self._with(start._posterior)
             order = torch.randperm(len(self.y))[: 2 * MOST_ROWS]
             points = self.points[order]
             residual = grown.scores(points, self.y[order]).clamp(-0.5, 3.5)
@@ -123,9 +130,27 @@ class Regression:
             grown._posterior.extend(network, window_prior(network, quadratic))
             grown._climb(_WINDOW_STEPS, 8)
             gain = gain_over(grown.predict, self.predict, self.points, self.y)
-            if gain - grown.optimism + self.optimism <= 0:
+            if gain - grown.optimism + self.optimism < CLEAR:
                 return
+            self._added = (*self._added, grown._raised_over(start, points[:_START]))
             self._posterior = grown._posterior
+
+    def _with(self, posterior: Posterior) -> "Regression":
+        other = copy.copy(self)
+        other._posterior = copy.copy(posterior)
+        return other
+
+    def _raised_over(self, other: "Regression", points: Tensor) -> float:
+        """In z, along the last window. Its height can't tell, as the trend may cancel that."""
+        network, own = self._posterior.network, self.predict(points)
+        change = (own.quantiles - other.predict(points).quantiles)[ANCHOR] / own.slope[ANCHOR]
+        middle = network.middle(self._posterior.weights.float()[:, None], network.inputs(points))
+        return float(middle @ change.clamp(-3, 3) / middle.sum())
+
+    @property
+    def determined(self) -> float:
+        """The number of weights that the pairs determine."""
+        return self._posterior.determined
 
     @property
     def optimism(self) -> float:
@@ -133,7 +158,7 @@ class Regression:
 
         A likelihood's is one for each weight that they determine. This sees a fifth of that.
         """
-        return self._posterior.determined / 5
+        return self.determined / 5
 
     def rims(self, scores: Tensor) -> Rims:
         """From the `scores` of its own pairs."""
@@ -148,7 +173,8 @@ class Regression:
         self, caution: tuple[float, float, float] = (0, 0, 0), rims: Rims | None = None
     ) -> QuantileNetwork:
         weights, deviations = self._posterior.weights.float(), self._posterior.deviations()
-        return self._changed(weights=weights, deviations=deviations, caution=caution, rims=rims)
+        margins = {"deviations": deviations, "caution": caution, "rims": rims, "added": self._added}
+        return self._changed(weights=weights, **margins)
 
     def predict(self, points: Tensor) -> Prediction:
         network, weights = self._posterior.network, self._posterior.weights.float()[:, None]

@@ -15,10 +15,10 @@ from torch import Tensor
 from lf2i_lightning.calibrators.nulls.rims import Rims, ramps
 from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS
 
-# The pairs that each ramp reaches over, and the Z from which they ask for it.
-_RAMPS = ((150, 2.0), (30, 2.6))
-# How much more it takes on a face, where a false alarm widens far more sets than in a corner.
-_ON_A_FACE = 0.8
+# The pairs that each ramp reaches over, and how often chance may ask for one among all the rims.
+_RAMPS = ((150, 0.15), (30, 0.04))
+# That times this on an edge or a face, where a false alarm widens far more sets than in a corner.
+_BEYOND_A_CORNER = 0.1
 _OUTERMOST = 16
 
 
@@ -45,8 +45,9 @@ def fitted_rims(
     features = ramps(points, slopes, offsets)
     gram, signal = (features.T @ features).double(), (residual.float() @ features).double()
     pairs = gram.diagonal()
-    faces = directions.abs().sum(1) == 1
-    bar = torch.cat([z + _ON_A_FACE * faces for _, z in _RAMPS])
+    is_long = directions.abs().sum(1) < max(points.shape[1], 2)
+    share = torch.where(is_long, _BEYOND_A_CORNER, 1) / len(directions)
+    bar = -torch.special.ndtri(torch.cat([rate * share for _, rate in _RAMPS]))
     asked = (signal / pairs).square() - bar.square() / pairs
     variance = torch.cat([bend, 0 * bend]).maximum(asked).clamp(1e-8, 25)
     root = torch.linalg.cholesky(gram + (1 / variance).diag()).inverse().T

@@ -15,6 +15,7 @@ few channels is fast.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -31,8 +32,8 @@ _SHAPES = (0.5, 0.2, 0.1, 0.07)
 _BENDS, _BUMPS = 14, 4
 # Draws of the posterior are followed this far, so that they change Q linearly.
 _NUDGE = 0.02
-# A window's error that its posterior can't show, as a share of its height.
-_MISSHAPEN = 0.25
+# A window's error that its posterior can't show, as a share of what it added to the fit.
+_MISSHAPEN = 0.4
 #: g, and the heights A of its bumps.
 _Window = tuple[Tensor, Tensor]
 
@@ -54,7 +55,7 @@ class QuantileNetwork(Saveable):
 
     `caution` is (κ, δ, m). σ is the spread of Q under `deviations`, which are draws from the
     posterior of the `weights` less their mean. `density`, if given, is one more input: how thin
-    the labels are at u.
+    the labels are at u. `added` is how far each window moved the fit along its middle, in z.
     """
 
     stepped = False
@@ -70,7 +71,9 @@ class QuantileNetwork(Saveable):
         deviations: Tensor | None = None,
         caution: tuple[float, float, float] = (0, 0, 0),
         rims: Rims | None = None,
+        added: Sequence[float] = (),
     ) -> None:
+        self.added = added
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
         self.weights, self.deviations, self.caution, self.rims = weights, deviations, caution, rims
         self.knots = LOWEST + STEP * torch.arange(len(base), dtype=torch.float64)
@@ -123,19 +126,36 @@ class QuantileNetwork(Saveable):
         assert self.weights is not None and self.deviations is not None
         inputs = self.inputs(points)
         quantiles, slope = self.quantiles(self.weights[:, None], inputs)
-        nudged = self.weights + _NUDGE * nn.functional.pad(self.deviations, (0, 0, 1, 0))
-        trend, constant, windows = self._terms(nudged[..., None], inputs)
-        location = _drawn(trend[:, 0] + constant[:, 0])
-        for g, height in windows:  # an unsure place moves a whole bump, which is far from linear
-            location = location + _times(_drawn(height[:, :1]), _bumps(_drawn(g)))[:, 0]
-        variance = 2 * (location[1:] - location[0]).clamp(min=0).square().mean(0)
-        for g, height in windows:  # and no bump has quite the shape of a hole
-            variance += (_MISSHAPEN * height[0, 0].sum() * _bumps(g[0])[0]).square()
-        variance *= (self._unit / slope[ANCHOR]).square()
+        moves, windows = self.moves(self.weights, self.deviations, inputs, slope)
+        variance = 2 * moves.clamp(min=0).square().mean(0)
+        for (g, _), added in zip(windows, self.added, strict=True):
+            variance += (_MISSHAPEN * added * _bumps(g[0])[0]).square()
         if self.rims is not None:
             shift, more = self.rims(points)
             quantiles, variance = quantiles + slope * shift, variance + more
         return quantiles, slope, variance.sqrt()
+
+    def moves(
+        self, weights: Tensor, deviations: Tensor, inputs: Tensor, slope: Tensor
+    ) -> tuple[Tensor, list[_Window]]:
+        """Of the anchor in z, under each draw and then each one's opposite; and the windows."""
+        nudged = weights + _NUDGE * nn.functional.pad(deviations, (0, 0, 1, 0))
+        trend, constant, windows = self._terms(nudged[..., None], inputs)
+        location = _drawn(trend[:, 0] + constant[:, 0])
+        for g, height in windows:  # an unsure place moves a whole bump, which is far from linear
+            location = location + _times(_drawn(height[:, :1]), _bumps(_drawn(g)))[:, 0]
+        return (location[1:] - location[0]) * self._unit / slope[ANCHOR], windows
+
+    def shrunk(self, weights: Tensor, share: float) -> Tensor:
+        """`weights` with the trend's last layer scaled."""
+        sizes = [math.prod(shape) for shape in self.trend_shapes.values()]
+        weights = weights.clone()
+        weights[sum(sizes[:3]) : sum(sizes)] *= share
+        return weights
+
+    def middle(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        """`(rows,)`: 1 along the middle of the last window, and soon 0 beside it."""
+        return _bumps(self._terms(weights, inputs)[2][-1][0])[1]
 
     def bound(self, points: Tensor) -> Tensor:
         """Q with its margin, `(rows, knots)`."""

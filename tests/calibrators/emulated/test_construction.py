@@ -124,7 +124,7 @@ def test_a_face_on_which_the_statistic_is_always_zero_is_never_rejected(columns)
     def deficit(x, theta):
         return (theta[:, 0] - x.mean(1)).clamp(min=0) ** 2 - x.mean(1).clamp(max=0) ** 2
 
-    emulated = "lf2i_lightning.calibrators.emulated.law.CLEAR"
+    emulated = "lf2i_lightning.calibrators.emulated.law._DOUBT"
     with patch(emulated, -np.inf):
         procedure = lf.calibrate(deficit, space, theta=theta, x=x)
     face = np.c_[np.zeros(50), np.linspace(1, 2, 50)]
