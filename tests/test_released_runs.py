@@ -41,6 +41,10 @@ def total_distance(x, theta):
     return (x - theta).abs().sum(1)
 
 
+def count_distance(x, theta):
+    return ((x > 0).sum(1) - theta[:, 0]).abs()
+
+
 def first_column(x):
     return x[:, 0]
 
@@ -96,6 +100,7 @@ OWN = {
     "fringe": {"statistic": squared_distance},
     "network_surface": {"model": first_column, "variance": spread},
     "own_embedding": {"embedding": torch.nn.Softsign()},
+    "own_events": {"statistic": count_distance},
     "priors": {"estimator": Shifted()},
     "raised": {"statistic": distance},
     "ranks": {"statistic": Doubled(Nearest(), KINDS)},

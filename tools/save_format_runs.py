@@ -151,6 +151,16 @@ def ranks(name: str) -> lf.Procedure:
     return lf.calibrate(statistic, KINDS, simulator=simulate, budget=3000, calibrator=MonteCarlo())
 
 
+def own_events(name: str) -> lf.Procedure:
+    """A run with code of the user's keeps some of its datasets, to recognise that code by."""
+
+    def simulate(theta, rng):
+        return [rng.normal(2, 1, rng.poisson(rate)) for rate in np.asarray(theta)[:, 0]]
+
+    statistic, space = OWN[name]["statistic"], lf.Space({"rate": (0, 8)})
+    return lf.calibrate(statistic, space, simulator=simulate, budget=3000, calibrator=QUICK)
+
+
 def binary(theta, rng):
     flux, phase, k = np.asarray(theta).T
     return rng.normal(np.c_[np.log(flux), np.cos(phase), np.sin(phase), k], 0.2)
@@ -285,6 +295,7 @@ def runs(table: pd.DataFrame) -> dict:
             [[[mass] for mass in np.linspace(0.1, 4, n).round(3).tolist()] for n in (0, 30, 70)],
             [[0], [0.5], [2]],
         ),
+        "own_events": (own_events, [[], [1.5, -0.2], [2, 3, 1, 0.4, 2.2]], [[0.5], [3], [4]]),
         "profiles": (
             f"{NARROW} estimator=odds estimator.rank=8 statistic=acore data.train=5000 "
             "data.calibration=4000 data.diagnostics=1000",
