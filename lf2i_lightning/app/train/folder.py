@@ -94,8 +94,7 @@ class RunFolder:
         else:
             was, now = flatten(decisive(self._record("config"))), flatten(self.identity)
             keys = list(now | was)
-            release = (self._record("versions") or {}).get("lf2i-lightning")
-            if next((d.version for d in distributions(name="lf2i-lightning")), None) != release:
+            if self._is_of_another_release():
                 # Releases add keys and drop them, so those count only if they were asked for.
                 typed = [k for k in keys if k.startswith(self.typed) and not k.startswith(_STEPS)]
                 keys = [k for k in keys if (k in was and k in now) or k in typed]
@@ -105,7 +104,13 @@ class RunFolder:
                     f"with another config ({key} was {was.get(key)}, and is now {now.get(key)})"
                 )
 
-    def require_same_data(self, digest: str) -> None:
+    def _is_of_another_release(self) -> bool:
+        release = (self._record("versions") or {}).get("lf2i-lightning")
+        return next((d.version for d in distributions(name="lf2i-lightning")), None) != release
+
+    def require_same_data(self, digest: str, is_simulated: bool) -> None:
+        if is_simulated and self.resumes and self.finished and self._is_of_another_release():
+            return  # its seed may give other pairs now; the config and the user's files identify it
         if self.resumes and self._record("data_sha256") != digest:
             raise self.refusal("on other data")
 

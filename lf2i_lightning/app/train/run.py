@@ -25,6 +25,7 @@ from lf2i_lightning.app.train.reuse import own_code, require_same_behaviour
 from lf2i_lightning.app.train.trainer import contained_lightning
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.seeds import seeded, stream
+from lf2i_lightning.data.simulated import Simulated
 from lf2i_lightning.report.summary import summary
 from lf2i_lightning.storage import write_atomically
 
@@ -44,7 +45,8 @@ def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str
         digests = data_digests(parts.source, trains=parts.estimator is not None)
         if parts.measurement:
             digests["measurement"] = digest(parts.measurement.inputs())
-        folder.require_same_data(digest(digests.values()))
+        is_simulated = isinstance(parts.source, Simulated)
+        folder.require_same_data(digest(digests.values()), is_simulated)
         stages.begin("setup")
         fit = stack.enter_context(Fit(settings, parts, folder, stages))
         done = folder.finished and not folder.overwrite
