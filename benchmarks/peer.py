@@ -5,15 +5,17 @@ python -m benchmarks.peer training moments   # some rows
 python -m benchmarks.peer --scale 0.1        # a tenth of the pairs
 
 The peer gets sbi's NPE defaults, `sample_batched` with 1,000 draws, and CatBoost at the best of
-its 25 settings, the search not being timed. Times are wall times, imports left out.
+its 25 settings, the search not being timed. Times are wall times; only `command` has imports.
 """
 
 import argparse
 import contextlib
 import io
+import json
 import tempfile
 import warnings
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -23,6 +25,7 @@ from sbi.utils import BoxUniform
 
 import lf2i_lightning as lf
 from benchmarks.estimators import mean_error, on_off_posterior, timed, train, uniform_pairs
+from benchmarks.timing import SIZES, command
 from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.diagnostics.diagnosis import diagnose
@@ -117,6 +120,17 @@ class Contest:
     def job(self):
         yield ("whole job, s", *self.peer_job(), *self.our_job())
 
+    def command(self):
+        """A whole process, against sbi's training and its moments alone, timed on `JUDGED` rows."""
+        splits = self.train, self.calibration, self.diagnostics
+        sizes = [f"data.{name}={len(pairs)}" for name, pairs in zip(SIZES, splits, strict=True)]
+        rows = len(self.calibration) + len(self.diagnostics)
+        peer = self.npe[1] + self.npe_moments[1] * rows / len(self.judged)
+        seconds = command("train.py", *sizes, "run_dir=run")[0]
+        found = json.loads(Path("run/metrics.json").read_bytes())["levels"]["0.9"]
+        ours = f"90% sets cover {found['coverage']:.3f}, length {found['mean_size']:.2f}"
+        yield ("train.py, imports and report included, s", peer, "", seconds, ours)
+
     def training(self):
         flow, seconds = self.ours("flow")
         peer = self.npe[1], self.error(self.npe_moments[0][0])
@@ -207,7 +221,7 @@ class Contest:
         return total, found[0.9]
 
 
-ROWS = ["job", "training", "moments", "density"]
+ROWS = ["job", "command", "training", "moments", "density"]
 
 
 def main():
