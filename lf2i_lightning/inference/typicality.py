@@ -52,6 +52,8 @@ class Typicality(Saveable):
 
     def holds(self, summaries: Summaries, *_: object) -> np.ndarray:
         rows = _features(summaries, self.bounds.shape[1])
+        if rows.shape[1] != self.bounds.shape[1]:  # another statistic, put in for comparison
+            return np.ones(len(rows), bool)
         in_range = ~((rows < self.bounds[0]) | (rows > self.bounds[1])).any(1)
         rows = np.where(np.isnan(rows), self.bounds.mean(0), rows.clip(*self.bounds))
         points = _project(_scale(rows, self.scaling), self.directions)

@@ -47,3 +47,23 @@ def test_foreign_spectra_are_flagged_and_usual_ones_at_the_stated_rate(width, tm
     steep = spectra(np.full((100, 1), 3.0), width, rng)
     found = list(map(flagged, (spiked, no_line, steep, 30 * usual[:100])))
     assert min(found) > 0.9, found
+
+
+def test_another_statistic_can_be_compared_on_large_datasets():
+    class Mean:
+        def moments(self, x):
+            return x.mean(1), x.var(1) / x.shape[1]
+
+    def pull(x, theta):
+        return (x.mean(1) - theta).square()[:, 0] * x.shape[1]
+
+    def simulate(theta, rng):
+        return rng.normal(theta)
+
+    pull.chi_squared_factor, calibrator = 1, ChiSquared()
+    procedure = lf.calibrate(
+        pull, SPACE, simulator=simulate, budget=1200 * 600, n=600, calibrator=calibrator
+    )
+    x = simulate(np.full((3, 600, 1), 0.5), np.random.default_rng(0))
+    sets = procedure.with_chi_squared(lf.Waldo(Mean(), SPACE)).confidence_sets(x, 0.9)
+    assert sets.size == pytest.approx(2 * 1.645 / 600**0.5, rel=0.1)
