@@ -79,7 +79,8 @@ class Emulated(Calibrator):
             return WorstOf([null, ranks(problem.sample.value)])
         values = _scores(null, problem, problem.sample, spread=True)
         law = Law.best(problem, problem.points(problem.sample), values, None, scores=True)
-        tables = [*null.tables, *_worst(law, problem)]
+        # `null` has the margin of a worst case already.
+        tables = [*null.tables, *_worst(law, problem, cautious=False)]
         return WorstOf([null, TableNull(tables, null.profile, null.profiled)])
 
 
@@ -125,9 +126,9 @@ def _simulated(problem: Problem, count: int, turn: int, law: Law | None = None) 
     return problem.simulate(every.theta_at(points[torch.randperm(count)]))
 
 
-def _tables(law: Law, problem: Problem) -> list[QuantileTable]:
+def _tables(law: Law, problem: Problem, cautious: bool = True) -> list[QuantileTable]:
     """With a last margin wherever the pairs leave part of a declared space thin or empty."""
-    tables = law.tables(bool(problem.nuisances))
+    tables = law.tables(cautious and bool(problem.nuisances))
     if problem.space.support is not None:
         return tables
     nodes = Nodes.about(min(1024, 65**problem.dimensions), problem.dimensions)
@@ -143,6 +144,6 @@ def _tables(law: Law, problem: Problem) -> list[QuantileTable]:
     return [*tables, QuantileTable(surface, knots)]
 
 
-def _worst(law: Law, problem: Problem) -> list[QuantileTable]:
-    tables = _tables(law, problem)
+def _worst(law: Law, problem: Problem, cautious: bool = True) -> list[QuantileTable]:
+    tables = _tables(law, problem, cautious)
     return [worst_case(tables, problem)] if problem.nuisances else tables

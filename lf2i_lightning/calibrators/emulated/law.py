@@ -37,6 +37,7 @@ _CONFIDENCE_OF_WORST = 2.0
 _MOST_IN_LEARNED_SPACE = 0.15
 # More pairs at once than a pass can read go only into the pooled ranks.
 _MOST_REGRESSED = 300_000
+_MOST_LAYERED = 6
 
 
 class Law:
@@ -69,7 +70,10 @@ class Law:
         if problem.space.support is not None and problem.interest:
             density = label_density(points[:, : len(problem.interest)])
         floor = self.scale.floor if self.scale else -np.inf
-        self.regression = Regression(*self._read(points, y), base, floor, density)
+        # T's law turns within a set's width of a face. Only a simulator's pairs lie so near one.
+        layered = min(len(problem.interest), _MOST_LAYERED) if problem.simulate else 0
+        read = self._read(points, y)
+        self.regression = Regression(*read, base, floor, density=density, layered=layered)
 
     @classmethod
     def best(

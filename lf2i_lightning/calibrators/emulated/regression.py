@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.stats import norm
-from torch import Tensor, nn
+from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.posterior import Posterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
@@ -78,13 +78,16 @@ def gain_over(own: Predictor, other: Predictor, points: Tensor, y: Tensor) -> fl
 
 
 class Regression:
-    """Fits the pairs given so far. `base` holds y's quantiles at `knots_for`."""
+    """Fits the pairs given so far. `base` holds y's quantiles at `knots_for`.
+
+    `inputs` are the network's further ones.
+    """
 
     def __init__(
-        self, points: Tensor, y: Tensor, base: Tensor, floor: float, density: nn.Module | None
+        self, points: Tensor, y: Tensor, base: Tensor, floor: float, **inputs: Any
     ) -> None:
         width = int(np.clip(len(y) ** (1 / 3) / 2, 6, 24))
-        network = QuantileNetwork(points.shape[1], base.float(), width, density=density)
+        network = QuantileNetwork(points.shape[1], base.float(), width, **inputs)
         self._floor, self._posterior = floor, Posterior(network, trend_prior(network), floor)
         self.points, self.y = points, y.float()
         self._added: tuple[float, ...] = ()

@@ -30,6 +30,8 @@ LOWEST, STEP, ANCHOR = -1.0, 0.5, 4
 #: The usual size of each polynomial in z that shapes r: a scale, a skew, and two more.
 _SHAPES = (0.5, 0.2, 0.1, 0.07)
 _BENDS, _BUMPS = 14, 4
+# The share of an axis, next to each face, over which a boundary layer may have a shape of its own.
+_LAYER = 0.05
 # Draws of the posterior are followed this far, so that they change Q linearly.
 _NUDGE = 0.02
 # A window's error that its posterior can't show, as a share of what it added to the fit.
@@ -55,7 +57,8 @@ class QuantileNetwork(Saveable):
 
     `caution` is (κ, δ, m). σ is the spread of Q under `deviations`, which are draws from the
     posterior of the `weights` less their mean. `density`, if given, is one more input: how thin
-    the labels are at u. `added` is how far each window moved the fit along its middle, in z.
+    the labels are at u. So is the nearness of each face of the first `layered` axes. `added` is
+    how far each window moved the fit along its middle, in z.
     """
 
     stepped = False
@@ -72,12 +75,13 @@ class QuantileNetwork(Saveable):
         caution: tuple[float, float, float] = (0, 0, 0),
         rims: Rims | None = None,
         added: Sequence[float] = (),
+        layered: int = 0,
     ) -> None:
-        self.added = added
+        self.added, self.layered = added, layered
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
         self.weights, self.deviations, self.caution, self.rims = weights, deviations, caution, rims
         self.knots = LOWEST + STEP * torch.arange(len(base), dtype=torch.float64)
-        inputs, outputs = dimensions + (density is not None), 1 + len(_SHAPES)
+        inputs, outputs = dimensions + (density is not None) + 2 * layered, 1 + len(_SHAPES)
         terms = (dimensions + 1) * (dimensions + 2) // 2
         #: The shapes of the trend's weights, and then of each window's, in their order.
         self.trend_shapes = {
@@ -106,9 +110,10 @@ class QuantileNetwork(Saveable):
 
     def inputs(self, points: Tensor) -> Tensor:
         """`(inputs, rows)`, from points `(rows, dimensions)`."""
-        if self.density is not None:
-            points = torch.cat([points, self.density(points)], -1)
-        return points.T.contiguous()
+        near = points[:, : self.layered].clamp(0, 1)
+        layers = (_LAYER / (torch.cat([near, 1 - near], 1) + FACE)).log1p() / 2
+        density = [] if self.density is None else [self.density(points)]
+        return torch.cat([points, *density, layers], 1).T.contiguous()
 
     def quantiles(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Q and its slope dQ/dz, each `(knots, rows)`."""
