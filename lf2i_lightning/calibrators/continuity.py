@@ -12,6 +12,7 @@ import torch
 from scipy.spatial import KDTree
 
 from lf2i_lightning.calibrators.problem import Sample
+from lf2i_lightning.core.batching import chunks
 from lf2i_lightning.core.space import Space
 
 _NEIGHBOURS, _REFERENCES = 32, 20_000
@@ -22,8 +23,10 @@ def corrected(sample: Sample, space: Space) -> Sample:
     if len(sample) < _NEIGHBOURS:
         return sample
     points, values = space.to_cube(sample.theta), sample.value.numpy()
-    nearby = values[KDTree(points[:_REFERENCES]).query(points, _NEIGHBOURS)[1]]
-    spread = abs(nearby - np.median(nearby, 1, keepdims=True)).mean(1)
+    tree, spread = KDTree(points[:_REFERENCES]), np.empty(len(sample))
+    for rows in chunks(len(sample), 2**15):
+        nearby = values[tree.query(points[rows], _NEIGHBOURS)[1]]
+        spread[rows] = abs(nearby - np.median(nearby, 1, keepdims=True)).mean(1)
     shares = np.random.default_rng(len(sample)).random(len(sample))
     sizes = sample.summaries.x[:, 0].numpy()
     return replace(sample, value=torch.from_numpy(values + shares * spread / (1 + sizes)))

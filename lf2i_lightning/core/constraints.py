@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 #: The least share of the box that can be filled by drawing in it and rejecting.
 _LEAST_SHARE, _PROBES = 5e-4, 2**15
+_FEWEST_INSIDE = 512
 _CANDIDATES, _BISECTIONS, _AT_ONCE = 4096, 16, 2**18
 #: The rounds of the search for a nearer point, and the points that each tries.
 _ROUNDS, _TRIES = 3, 16
@@ -139,7 +140,7 @@ class Declared(Constraint):
                 f"{list(space.names)} don't include."
             )
         self.columns = sorted(space.columns(space.names if space.works else self._exact.columns))
-        if space.works:  # it is dearer to ask, and has no thin slices
+        if space.works and space.where is None:  # it is dearer to ask, and has no thin slices
             self.stages = self.stages[:2]
         probes = in_box(space, sobol(_PROBES, len(space.names), 0))
         self.inside = probes[self.holds(probes)]
@@ -150,6 +151,11 @@ class Declared(Constraint):
                 f"where={where!r} holds in {amount} of the bounds: correct it, narrow the "
                 "bounds, or choose parameters in which it leaves room."
             )
+        if space.where is not None and len(self.inside) < _FEWEST_INSIDE:
+            # With fewer candidates, a projection has holes between them.
+            count = min(int(_FEWEST_INSIDE / self.share), 2**20)
+            probes = in_box(space, sobol(count, len(space.names), 0))
+            self.inside = probes[self.holds(probes)]
 
     def holds(self, theta: np.ndarray, lenient: bool = False) -> np.ndarray:
         cells = _Parameters(self.space.names, self.space.categories, theta)

@@ -188,7 +188,7 @@ class Procedure(Saveable):
     def covered(self, pairs: Pairs, levels: Sequence[float]) -> np.ndarray:
         """`(N, levels)`. A θ outside the space, or an invalid x, is not covered."""
         theta = pairs.theta[:, self.space.columns(self.space.interest)]
-        rows = np.flatnonzero(self.space.holds(pairs.theta))
+        rows = np.flatnonzero(self.space.holds(pairs.theta) & self.space.of_interest.holds(theta))
         observed, covered = (
             self.observe(pairs.x).take(rows),
             np.zeros((len(pairs), len(levels)), bool),

@@ -72,7 +72,9 @@ def _refresh(state: dict[str, Any], side: int) -> None:
     """New eigenvectors for one side, with Adam's moments carried over to them."""
     product = state["products"][side]
     scaled = (product / (product.trace() + 1e-30)).nan_to_num(0)
-    basis = torch.linalg.eigh(scaled + 1e-9 * torch.eye(len(product)).to(product))[1]
+    # On the CPU, as CUDA's solver may not converge on a matrix of low rank.
+    scaled = scaled.cpu()
+    basis = torch.linalg.eigh(scaled + 1e-9 * torch.eye(len(product)).to(scaled))[1].to(product)
     turn = state["bases"][side].T @ basis
     state["mean"] = _rotated(state["mean"], turn, side)
     state["square"] = _rotated(state["square"], turn.square(), side)

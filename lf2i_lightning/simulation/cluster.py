@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 5
 #: A one-row function's calls are grouped to last about this long, which hides Dask's overhead.
 _TASK_SECONDS, _MOST_CALLS = 0.5, 1024
+# Calls must be this many times slower than the trial's to shorten the tasks.
+_SLOWER = 4
 #: The most tasks that wait for a worker, or to be collected.
 _AHEAD = 2048
 #: A larger parcel is sent to each worker once, and not with every task.
@@ -83,7 +85,8 @@ class Cluster:
     def send(self, theta: np.ndarray) -> None:
         """Pack the function as it is now, and if that is new, try it at some rows of `theta`."""
         with self._connection() as client:
-            if (parcel := pack(self.caller)) == self.parcel:
+            is_held = isinstance(self._held, bytes | None) or self._held.client is client
+            if (parcel := pack(self.caller)) == self.parcel and is_held:
                 return
             if not client.nthreads():
                 log.warning(f"The scheduler at {self.address} has no workers yet: waiting.")
@@ -96,11 +99,13 @@ class Cluster:
             (first, second), seconds = zip(*map(self._opened, client.gather(tasks)), strict=True)
         if first and second and not any(map(share_differing, first, second)):
             raise InputError(REPEATED_BY_WORKERS)
-        if not self.batched:
-            self._calls_in_a_task = min(
-                math.ceil(_TASK_SECONDS / (min(seconds) + 1e-9)), _MOST_CALLS
-            )
-        self.parcel = parcel
+        self.parcel, self._calls_in_a_task = parcel, 1 if self.batched else _MOST_CALLS
+        self._keep_tasks_short(min(seconds))
+
+    def _keep_tasks_short(self, seconds_a_call: float) -> None:
+        """A task is journalled only when whole, and the first rows may have been cheap ones."""
+        fitting = math.ceil(_TASK_SECONDS / (seconds_a_call + 1e-9))
+        self._calls_in_a_task = min(self._calls_in_a_task, fitting)
 
     def run(self, *job: Any) -> Block:
         (block,) = self.run_all([job])
@@ -135,6 +140,7 @@ class Cluster:
                         batch = finished.next_batch()
                         for task, answer in zip(batch, client.gather(batch), strict=True):
                             blocks, seconds = self._opened(answer)
+                            self._keep_tasks_short(seconds / _SLOWER)
                             for (job, _), block in zip(out.pop(task.key)[1], blocks, strict=True):
                                 self._receive(job, block, seconds)
                     if not new:

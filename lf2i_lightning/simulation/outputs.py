@@ -51,7 +51,8 @@ def agreed_columns(given: Sequence[str] | None, own: list[str] | None) -> Sequen
 def as_output(value: Any, batched: bool) -> Output:
     """A copy, as the function may reuse its arrays."""
     if batched and isinstance(value, list | tuple) and (first := _first_dict(value)):
-        value = {name: [each and each.get(name) for each in value] for name in first}
+        names = dict.fromkeys(name for each in (first, *value) for name in each or ())
+        value = {name: [each and each.get(name) for each in value] for name in names}
     if isinstance(value, Mapping) and value:
         return {str(name): _as_part(each, batched) for name, each in value.items()}
     return _as_part(value, batched)
@@ -153,8 +154,11 @@ class Layout:
         if list(parts) == [""]:
             return parts[""]
         ragged = [part for part in parts.values() if isinstance(part, Events)]
-        if len(ragged) > 1:  # a failure in one entry is that of the whole row
+        if ragged:  # a failure in one entry is that of the whole row
             failed = np.logical_or.reduce([_failed(part) for part in ragged])
+            for part in parts.values():
+                if not isinstance(part, Events):  # an empty dataset has no event to carry its NaN
+                    failed |= (ragged[0].sizes == 0) & ~np.isfinite(part).reshape(count, -1).all(1)
             parts |= {n: _failing(p, failed) for n, p in parts.items() if isinstance(p, Events)}
         x, self.columns = side_by_side(parts, "the simulator's output")
         return x

@@ -126,3 +126,9 @@ def test_a_contradictory_declaration_is_refused_in_one_line(declared, cause):
     with pytest.raises(ValueError, match=cause) as error:
         lf.Space({"a": (0, 1), "b": (0.5, 2), "kind": ["x", "y"]}, **declared)
     assert "\n" not in str(error.value)
+
+
+def test_a_thin_constraint_leaves_no_hole_among_the_values_of_interest():
+    where = " & ".join(f"(abs(a - {name}) < 0.05)" for name in "bcd")
+    space = lf.Space(dict.fromkeys("abcd", (0, 1)), interest=["a"], where=where)
+    assert space.holds(np.linspace(0, 1, 1001)[:, None]).all()

@@ -72,3 +72,20 @@ def test_datasets_come_back_from_the_cache(function, tmp_path):
     assert again.columns == first.columns
     assert len(files) > 1
     assert files == {path: path.read_bytes() for path in tmp_path.rglob("*.block")}
+
+
+def test_a_failure_beside_an_empty_dataset_is_a_failure():
+    def simulate(theta):
+        return {"mass": counted(theta), "control": np.nan if theta[0] < 0.5 else 1.0}
+
+    x = lf.Simulator(simulate, batched=False)(THETA, 0)
+    assert np.array_equal(failed_rows(x), THETA[:, 0] < 0.5)
+
+
+def test_a_key_that_the_first_row_lacks_is_kept():
+    simulator = lf.Simulator(
+        lambda theta: [{"a": t} | ({"b": t} if t > 0 else {}) for (t,) in theta]
+    )
+    x = simulator(THETA[:8], 0)
+    assert simulator.columns == ["a", "b"]
+    assert np.array_equal(failed_rows(x), THETA[:8, 0] == 0)
