@@ -19,6 +19,9 @@ _BROUGHT_BY = {
 def suggestion(key: str, configs: Path, config_name: str) -> str | None:
     known = dict(_keys(configs, config_name))
     if known.get(key):
+        twin = key.replace("task.", "data.", 1)
+        if known.get(twin) and twin != key:
+            return f"{key} belongs to {known[key]}: add that, or for a table use {twin}."
         return f"{key} belongs to {known[key]}: add that to the command."
     close = [name for name in known if name.endswith(f".{key}")]
     close = close or get_close_matches(key, [name for name in known if name != key], 1, 0.8)

@@ -136,13 +136,26 @@ class Space(Saveable):
             ranges = dict(zip(names, zip(theta.min(0), theta.max(0), strict=True), strict=True))
             return cls({n: declared.get(n, ranges[n]) for n in names}, interest, **kinds)
 
+        for name, least in zip(names, theta.min(0), strict=True):
+            if name in (kinds.get("log") or ()) and name not in declared and least <= 0:
+                raise InputError(
+                    f"{name} is logarithmic, so its labels must be above 0, and one is {least:g}: "
+                    "leave such rows out, with null_values or a filter."
+                )
         box = around(theta)
         if unbounded := [name for name in box.periodic if name not in declared]:
             raise InputError(f"{unbounded[0]} is periodic: give one whole period as its bounds.")
+        for column, name in zip(box.columns(box.periodic), box.periodic, strict=True):
+            if np.ptp(labels := theta[:, column]) > 2.5 * (box.upper - box.lower)[column]:
+                raise InputError(
+                    f"The labels of {name} run from {labels.min():g} to {labels.max():g}, over "
+                    "many of its periods: give its bounds in their unit, or wrap them first."
+                )
         if not learned:
             return box
         box = around(theta := theta[~loneliest(box.to_unit(theta)[:, learned])])
-        return box.replace(support=Support.around(box.to_unit(theta[box.holds(theta)])))
+        unit = box.to_unit(theta[box.holds(theta)])
+        return box.replace(support=Support.around(unit, box.columns(box.periodic)))
 
     @property
     def declarations(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The region that a table's labels cover."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -46,17 +47,25 @@ class Support(Saveable):
         self._filled = None
         if self._side ** points.shape[1] <= _MAX_VOXELS:
             self._filled = np.zeros((self._side,) * points.shape[1], bool)
-            self._filled[self._voxels(points)] = True
+            self._filled[self._voxels(points[(abs(points - 0.5) <= 0.5 + 1e-9).all(1)])] = True
 
     @classmethod
-    def around(cls, unit: np.ndarray) -> "Support":
-        """Balls wide enough that a new label like these is outside about once in 1,000 times."""
+    def around(cls, unit: np.ndarray, periodic: Sequence[int] = ()) -> "Support":
+        """Balls wide enough that a new label like these is outside about once in 1,000 times.
+
+        One that crosses the seam of a `periodic` column has a twin beyond the other face.
+        """
         points = _thinned(np.unique(unit, axis=0))
         gaps = KDTree(points).query(points, k=2)[0][:, 1]
         radius = np.quantile(gaps, 1 - _SHARE_LEFT_OUT, method="higher")
         # Among evenly spread labels, chance must leave no holes.
         seamless = np.median(gaps) * 24 ** (1 / unit.shape[1])
-        return cls(points, float(max(radius, seamless, _MIN_RADIUS)))
+        radius = float(max(radius, seamless, _MIN_RADIUS))
+        for column in periodic:
+            twins = points[abs(points[:, column] - 0.5) > 0.5 - radius]
+            twins[:, column] -= np.sign(twins[:, column] - 0.5)
+            points = np.vstack([points, twins])
+        return cls(points, radius)
 
     def holds(self, unit: np.ndarray) -> np.ndarray:
         """For points of the cube."""

@@ -45,11 +45,15 @@ def can_sample(estimator: Any) -> bool:
 
 
 def samples_of(estimator: Any, x: Observations, count: int, seed: int) -> np.ndarray:
-    """`(N, count, parameters)`, for few enough rows to take at once."""
+    """`(N, count, parameters)`, for few enough rows to take at once.
+
+    They follow the estimator's density, so none is moved onto the border of a constraint.
+    """
+    method = "sample_in_box" if hasattr(estimator, "sample_in_box") else "sample"
     if takes_whole(estimator, x):
-        return estimator.sample(x, count=count, seed=seed)
+        return getattr(estimator, method)(x, count=count, seed=seed)
 
     def of_chunk(x: Tensor) -> Tensor:
-        return call_model(estimator, "sample", x.double(), count=count, seed=seed)
+        return call_model(estimator, method, x.double(), count=count, seed=seed)
 
     return map_rows(of_chunk, x, len(x)).numpy()

@@ -157,15 +157,18 @@ class PosteriorDensity(MomentEstimator):
 
     def sample(self, x: Any, count: int, seed: int = 0) -> np.ndarray:
         """`(N, count, all parameters)`, those of interest first, every row with its own noise."""
+        theta = self.sample_in_box(x, count, seed)
+        ordered = self.space.select([self.space.names[column] for column in self.order])
+        return ordered.nearest(theta.reshape(-1, len(self.order))).reshape(theta.shape)
+
+    def sample_in_box(self, x: Any, count: int, seed: int = 0) -> np.ndarray:
+        """The density's own draws, which may spill over a constraint's border."""
         require_positive(count=count)
         summary, generator = self.summarize(x), torch.Generator().manual_seed(seed)
         noise = torch.randn(len(summary), count, len(self.order), generator=generator)
         if not len(summary):
             return noise.double().numpy()
-        theta = self.transport(summary, noise).numpy()
-        # The density is on the box, and may spill over a constraint's border.
-        ordered = self.space.select([self.space.names[column] for column in self.order])
-        return ordered.nearest(theta.reshape(-1, len(self.order))).reshape(theta.shape)
+        return self.transport(summary, noise).numpy()
 
     def transport(self, summary: Tensor, noise: Tensor) -> Tensor:
         """Standard normal `noise` `(N or 1, count, all parameters or those of interest)` as θ."""

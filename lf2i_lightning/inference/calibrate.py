@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, wraps
-from typing import Any, ParamSpec, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.conditions import Conditions
 from lf2i_lightning.calibrators.continuity import corrected
+from lf2i_lightning.calibrators.empty import bound_for_empty
 from lf2i_lightning.calibrators.emulated import Emulated
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.problem import Problem, Sample
@@ -49,6 +50,7 @@ from lf2i_lightning.statistics.summaries import Observed, Summaries
 
 _FEWEST_PAIRS, _ENOUGH_ROWS = 25, 100_000
 Given = ParamSpec("Given")
+Fitted = TypeVar("Fitted")
 
 
 def _restarting(work: Callable[Given, Procedure]) -> Callable[Given, Procedure]:
@@ -164,11 +166,12 @@ def calibrate(
         for number, part in enumerate(strata)
     ]
     nulls = [_fitted(calibrator.fit, problem) for problem in problems]
+    bounds = [_fitted(bound_for_empty, each) if calibrator.repairs else None for each in problems]
 
     procedure = Procedure(
         test_statistic=test,
         space=space,
-        nulls=_by_stratum(problems, nulls),
+        nulls=_by_stratum(problems, nulls, bounds),
         typicality={
             shape: novelty
             or Typicality.of(
@@ -193,7 +196,7 @@ def calibrate(
         raised = [
             _repaired(calibrator, *each, *given) for each in zip(nulls, problems, strict=True)
         ]
-        return replace(procedure, nulls=_by_stratum(problems, raised))
+        return replace(procedure, nulls=_by_stratum(problems, raised, bounds))
 
     if check is None:
         check, reserve = splits.check(), splits.reserve
@@ -242,7 +245,7 @@ def supported_levels(
     return checked_levels(levels, splits.pairs, splits.budget)
 
 
-def _fitted(fit: Callable[[Problem], Null], problem: Problem) -> Null:
+def _fitted(fit: Callable[[Problem], Fitted], problem: Problem) -> Fitted:
     # Lightning's hooks may call us in inference mode, where nothing could be fitted.
     with seeded(problem.seed), torch.inference_mode(False):
         return fit(problem)
@@ -264,12 +267,14 @@ def _repaired(
     return _fitted(partial(calibrator.repair, null), fresh)
 
 
-def _by_stratum(problems: Sequence[Problem], nulls: Sequence[Null]) -> dict[Stratum, Null]:
+def _by_stratum(
+    problems: Sequence[Problem], nulls: Sequence[Null], bounds: Sequence[Null | None]
+) -> dict[Stratum, Null]:
     """The worst case over any categorical nuisances."""
     parts: dict[Stratum, list[Null]] = defaultdict(list)
-    for problem, null in zip(problems, nulls, strict=True):
+    for problem, *own in zip(problems, nulls, bounds, strict=True):
         categories = (problem.categories[name] for name in problem.space.of_interest.categories)
-        parts[problem.shape, tuple(categories)].append(null)
+        parts[problem.shape, tuple(categories)] += filter(None, own)
     return {key: WorstOf(own) if len(own) > 1 else own[0] for key, own in parts.items()}
 
 

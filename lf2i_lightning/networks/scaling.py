@@ -40,7 +40,7 @@ class Scaler(nn.Module):
 
     def fit(self, x: Tensor) -> None:
         if self.warps:
-            self.unit.copy_(_units(x))
+            self.unit.copy_(decade_units(x))
         ordered = self._warped(x).sort(0).values  # NaN sorts last
         last = (ordered.isfinite().sum(0) - 1).clamp(min=0)
 
@@ -76,7 +76,7 @@ class Scaler(nn.Module):
         super()._load_from_state_dict(state, prefix, *args)
 
 
-def _units(x: Tensor) -> Tensor:
+def decade_units(x: Tensor) -> Tensor:
     """For each column, the unit at which asinh(x / unit) is most nearly normal; 0 if x will do.
 
     That is by the likelihood of Box and Cox (JRSS B 26, 211), on the central 96% of the values

@@ -100,10 +100,17 @@ def test_a_run_on_a_table_reads_files_frames_and_lists_alike(quick, monkeypatch,
         sets = procedure.confidence_sets(given, 0.9)
         np.testing.assert_allclose(sets.upper[:, 0], output.upper, 1e-3)
     assert metrics("sets_report")["notes"]["read"] == 60
-    frames[0].to_csv("one.csv", index=False)
+    for name, one in zip(("one.csv", "two.csv"), frames, strict=False):
+        one.to_csv(name, index=False)
     assert procedure.read("one.csv").x.sizes.tolist() == [(x[0][:, 1] > -1).sum()]
     frame.rename(columns={"toy": "which"}).to_csv("other.csv", index=False)
     assert "id=dataset" in refusal(["run=run", "observations=other.csv"], command=evaluate.main)
+    assert "id=dataset" in refusal(
+        ["run=run", "observations=[one.csv,two.csv]"], command=evaluate.main
+    )
+    assert len(procedure.read(frame.set_index("toy")).x) == 60
+    with pytest.raises(lf.InputError, match="'which' may tell several apart"):
+        procedure.read(frame.rename(columns={"toy": "which"}))
 
 
 def test_a_simulator_whose_sizes_seldom_vary_is_trained_resumed_and_measured(
@@ -120,8 +127,10 @@ def test_a_simulator_whose_sizes_seldom_vary_is_trained_resumed_and_measured(
     evaluate.main(["run=run", "observations=seen.csv", "plots=0"])
     sets = procedure.confidence_sets({"mass": [[2.5, 2.0], []]}, 0.9)
     np.testing.assert_allclose(pd.read_csv("sets.csv").upper, sets.upper[:, 0], 1e-3)
-    Path("one.csv").write_text("mass\n2.0\n2.5\n")
+    Path("one.csv").write_text("run,m\n1,2.0\n1,2.5\n1,90\n")
     monkeypatch.setattr(measured, "write_measurement_report", write_page)
     asked = ["measurement=interval", "measurement.budget=2000", "report=measured", "+" + task[0]]
-    evaluate.main(["run=run", "observations=one.csv", *asked])
+    reading = ["observations=one.csv", "id=run", "features={mass:m}", "filter='m < 50'"]
+    evaluate.main(["run=run", *reading, *asked])
+    assert "took 1 events" in "".join(capsys.readouterr())
     assert metrics("measured")["measurement"]["goodness_of_fit"]["value"] < 0.1  # 3 are usual

@@ -132,3 +132,9 @@ def test_a_thin_constraint_leaves_no_hole_among_the_values_of_interest():
     where = " & ".join(f"(abs(a - {name}) < 0.05)" for name in "bcd")
     space = lf.Space(dict.fromkeys("abcd", (0, 1)), interest=["a"], where=where)
     assert space.holds(np.linspace(0, 1, 1001)[:, None]).all()
+
+
+def test_a_learned_space_runs_on_across_the_seam_of_an_angle():
+    theta = np.random.default_rng(0).uniform([0, 0], [1, 20], (300, 2))
+    space = lf.Space.from_labels(theta, ["a", "b"], declared={"b": (0, 360)}, periodic=["b"])
+    assert space.holds([[0.5, 0], [0.5, 359.9], [0.5, 330]]).tolist() == [True, True, False]

@@ -6,9 +6,11 @@ from scipy.stats import beta, chi2, norm
 from lf2i_lightning.core.pairs import Pairs, StoredRows
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.diagnostics.credible import credible_sets, samples_needed
+from lf2i_lightning.estimators.mixture import MixtureDensity
 from lf2i_lightning.statistics.posterior import Posterior
 from tests.binomial import binomial
 from tests.diagnostics.cases import GaussianPosterior, gaussian_pairs
+from tests.estimators.fitted import fit
 
 LEVELS = [0.683, 0.9, 0.99]
 
@@ -81,3 +83,15 @@ def test_rows_on_disk_give_the_same_sets():
 
 def test_a_far_tail_gets_enough_samples():
     assert [samples_needed([level]) for level in (0.683, 0.99, 0.9973)] == [99, 99, 370]
+
+
+def test_draws_beyond_a_constraint_leave_the_size_within_the_space():
+    space, rng = (
+        Space({"a": (0, 1), "b": (0, 1)}, where="(a < 0.2) | (b > 0.9)"),
+        np.random.default_rng(0),
+    )
+    theta = rng.uniform([0.15, 0], [0.2, 0.5], (1000, 2))
+    x = rng.normal(theta, 0.02)
+    estimator = fit(MixtureDensity, space, theta, x, steps=3, finish=False)
+    assert not space.holds(estimator.sample_in_box(x[:100], 50).reshape(-1, 2)).all()
+    assert sets_of(estimator, Pairs(theta, x), [0.99]).size.max() < 0.3

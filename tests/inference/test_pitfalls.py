@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import poisson
 
 import lf2i_lightning as lf
+from lf2i_lightning.calibrators.quantile_regression import QuantileRegression
 from lf2i_lightning.core.designs import lattice
 from lf2i_lightning.statistics.function import Function
 from tests.binomial import NEARBY, binomial, margin
@@ -179,3 +180,23 @@ def test_bad_input_names_its_cause(change, message):
     theta, x = gaussian_pairs(500)
     with pytest.raises(ValueError, match=message):
         lf.calibrate(**{"statistic": shrunk, "space": LINE, "theta": theta, "x": x} | change)
+
+
+def test_a_flux_far_below_a_range_of_decades_is_atypical():
+    rng, space = np.random.default_rng(0), lf.Space({"mass": (1, 1e4)}, log=["mass"])
+
+    def pull(x, theta):
+        return (x / theta).log().mean(1).square() * 2 / 0.3**2
+
+    theta = space.from_unit(rng.random((4000, 1)))
+    x = 1e-17 * theta * rng.lognormal(0, 0.3, (4000, 2))
+    procedure = lf.calibrate(
+        lambda x, theta: pull(1e17 * x, theta),
+        space,
+        theta=theta,
+        x=x,
+        calibrator=QuantileRegression(50),
+    )
+    rows = 1e-17 * np.array([[1.2, 0.9], [900, 1100], [0.01, 0.01], [2, 60]])
+    flags = procedure.confidence_sets(rows, 0.9).flags
+    assert ["atypical" in each for each in flags] == [False, False, True, True]

@@ -10,10 +10,14 @@ import yaml
 from lf2i_lightning import storage
 from lf2i_lightning.app.evaluate.outputs import record, require_replaceable
 from lf2i_lightning.app.evaluate.own_code import imported, own_code
+from lf2i_lightning.app.evaluate.request import reading
 from lf2i_lightning.app.measuring import Plan
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.core.devices import Device, as_device, move
 from lf2i_lightning.core.errors import InputError
+from lf2i_lightning.data.catalogue.observations import ObservationTable, RunInputs
+from lf2i_lightning.data.tables.options import as_list
+from lf2i_lightning.data.tables.paths import find_paths
 from lf2i_lightning.inference.procedure import Procedure, load
 from lf2i_lightning.report.measurement.sections import write_measurement_report
 from lf2i_lightning.report.run import verdict_section
@@ -41,7 +45,7 @@ def measure_run(given: Any) -> None:
     if given["observations"] is not None:
         if not isinstance(statistic, Procedure):
             raise InputError("This run reads no tables: give the data as measurement.observation.")
-        asked["observation"] = statistic.read(str(given["observations"])).x
+        asked["observation"] = _observation(statistic, given)
     elif isinstance(asked, dict) and asked.get("observation") is None:
         asked["observation"] = (saved.get("measurement") or {}).get("observation")
     sizes = saved["data"].get("n")
@@ -60,6 +64,13 @@ def measure_run(given: Any) -> None:
     print(summary(metrics), f"Report: {page}", sep="\n")
     if findings.problems:
         raise InputError(findings.problems[0])
+
+
+def _observation(procedure: Procedure, given: dict[str, Any]) -> Any:
+    run = RunInputs(procedure.space, procedure.columns, procedure.shapes, procedure.metadata)
+    paths = find_paths(as_list(given["observations"]), "observations")
+    with ObservationTable(paths, run, **reading(given)) as table:
+        return table.whole().x
 
 
 def _task(saved: Any, changes: dict[str, Any]) -> Task:

@@ -74,20 +74,13 @@ class Request:
             levels=levels,
             tables=tables,
             superseded=superseded,
-            ignore_cuts=list(map(str, as_list(given["ignore_cuts"]))),
             own={role: str(name) for role, name in given["own"].items() if name is not None},
             plot=stem.with_name(f"{stem.name}_plot.png"),
             report=_path(given["report"] or stem.with_name(f"{stem.name}_report")),
             new_run=given["new_run"] and _path(given["new_run"]),
-            options=FileOptions(
-                **{f.name: given[f.name] for f in fields(FileOptions) if f.name in given}
-            ),
-            id=None if given["id"] is None else str(given["id"]),
+            **reading(given),
             **inputs,
-            **{
-                key: given[key]
-                for key in ("features", "filter", "calibrator", "diagnose", "device")
-            },
+            **{key: given[key] for key in ("calibrator", "diagnose", "device")},
             **{key: given[key] for key in ("spreadsheet", "overwrite", *_COUNTS)},
         )
         request._check_folders()
@@ -128,6 +121,18 @@ class Request:
             )
         for option, path in written:
             require_replaceable(option, path)
+
+
+def reading(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `ObservationTable` that say how the files are read."""
+    layout = {field.name: given[field.name] for field in fields(FileOptions) if field.name in given}
+    return {
+        "options": FileOptions(**layout),
+        "features": given["features"],
+        "id": None if given["id"] is None else str(given["id"]),
+        "filter": given["filter"],
+        "ignore_cuts": list(map(str, as_list(given["ignore_cuts"]))),
+    }
 
 
 def _path(value: Any) -> Path:

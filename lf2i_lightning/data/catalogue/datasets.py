@@ -71,6 +71,10 @@ class EventRows:
     def filtered_out(self) -> int:
         return len(self._left_out)
 
+    @property
+    def events_filtered_out(self) -> int:
+        return sum(int((~blank & ~passes).sum()) for blank, passes, _ in (m.T for m in self._marks))
+
     def read(self, columns: Iterable[str] = ()) -> Iterator[Chunk]:
         """The rows of the datasets that are kept, for the caller to read its own `columns` of."""
         wanted = [*self.features.columns, *columns, *self.filter.columns]

@@ -100,25 +100,40 @@ def read_observations(x: Any, run: RunInputs) -> Selected:
 def _events_in_memory(x: Any, run: RunInputs) -> Selected:
     """A list of datasets, one dataset, or the rows of several with an id."""
     features, shape = run.features, run.shapes[0][1:]
+    if hasattr(x, "columns") and any(getattr(getattr(x, "index", None), "names", ())):
+        x = x.reset_index(allow_duplicates=True)
     named = by_name(x[0] if isinstance(x, list | tuple) and x else x, run.columns or ())
     ids = [name for name in (run.reading.get("id"), *_USUAL_IDS) if name in (named or ())]
     if named and ids and not any(map(is_listed, named.values())) and (rows := by_name(x)):
         with ObservationTable([rows], run, id=ids[0]) as table:
             return table.whole()
+    cuts = columns_of(_cuts(run.reading, ()))
+    used = [*features.columns, *features.names, *cuts] if features else run.columns or ()
+    if hasattr(x, "columns") and named and len(named) > math.prod(shape):
+        _require_one_dataset(named, used)
     if features is None:
         return Selected(as_events(x, shape, run.columns))
     if named is None:
         events = as_events(x, shape)
         columns = _columns_of_x(events.flat(), features)
     else:
-        cuts = columns_of(_cuts(run.reading, ()))
-        known = [name for name in named if name in {*features.columns, *features.names, *cuts}]
+        known = [name for name in named if name in used]
         events = as_events(x, (len(known),), known or features.columns)
         columns = dict(zip(known, events.flat().T, strict=True))
     if not events.sizes.any():
         return Selected(with_shape(events, shape))
     with ObservationTable([columns], run, is_x=named is None) as table:
         return Selected(table.as_events(events.sizes))
+
+
+def _require_one_dataset(columns: Mapping[str, Any], used: Collection[str]) -> None:
+    """A further column that varies may be an id by another name."""
+    for name, cells in columns.items():
+        if canonical(name) not in map(canonical, used) and len(set(map(str, cells))) > 1:
+            raise InputError(
+                f"This run takes datasets of events, and {name!r} may tell several apart: rename "
+                "it to 'dataset' if so, and otherwise leave it out, or give a list of frames."
+            )
 
 
 def _sized(column: Any) -> Any:
@@ -290,6 +305,11 @@ class ObservationTable:
             table = EventRows(self.files, self.features, self.id, self.filter, keys)
             deque(table.read(), 0)
             events, ids, _ = table.gathered()
+            if table.events_filtered_out:
+                log.warning(
+                    f"The filter took {table.events_filtered_out:,} events out of their datasets. "
+                    "The sets hold only if the datasets of calibration had this cut too."
+                )
             return events.with_values(events.values.reshape(-1, *self.shape)), ids
         assert self.id is not None
         spill, parts = Spill(self.width, self.files.options), []
@@ -350,11 +370,12 @@ class ObservationTable:
                 f"{listing(self.features.columns)} give {self.width}: choose the columns, in "
                 "order, with features=[a,b,...], and name the datasets' id, as in id=dataset."
             )
-        if self.id is None and not in_memory and set(self.files.names) - used:
+        is_one = len(self.files.paths) == 1 and not set(self.files.names) - used
+        if self.id is None and not (in_memory or is_one):
             raise InputError(
                 "This run takes datasets of events: name the column that tells them apart, as in "
-                f"id=dataset. The file has {listing(self.files.names)}; one with nothing but the "
-                "features is a single dataset."
+                f"id=dataset. The file has {listing(self.files.names)}; a lone file with nothing "
+                "but the features is a single dataset."
             )
         return shape
 

@@ -283,6 +283,7 @@ def test_a_table_takes_every_kind_of_parameter(tmp_path):
     [
         ({"log": ["ra"]}, "above 0"),
         ({"periodic": ["ra"]}, "one whole period"),
+        ({"periodic": ["ra"], "bounds": {"ra": [0, 6.283]}}, "many of its periods"),
         ({"integer": ["f"]}, "not whole"),
         ({"where": "k > 9"}, "no part"),
         ({"where": "x > 0"}, r"names \['x'\]"),
