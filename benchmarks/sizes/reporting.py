@@ -78,9 +78,9 @@ VELOCITY_ERROR = 2.0  # km/s
 
 
 def simulate_dwarf(theta, rng):
-    """The measured line-of-sight velocities of the member stars, in km/s."""
+    """The measured line-of-sight velocity of one member star, in km/s."""
     spread = np.hypot(theta[:, :1], VELOCITY_ERROR)
-    return (theta[:, 1:] + spread * rng.standard_normal((len(theta), STARS)))[..., None]
+    return theta[:, 1:] + spread * rng.standard_normal((len(theta), 1))
 
 
 def dwarf_sufficient(x):
