@@ -41,7 +41,9 @@ class TruncatedMixture(MixtureDensity):
     ) -> None:
         assert isinstance(factor, partial)
         size = len(self.continuous)
-        super().assemble(embedding, width, depth, partial(Truncated, **factor.keywords), 2 * size)
+        super().assemble(
+            embedding, width, depth, partial(TruncatedFactor, **factor.keywords), 2 * size
+        )
         self.clip: Any = HardClip()
         self.backbone.register_forward_hook(_with_limits)
         if self.space.nuisances:
@@ -100,12 +102,12 @@ class TruncatedMixture(MixtureDensity):
             context = joined(context, factor.encode(value))
         return given, heights.amax(2).flatten()
 
-    def _continuous_factors(self) -> list[tuple["Truncated", list[int]]]:
+    def _continuous_factors(self) -> list[tuple["TruncatedFactor", list[int]]]:
         """Each with its columns of the backbone's Gaussian."""
         return [
             (factor, [self.continuous.index(place) for place in places])
             for factor, places in zip(self.factors, self.places, strict=True)
-            if isinstance(factor, Truncated)
+            if isinstance(factor, TruncatedFactor)
         ]
 
 
@@ -121,7 +123,7 @@ class HardClip(nn.Module):
         return unit.clamp(0, 1), torch.zeros_like(unit)
 
 
-class Truncated(MixtureFactor):
+class TruncatedFactor(MixtureFactor):
     """In each component, each coordinate given the earlier ones is a truncated normal."""
 
     #: The columns of the context that hold the lower limits, and the upper ones.

@@ -104,7 +104,7 @@ def read(file: BinaryIO) -> Any:
     return parts.get("", parts)
 
 
-class Layout:
+class OutputLayout:
     """The shape of each part of an observation, as far as the calls so far have shown it.
 
     An array that stands for one θ, in a list or from a function of one row, is a dataset of any

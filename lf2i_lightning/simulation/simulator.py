@@ -30,7 +30,7 @@ from lf2i_lightning.simulation.noise import (
     require_independent_rows,
     require_other_calls,
 )
-from lf2i_lightning.simulation.outputs import Layout, Output, SizesVary
+from lf2i_lightning.simulation.outputs import Output, OutputLayout, SizesVary
 
 # A function that raises for this many rows, and has never returned, is taken to be broken.
 _PATIENCE = 200
@@ -90,7 +90,7 @@ class Simulator:
             self.folder = make_folder(Path(cache).expanduser().resolve() / "simulations" / name)
         self._cache = Cache(self._cluster or self._caller, self.folder, trust_cache)
         self._pool_key: str | None = None
-        self.layout = Layout(batched)
+        self.layout = OutputLayout(batched)
         #: Whether it serves one job, and whether that job has tested its noise: see `steady`.
         self.is_steady = self.has_fresh_noise = False
         #: The shape of one observation, once one has been simulated.

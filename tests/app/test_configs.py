@@ -13,7 +13,7 @@ from hydra.utils import get_object
 from lf2i_lightning.app.building import build_parts, with_defaults
 from lf2i_lightning.app.settings import flatten, resolve
 from lf2i_lightning.app.stages import Stages
-from lf2i_lightning.app.train.fit import Fit
+from lf2i_lightning.app.train.fit import Pipeline
 from lf2i_lightning.app.train.folder import RunFolder
 from lf2i_lightning.core.errors import InputError
 from tests.app.runs import ROOT
@@ -69,7 +69,7 @@ def test_an_option_composes_and_instantiates(typed_in, option):
         return
     parts = build_parts(settings)
     assert callable(parts.method.statistic)
-    with Fit(settings, parts, RunFolder("run", {}, False), Stages()) as fit:
+    with Pipeline(settings, parts, RunFolder("run", {}, False), Stages()) as fit:
         assert fit.trainer.max_epochs % fit.trainer.check_val_every_n_epoch == 0
 
 

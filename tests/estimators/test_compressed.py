@@ -13,7 +13,7 @@ import lf2i_lightning as lf
 from lf2i_lightning import storage
 from lf2i_lightning.core.seeds import seeded
 from lf2i_lightning.estimators.compressed import CompressedMixture
-from lf2i_lightning.estimators.truncated import Truncated
+from lf2i_lightning.estimators.truncated import TruncatedFactor
 from lf2i_lightning.networks.compression import Compression
 from lf2i_lightning.statistics.automatic import choose_statistic
 from tests.estimators.fitted import fit
@@ -102,7 +102,7 @@ def test_the_ratio_is_the_likelihoods_up_to_a_face():
 @given(st.floats(-20, 20), st.floats(0.2, 5))
 def test_a_truncated_mixture_has_the_density_of_its_draws(low, length):
     with seeded(0):
-        factor = Truncated(2, 4, 8, 3).requires_grad_(False)
+        factor = TruncatedFactor(2, 4, 8, 3).requires_grad_(False)
         noise = torch.randn(2000, 2)
     factor.limits = [[0, 1], [2, 3]]
     factor.start_from(torch.tensor([[1, 0.6], [0.6, 1]]))
@@ -117,7 +117,7 @@ def test_a_truncated_mixture_has_the_density_of_its_draws(low, length):
 
 
 def test_a_component_far_beyond_a_face_is_drawn_at_that_face():
-    factor = Truncated(1, 2, 8, 1).requires_grad_(False)
+    factor = TruncatedFactor(1, 2, 8, 1).requires_grad_(False)
     factor.limits = [[0], [1]]
     factor.network[-1].bias.zero_()
     with seeded(0):
@@ -126,7 +126,7 @@ def test_a_component_far_beyond_a_face_is_drawn_at_that_face():
 
 
 def test_a_component_far_from_both_faces_has_finite_gradients():
-    factor = Truncated(1, 2, 8, 3)
+    factor = TruncatedFactor(1, 2, 8, 3)
     factor.limits = [[0], [1]]
     context = torch.logspace(0, 9, 200)[:, None] * torch.tensor([-1.0, 0.7])
     factor.loss(torch.zeros(200, 1), context.asinh()).sum().backward()

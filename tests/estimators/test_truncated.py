@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from lf2i_lightning.estimators.truncated import Truncated
+from lf2i_lightning.estimators.truncated import TruncatedFactor
 
 
 @pytest.mark.parametrize("log_scale", [-3.0, -6.0, -9.0, -12.0])
 def test_a_component_far_beyond_a_face_has_a_finite_gradient(log_scale):
-    factor = Truncated(1, 2, 4, 1)
+    factor = TruncatedFactor(1, 2, 4, 1)
     factor.limits = [[0], [1]]
     centre = torch.linspace(-30, 30, 200)[:, None].requires_grad_()
     context = torch.tensor([[-1.0, 1.0]])

@@ -41,7 +41,7 @@ def completed(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-class Fit:
+class Pipeline:
     """Entering builds the Trainer, which refuses bad settings, and writes nothing."""
 
     def __init__(

@@ -17,7 +17,7 @@ from lf2i_lightning.app.failures import Resuming
 from lf2i_lightning.app.stages import Stages
 from lf2i_lightning.app.train import ranks
 from lf2i_lightning.app.train.cache import prune
-from lf2i_lightning.app.train.fit import Fit
+from lf2i_lightning.app.train.fit import Pipeline
 from lf2i_lightning.app.train.folder import RunFolder
 from lf2i_lightning.app.train.objective import objective
 from lf2i_lightning.app.train.provenance import data_digests, digest, provenance
@@ -48,7 +48,7 @@ def run(settings: dict[str, Any], folder: RunFolder, stages: Stages) -> dict[str
         is_simulated = isinstance(parts.source, Simulated)
         folder.require_same_data(digest(digests.values()), is_simulated)
         stages.begin("setup")
-        fit = stack.enter_context(Fit(settings, parts, folder, stages))
+        fit = stack.enter_context(Pipeline(settings, parts, folder, stages))
         done = folder.finished and not folder.overwrite
         if done and parts.calibrates:
             require_same_behaviour(folder, parts, fit.data and fit.data.validation)
@@ -103,7 +103,7 @@ def _begin(settings: dict[str, Any], folder: RunFolder, record: dict[str, Any]) 
 def _report(
     settings: dict[str, Any],
     parts: Parts,
-    fit: Fit,
+    fit: Pipeline,
     findings: Any,
     folder: RunFolder,
     stages: Stages,
@@ -134,7 +134,12 @@ def _report(
 
 
 def _report_procedure(
-    settings: dict[str, Any], parts: Parts, fit: Fit, findings: Any, folder: RunFolder, facts: Any
+    settings: dict[str, Any],
+    parts: Parts,
+    fit: Pipeline,
+    findings: Any,
+    folder: RunFolder,
+    facts: Any,
 ) -> dict[str, Any]:
     from lf2i_lightning.report.run import write_report
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lf2i_lightning.calibrators.emulated.priors import Prior
+from lf2i_lightning.calibrators.emulated.priors import WeightPrior
 from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
 from lf2i_lightning.core.batching import chunks
 
@@ -75,15 +75,15 @@ def _per_bin(cumulative: Tensor) -> Tensor:
     return pad(pad(cumulative, (0, 0, 1, 0)), (0, 0, 0, 1), value=1).diff(dim=0)
 
 
-class Posterior:
+class WeightPosterior:
     """Its mode is `weights`, and `determined` is γ over all of them."""
 
-    def __init__(self, network: QuantileNetwork, prior: Prior, floor: float) -> None:
+    def __init__(self, network: QuantileNetwork, prior: WeightPrior, floor: float) -> None:
         self.network, self._prior, self._floor = network, prior, floor
         self.weights, self.determined = prior.start, 0.0
         self._factors = torch.ones(len(prior.start), dtype=torch.float64)
 
-    def extend(self, network: QuantileNetwork, prior: Prior) -> None:
+    def extend(self, network: QuantileNetwork, prior: WeightPrior) -> None:
         """To a `network` with more weights, after the present ones."""
         self.network, self._prior = network, self._prior + prior
         self.weights = torch.cat([self.weights, prior.start])

@@ -11,7 +11,7 @@ _FIXED = -1
 
 
 @dataclass(frozen=True)
-class Prior:
+class WeightPrior:
     """For each weight: where it starts, its mean, its usual size, and its group.
 
     A group's widths are its weights' usual sizes times one factor, which is 1 in group 0.
@@ -30,22 +30,22 @@ class Prior:
         group: Tensor | int = _FIXED,
         start: Tensor | float = 0.0,
         mean: Tensor | float = 0.0,
-    ) -> "Prior":
+    ) -> "WeightPrior":
         """Of one block, whose groups are numbered from 0."""
         *values, groups = (
             torch.as_tensor(each).expand(shape).flatten() for each in (start, mean, size, group)
         )
         return cls(*(each.double() for each in values), groups + 1)  # type: ignore[call-arg]
 
-    def __add__(self, other: "Prior") -> "Prior":
+    def __add__(self, other: "WeightPrior") -> "WeightPrior":
         """Those weights after these, in groups of their own."""
         later = other.group + self.group.max() * (other.group > 0)
         others = (other.start, other.mean, other.size, later)
         own = (getattr(self, field.name) for field in fields(self))
-        return Prior(*map(torch.cat, zip(own, others, strict=True)))
+        return WeightPrior(*map(torch.cat, zip(own, others, strict=True)))
 
 
-def trend_prior(network: QuantileNetwork) -> Prior:
+def trend_prior(network: QuantileNetwork) -> WeightPrior:
     """Each input and each output has its own group, so one that tells nothing is switched off."""
     shapes = network.trend_shapes
     (width, inputs), outputs = shapes["inner"], torch.arange(shapes["outer"][0])[:, None]
@@ -53,16 +53,16 @@ def trend_prior(network: QuantileNetwork) -> Prior:
     directions = torch.nn.functional.normalize(torch.randn(width, inputs))
     kinks = slopes[:, 0] * torch.linspace(-1.4, 1.4, width)
     return (
-        Prior.of(shapes["warp"], 2.0)
-        + Prior.of(shapes["inner"], 2.0, torch.arange(inputs), start=slopes * directions)
-        + Prior.of(shapes["bias"], 2.0, 0, start=kinks, mean=kinks)
-        + Prior.of(shapes["outer"], 0.6, outputs)
-        + Prior.of(shapes["linear"], 0.6, outputs)
-        + Prior.of(shapes["constant"], 0.3, 0)
+        WeightPrior.of(shapes["warp"], 2.0)
+        + WeightPrior.of(shapes["inner"], 2.0, torch.arange(inputs), start=slopes * directions)
+        + WeightPrior.of(shapes["bias"], 2.0, 0, start=kinks, mean=kinks)
+        + WeightPrior.of(shapes["outer"], 0.6, outputs)
+        + WeightPrior.of(shapes["linear"], 0.6, outputs)
+        + WeightPrior.of(shapes["constant"], 0.3, 0)
     )
 
 
-def window_prior(network: QuantileNetwork, quadratic: Tensor) -> Prior:
+def window_prior(network: QuantileNetwork, quadratic: Tensor) -> WeightPrior:
     """Of a window that starts a little wider than `quadratic`, whose sharpness sets the sizes."""
     shapes, sharpness = network.window_shapes, float(quadratic[1:].norm())
     curved = (torch.arange(len(quadratic)) > network.dimensions).long()
@@ -70,13 +70,13 @@ def window_prior(network: QuantileNetwork, quadratic: Tensor) -> Prior:
     bends = torch.randn(shapes["inner"]) / network.dimensions**0.5
     component = torch.arange(2)[:, None]
     return (
-        Prior.of(
+        WeightPrior.of(
             shapes["quadratic"],
             sharpness * (1 - 0.7 * curved),
             2 * component + curved,
             start=torch.stack([0.7 * quadratic, across]),
         )
-        + Prior.of(shapes["inner"], 0.7, 0, start=bends, mean=bends)
-        + Prior.of(shapes["outer"], 0.5 * sharpness, component)
-        + Prior.of(shapes["height"], 1.0, torch.arange(shapes["height"][0])[:, None])
+        + WeightPrior.of(shapes["inner"], 0.7, 0, start=bends, mean=bends)
+        + WeightPrior.of(shapes["outer"], 0.5 * sharpness, component)
+        + WeightPrior.of(shapes["height"], 1.0, torch.arange(shapes["height"][0])[:, None])
     )

@@ -10,7 +10,7 @@ import torch
 from scipy.stats import norm
 from torch import Tensor
 
-from lf2i_lightning.calibrators.emulated.posterior import Posterior
+from lf2i_lightning.calibrators.emulated.posterior import WeightPosterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
 from lf2i_lightning.calibrators.emulated.rims import fitted_rims
 from lf2i_lightning.calibrators.nulls.network import ANCHOR, LOWEST, STEP, QuantileNetwork
@@ -88,7 +88,7 @@ class Regression:
     ) -> None:
         width = int(np.clip(len(y) ** (1 / 3) / 2, 6, 24))
         network = QuantileNetwork(points.shape[1], base.float(), width, **inputs)
-        self._floor, self._posterior = floor, Posterior(network, trend_prior(network), floor)
+        self._floor, self._posterior = floor, WeightPosterior(network, trend_prior(network), floor)
         self.points, self.y = points, y.float()
         self._added: tuple[float, ...] = ()
         self._opening = copy.copy(self._posterior)
@@ -138,7 +138,7 @@ class Regression:
             self._added = (*self._added, grown._raised_over(start, points[:_START]))
             self._posterior = grown._posterior
 
-    def _with(self, posterior: Posterior) -> "Regression":
+    def _with(self, posterior: WeightPosterior) -> "Regression":
         other = copy.copy(self)
         other._posterior = copy.copy(posterior)
         return other

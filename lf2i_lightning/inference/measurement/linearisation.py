@@ -22,7 +22,7 @@ _PRODUCTS, _SQUARES = 8, 32
 _BOX = 12.0
 
 
-class Columns:
+class RowFeatures:
     """Toys as `(N, k)` features of order one: a row's values, or means over a dataset's rows.
 
     Neighbouring values of a very wide row are averaged.
@@ -88,8 +88,8 @@ class Counts:
         return x.flat().reshape(-1, self.width)[:, self.columns]
 
 
-def columns_of(experiment: Experiment, x: Any) -> Columns | Counts:
-    return Counts(experiment, x) if isinstance(x, Events) else Columns(experiment, x)
+def columns_of(experiment: Experiment, x: Any) -> RowFeatures | Counts:
+    return Counts(experiment, x) if isinstance(x, Events) else RowFeatures(experiment, x)
 
 
 @dataclass(frozen=True, eq=False)

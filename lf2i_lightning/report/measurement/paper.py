@@ -25,21 +25,21 @@ _NAMES = (
     *("significance", "toys_significance", "goodness_of_fit", "toys_goodness_of_fit"),
     *("limits", "exclusion"),
 )
-Columns = Mapping[str, Any]
+Entries = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Table:
+class PaperTable:
     """`errors` are the Monte Carlo errors of some of the `values`."""
 
     name: str
     description: str
-    axes: Columns
-    values: Columns
-    errors: Columns = field(default_factory=dict)
+    axes: Entries
+    values: Entries
+    errors: Entries = field(default_factory=dict)
 
 
-def write_tables(folder: Path, tables: Sequence[Table], labels: Mapping[str, str]) -> None:
+def write_tables(folder: Path, tables: Sequence[PaperTable], labels: Mapping[str, str]) -> None:
     for name in _NAMES:
         for path in (folder / f"{name}.csv", folder / "hepdata" / f"{name}.yaml"):
             path.unlink(missing_ok=True)
@@ -58,10 +58,10 @@ def write_tables(folder: Path, tables: Sequence[Table], labels: Mapping[str, str
     shutil.make_archive(str(folder / "hepdata"), "zip", folder / "hepdata")
 
 
-def tables_of(findings: Findings) -> Iterator[Table]:
+def tables_of(findings: Findings) -> Iterator[PaperTable]:
     names = findings.space.interest
     if limit := findings.upper_limit:
-        yield Table(
+        yield PaperTable(
             "upper_limit",
             f"The CLs upper limit on {names[0]} at {percent(limit.level)}.",
             {"limit": CURVES},
@@ -75,7 +75,7 @@ def tables_of(findings: Findings) -> Iterator[Table]:
             for key in ("cls", "error")
         )
         mu = {names[0]: [test.mu for test in limit.scan]}
-        yield Table("cls_scan", "CLs at each value where toys were thrown.", mu, cls, errors)
+        yield PaperTable("cls_scan", "CLs at each value where toys were thrown.", mu, cls, errors)
         yield _toys("toys_upper_limit", limit.histogram)
     if (sets := findings.confidence_set) is not None:
         heading = f"the {percent(sets.level)} confidence set"
@@ -83,11 +83,13 @@ def tables_of(findings: Findings) -> Iterator[Table]:
             ends = {"lower": sets.boxes[:, 0].ravel(), "upper": sets.boxes[:, 1].ravel()}
             piece = np.arange(len(sets.boxes)).repeat(len(names))
             axes = {"piece": piece, "parameter": list(names) * len(sets.boxes)}
-            yield Table("confidence_set", f"The extent of each piece of {heading}.", axes, ends)
+            yield PaperTable(
+                "confidence_set", f"The extent of each piece of {heading}.", axes, ends
+            )
         *theta, p, error = sets.scan.T
         axes = dict(zip(names, theta, strict=True))
         about = "The p-value at each point where toys were thrown."
-        yield Table("p_value_scan", about, axes, {"p-value": p}, {"p-value": error})
+        yield PaperTable("p_value_scan", about, axes, {"p-value": p}, {"p-value": error})
         if len(sets.polygons):
             about = f"Closed polygons around {heading}. Those of holes run clockwise."
             yield lines_table("contour", about, names, sets.polygons)
@@ -99,35 +101,35 @@ def tables_of(findings: Findings) -> Iterator[Table]:
 
 def lines_table(
     name: str, description: str, axes: Sequence[str], lines: Sequence[np.ndarray], **each: Any
-) -> Table:
+) -> PaperTable:
     """A row for each point of each line, with any further columns that hold a value per line."""
     lengths = list(map(len, lines))
     columns = {"polygon": range(len(lines)), **each}
     x, y = np.vstack(lines).T
     repeated = {key: np.repeat(values, lengths) for key, values in columns.items()}
-    return Table(name, description, repeated | {axes[0]: x}, {axes[1]: y})
+    return PaperTable(name, description, repeated | {axes[0]: x}, {axes[1]: y})
 
 
-def _p_value(name: str, found: PValue) -> Table:
+def _p_value(name: str, found: PValue) -> PaperTable:
     kind = "95% upper bound" if found.is_bound else "value"
     errors = {} if found.is_bound else {"p-value": [found.error]}
     about = f"The p-value of the {name.replace('_', ' ')}."
-    return Table(name, about, {"kind": [kind]}, {"p-value": [found.value]}, errors)
+    return PaperTable(name, about, {"kind": [kind]}, {"p-value": [found.value]}, errors)
 
 
-def _toys(name: str, histogram: Histogram) -> Table:
+def _toys(name: str, histogram: Histogram) -> PaperTable:
     about = (
         f"The probability of each bin of the toys' {histogram.quantity}, whose observed value is "
         f"{histogram.observed:.6g}. The outer bins hold all that lies beyond them."
     )
     edges = histogram.edges
     observed = {"observed statistic": np.full(len(edges) - 1, histogram.observed)}
-    return Table(
+    return PaperTable(
         name, about, {"from": edges[:-1], "to": edges[1:]}, {**histogram.probabilities, **observed}
     )
 
 
-def _hepdata(table: Table, labels: Mapping[str, str]) -> dict[str, Any]:
+def _hepdata(table: PaperTable, labels: Mapping[str, str]) -> dict[str, Any]:
     def variable(name: str, column: Any, errors: Any = None) -> dict[str, Any]:
         cells = [{"value": _cell(value)} for value in np.asarray(column).tolist()]
         for cell, error in zip(cells, () if errors is None else errors, strict=False):

@@ -12,7 +12,7 @@ from matplotlib.tri import Triangulation
 
 from lf2i_lightning.report.measurement import figures
 from lf2i_lightning.report.measurement.findings import p_text
-from lf2i_lightning.report.measurement.paper import CURVES, Table, lines_table, write_tables
+from lf2i_lightning.report.measurement.paper import CURVES, PaperTable, lines_table, write_tables
 from lf2i_lightning.report.page import Section
 from lf2i_lightning.report.pooling import Job
 from lf2i_lightning.report.wording import percent, with_error
@@ -51,7 +51,7 @@ def _limits(folder: Path, jobs: Sequence[Measured]) -> tuple[str, dict[str, Figu
     ((name, level),) = kinds
     text = f"CLs upper limits on {name} at {percent(level)}."
     columns = (dict(zip(CURVES, each.T, strict=True)) for each in (limits, errors))
-    tables, drawn = [Table("limits", text, coordinates, *columns)], {}
+    tables, drawn = [PaperTable("limits", text, coordinates, *columns)], {}
     if np.linalg.matrix_rank(points - points[0]) == 1:  # along a line, any coordinate will do
         drawn["limits"] = figures.limits_figure(axes[0], points[:, 0], limits, name)
     elif len(axes) == 2:

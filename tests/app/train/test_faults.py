@@ -127,7 +127,7 @@ def test_sigterm_ends_a_sweep_and_the_same_command_finishes_it(struck):
 
 def test_a_run_killed_while_it_logs_is_whole_and_is_logged_again(struck, quick, unbroken):
     job = ("run_dir=run", "logger=wandb")
-    assert struck("SIGKILL", "lf2i_lightning.app.train.fit:Fit.log_results", 1, *job)[0] == -9
+    assert struck("SIGKILL", "lf2i_lightning.app.train.fit:Pipeline.log_results", 1, *job)[0] == -9
     np.testing.assert_array_equal(answers("run"), answers(unbroken))
     assert not list(quick.glob("run/wandb/offline-run-*/files/media/table"))
     train(*job)
