@@ -30,7 +30,8 @@ _DOUBT = 0.15
 #: points at the 90% level. It shrinks with σ once the pairs are many.
 CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 # A worst case already takes the fit's errors at their highest, and applies everywhere, so there
-# the margin is smaller, and no shortfall is put up with.
+# the margin is smaller, and no shortfall is put up with. Nor does σ count beyond δ there, or
+# the least sure value of the nuisances would set every threshold.
 _CONFIDENCE_OF_WORST = 2.0
 # σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
 # volume grows as a power of the threshold, so this cap on the margin is split among the axes.
@@ -154,12 +155,12 @@ class Law:
         most = TOP
         if self.problem.space.support is not None:
             most = _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1)
-        confidence, tolerated = (
-            (_CONFIDENCE_OF_WORST, 0) if for_worst_case else (CONFIDENCE, tolerated)
-        )
+        caution = CONFIDENCE, tolerated, most
+        if for_worst_case:
+            caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * tolerated)
         # Each pair has pulled the fit its own way, a little.
         read = self._scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
-        network = regression.surface((confidence, tolerated, most), regression.rims(read))
+        network = regression.surface(caution, regression.rims(read))
         local = QuantileTable(network, network.knots, self.scale)
         # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
         if network.dimensions <= MAX_GRID_DIMENSIONS and not (network.windows or network.density):
