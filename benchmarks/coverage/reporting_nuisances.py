@@ -61,30 +61,6 @@ def supernovae(draw):
     return fields(bounds | {"scatter": (0.005, 0.06)}, simulate, statistic, 2)
 
 
-def dwarf_stack(draw):
-    """An upper limit on annihilation in six dwarfs, each with its own J-factor and background."""
-    exposure, spread = 10 ** draw.uniform(-0.4, 0.4, 6), draw.uniform(0.15, 0.3, 6)
-    nominal, sideband = draw.uniform(6, 25, 6), draw.uniform(4, 6)
-
-    def simulate(theta, rng):
-        pulls, background = theta[:, 1:7], theta[:, 7:]
-        on = rng.poisson(theta[:, :1] * exposure * np.exp(spread * pulls) + background)
-        return np.hstack([on, rng.poisson(sideband * background), rng.normal(pulls)])
-
-    def statistic(x, theta):
-        on, background = x[:, :6], (x[:, 6:12] + 0.5) / sideband
-        yields = exposure * np.exp(spread * x[:, 12:])
-        signal = theta * yields
-        variance = signal + background * (1 + 1 / sideband) + (spread * signal) ** 2
-        information = (yields**2 / variance).sum(1)
-        fitted = ((on - background) * yields / variance).sum(1) / information
-        return (theta[:, 0] - fitted).clip(0) ** 2 * information
-
-    bounds = {"cross_section": (0, draw.uniform(10, 15))} | {f"j{i}": (-2, 2) for i in range(6)}
-    bounds |= {f"background{i}": (0.6 * b, 1.4 * b) for i, b in enumerate(nominal)}
-    return fields(bounds, simulate, statistic, 1)
-
-
 def planet_occurrence(draw):
     """An upper limit on how many stars host a planet, on the arcsine scale. T is 0 for an excess.
 
@@ -120,5 +96,64 @@ def planet_occurrence(draw):
     return fields(bounds, simulate, statistic, 1)
 
 
+def tritium_endpoint(draw):
+    """The squared neutrino mass from two campaigns of integral spectra, by a linearised fit.
+
+    Calibrations enter as pulls, and T is the change in chi-square from the best physical mass.
+    The fit takes the nominal Poisson errors, and so overlooks that the background is overdispersed.
+    """
+    depths = np.concatenate([[-30, -5], np.geomspace(2, draw.uniform(35, 42), 10)])
+    times = draw.uniform(0.7, 1.3, (2, 1)) / (1 + (depths / 15) ** 2)
+    activity, background = draw.uniform(25, 40), draw.uniform(1.5e4, 2.5e4)
+    # Two endpoints, activities and backgrounds; opacity, energy loss, broadening, background slope.
+    nominal = np.array([0, 0, 1, 1, 1, 1, 0.8, 12.6, 0.1, 0])
+    errors = np.array([0.008, 0.05, 0.03, 1e-4]) * draw.uniform(0.8, 1.2, 4)
+
+    def spectra(theta):
+        mass, opacity, loss, broadening, slope = theta.T[[0, 7, 8, 9, 10], :, None, None]
+
+        def integral(energy):
+            energy = energy.clip(0)
+            room = (energy**2 - mass).clip(0)
+            return np.sqrt(room) * (room + 3 * broadening)
+
+        energy = depths + theta[:, 1:3, None]
+        signal = np.exp(0.8 - opacity) * (integral(energy) + opacity * integral(energy - loss))
+        flat = background * theta[:, 5:7, None] * (1 + slope * depths)
+        return tuple(
+            (times * rate).reshape(len(theta), -1)
+            for rate in (activity * theta[:, 3:5, None] * signal, flat)
+        )
+
+    def expected(theta):
+        return np.hstack([sum(spectra(theta)), theta[:, 7:11]])
+
+    centre = np.append(0, nominal)[None]
+    template = expected(centre)[0]
+    noise = np.append(np.sqrt(template[:-4]), errors)
+    gradients = (expected(centre + 1e-6 * np.eye(11)) - template) / 1e-6
+    solution = np.linalg.pinv(gradients / noise)
+    variance = solution[:, 0] @ solution[:, 0]
+
+    def simulate(theta, rng):
+        signal, flat = spectra(theta)
+        flat = flat + np.sqrt(theta[:, 11:] * flat) * rng.standard_normal(flat.shape)
+        return np.hstack([rng.poisson(signal + flat), rng.normal(theta[:, 7:11], errors)])
+
+    def statistic(x, theta):
+        shifts = (x - template) / noise @ solution
+        fitted = shifts[:, 0] / (1 + shifts[:, 3:5].mean(1))
+        return ((fitted - theta[:, 0]) ** 2 - np.minimum(fitted, 0) ** 2) / variance
+
+    bounds = {"mass_squared": (0, draw.uniform(2.5, 3.5))}
+    for name, span in {"endpoint": (-0.2, 0.2), "activity": (0.85, 1.15)}.items():
+        bounds |= {f"{name}{i}": span for i in range(2)}
+    bounds |= {f"background{i}": (0.7, 1.3) for i in range(2)}
+    names = "opacity", "loss", "broadening", "slope"
+    for name, value, error in zip(names, nominal[6:], errors, strict=True):
+        bounds[name] = (value - 2.5 * error, value + 2.5 * error)
+    return fields(bounds | {"overdispersion": (0, 0.3)}, simulate, statistic, 1)
+
+
 # None keeps the number of a problem that moved to `retired.py`.
-FAMILIES = [combination, None, supernovae, dwarf_stack, planet_occurrence]
+FAMILIES = [combination, None, supernovae, None, planet_occurrence, tritium_endpoint]

@@ -189,6 +189,30 @@ def shower(draw):
     return fields(bounds, simulate, statistic)
 
 
+def dwarf_stack(draw):
+    """An upper limit on annihilation in six dwarfs, each with its own J-factor and background."""
+    exposure, spread = 10 ** draw.uniform(-0.4, 0.4, 6), draw.uniform(0.15, 0.3, 6)
+    nominal, sideband = draw.uniform(6, 25, 6), draw.uniform(4, 6)
+
+    def simulate(theta, rng):
+        pulls, background = theta[:, 1:7], theta[:, 7:]
+        on = rng.poisson(theta[:, :1] * exposure * np.exp(spread * pulls) + background)
+        return np.hstack([on, rng.poisson(sideband * background), rng.normal(pulls)])
+
+    def statistic(x, theta):
+        on, background = x[:, :6], (x[:, 6:12] + 0.5) / sideband
+        yields = exposure * np.exp(spread * x[:, 12:])
+        signal = theta * yields
+        variance = signal + background * (1 + 1 / sideband) + (spread * signal) ** 2
+        information = (yields**2 / variance).sum(1)
+        fitted = ((on - background) * yields / variance).sum(1) / information
+        return (theta[:, 0] - fitted).clip(0) ** 2 * information
+
+    bounds = {"cross_section": (0, draw.uniform(10, 15))} | {f"j{i}": (-2, 2) for i in range(6)}
+    bounds |= {f"background{i}": (0.6 * b, 1.4 * b) for i, b in enumerate(nominal)}
+    return fields(bounds, simulate, statistic) | {"interest": 1}
+
+
 def slab(draw, dimensions):
     normal, offset = axes(draw, dimensions)[0], draw.uniform(0.3, 0.6)
     return lambda u: abs(u @ normal - offset)
@@ -230,4 +254,5 @@ PROBLEMS: list[Problem] = [
     Problem("held-pairs-13", "pairs", **shower(np.random.default_rng([7130, 0, 13]))),
     Problem("held-hole-03", "hole", **tube_hole(np.random.default_rng([7130, 1, 3]))),
     Problem("held-hole-05", "hole", **slab_hole(np.random.default_rng([7130, 1, 5]))),
+    Problem("held-nuisances-04", "nuisances", **dwarf_stack(np.random.default_rng([7130, 2, 4]))),
 ]
