@@ -42,7 +42,7 @@ def test_the_posterior_mean_is_near_the_exact_one_with_missing_marks_and_an_embe
     for dataset in x[::2]:
         dataset[:1, 1] = np.nan
     options = {"shape": (-1, 2), "missing": [1], "embedding": DenseEmbedding((2,), 4, (8,))}
-    estimator, x = fit(Predictor, RATE, theta, x, steps=100, width=32, **options), pairs(100, 1)[1]
+    estimator, x = fit(Predictor, RATE, theta, x, steps=200, width=32, **options), pairs(100, 1)[1]
     grid = torch.linspace(0.2, 6, 200).double()[:, None]
     exact = [log_likelihood(torch.tensor(each)[None], grid).softmax(0) @ grid for each in x]
     assert (estimator.moments(x)[0] - np.array(exact)).std() < 0.25

@@ -78,7 +78,9 @@ class Emulated(Calibrator):
         if problem.dimensions == 0:
             return WorstOf([null, ranks(problem.sample.value)])
         values = _scores(null, problem, problem.sample, spread=True)
-        law = Law.best(problem, problem.points(problem.sample), values, None, scores=True)
+        law = Law(problem, problem.points(problem.sample), values, scores=True)
+        law.regression.expects_base = True
+        law.regression.grow()
         # `null` has the margin of a worst case already.
         tables = [*null.tables, *_worst(law, problem, cautious=False)]
         return WorstOf([null, TableNull(tables, null.profile, null.profiled)])

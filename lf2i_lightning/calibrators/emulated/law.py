@@ -30,7 +30,7 @@ _DOUBT = 0.15
 #: points at the 90% level. It shrinks with σ once the pairs are many.
 CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 # A worst case already takes the fit's errors at their highest, and applies everywhere, so there
-# the margin is smaller, and no shortfall is put up with. Nor does σ count beyond δ there, or
+# the margin is smaller, and no shortfall is put up with. And σ is capped at its usual size, or
 # the least sure value of the nuisances would set every threshold.
 _CONFIDENCE_OF_WORST = 2.0
 # σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
@@ -151,13 +151,12 @@ class Law:
         """The chain from the value to its normal score, with its margin."""
         regression = self.regression
         pairs = len(regression.y)
-        tolerated = _TOLERATED * min(1, (_TOLERATED_PAIRS / pairs) ** 0.5)
-        most = TOP
+        usual, most = _TOLERATED * (_TOLERATED_PAIRS / pairs) ** 0.5, TOP
         if self.problem.space.support is not None:
             most = _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1)
-        caution = CONFIDENCE, tolerated, most
+        caution = CONFIDENCE, min(usual, _TOLERATED), most
         if for_worst_case:
-            caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * tolerated)
+            caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * usual)
         # Each pair has pulled the fit its own way, a little.
         read = self._scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
         network = regression.surface(caution, regression.rims(read))

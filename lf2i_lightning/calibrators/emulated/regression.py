@@ -91,6 +91,8 @@ class Regression:
         self._floor, self._posterior = floor, WeightPosterior(network, trend_prior(network), floor)
         self.points, self.y = points, y.float()
         self._added: tuple[float, ...] = ()
+        #: Whether y should follow the `base` but for holes, so that the opening needs no trend.
+        self.expects_base = False
         self._opening = copy.copy(self._posterior)
         # Priors narrowed on a part of the pairs would lose what only the whole can show.
         self._posterior.climb(network.inputs(points[:_START]), self.y[:_START], 3, 3)
@@ -105,7 +107,8 @@ class Regression:
         self._climb(_STEPS, 0)
 
     def shrink(self, share: float) -> None:
-        """Keep this share of the trend's departure from the `base`."""
+        """Keep this share of the trend's departure from the `base`, which is to be expected."""
+        self.expects_base = True
         self._posterior.weights = self._posterior.network.shrunk(self._posterior.weights, share)
 
     def grow(self) -> None:
@@ -115,7 +118,7 @@ class Regression:
         the opening's. A fit is kept if it clearly predicts better than the present one.
         """
         while self.windows < MOST_WINDOWS and len(self.y) >= _FEWEST_FOR_A_WINDOW:
-            if not self._opening.determined:
+            if not (self.expects_base or self._opening.determined):
                 inputs = self._opening.network.inputs(self.points[:_OPENING])
                 self._opening.climb(inputs, self.y[:_OPENING], 10, 3)
             start = self._with(self._posterior if self.windows else self._opening)
