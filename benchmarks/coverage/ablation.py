@@ -16,6 +16,7 @@ PARTS = {
     "ramps": ("emulated.regression.fitted_rims", lambda *arguments: None),
     "margin": ("emulated.law.CONFIDENCE", 0),
     "aiming": ("emulated.Emulated.upfront", 1.0),
+    "repeats": ("emulated._MOST_GROUPS", 0),
 }
 
 

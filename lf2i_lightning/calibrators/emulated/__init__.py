@@ -4,12 +4,14 @@
 2. `law`: a Bayesian regression of it on real pairs, raised by the fit's own uncertainty.
 3. With nuisances, the same for T's p-value at their estimate, and then the worst case over them.
 4. With a simulator, more pairs where the fit is least sure, and the regression again.
+   Repeats at one θ then measure what is too fine for it, which raises every threshold.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,6 +31,8 @@ from lf2i_lightning.core.seeds import stream
 
 RULES = ("pivot", "maximum", "average", "plug_in")
 ROUNDS, _AIMS = 3, 2**16
+# A tenth of the spare simulations go in groups that repeat one θ.
+_REPEATS, _FEWEST_GROUPS, _MOST_GROUPS = 64, 10, 500
 
 
 class Emulated(Calibrator):
@@ -102,7 +106,9 @@ def _hunted(
     scores: bool = False,
 ) -> Law:
     """The law of a value, on the pairs at hand and then on the rest of the budget."""
-    sample, spare = problem.sample, problem.spare
+    groups = min(problem.spare // (10 * _REPEATS), _MOST_GROUPS)
+    groups *= groups >= _FEWEST_GROUPS
+    sample, spare = problem.sample, problem.spare - groups * _REPEATS
     law = Law.best(problem, problem.points(sample), values_of(sample), guess, scores)
     for left in range(ROUNDS, 0, -1):
         # With no hole in sight, there is nothing to learn between rounds.
@@ -110,6 +116,13 @@ def _hunted(
         if count and len(sample := _simulated(problem, count, left, law)):
             law.learn(problem.points(sample), values_of(sample))
         spare -= count
+    if groups and problem.simulate:
+        every = replace(problem, pooled=False)
+        points = near_faces(groups, every.dimensions, stream(problem.seed, "repeats"))
+        theta = every.theta_at(torch.from_numpy(points)).repeat(_REPEATS, 0)
+        if len(sample := problem.simulate(theta)):
+            numbers = np.unique(sample.theta, axis=0, return_inverse=True)[1].ravel()
+            law.judge(problem.points(sample), values_of(sample), torch.from_numpy(numbers))
     return law
 
 

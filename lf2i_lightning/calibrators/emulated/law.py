@@ -35,7 +35,7 @@ CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 _CONFIDENCE_OF_WORST = 2.0
 # σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
 # volume grows as a power of the threshold, so this cap on the margin is split among the axes.
-_MOST_IN_LEARNED_SPACE = 0.15
+_MOST_IN_LEARNED_SPACE = 0.8
 # More pairs at once than a pass can read go only into the pooled ranks.
 _MOST_REGRESSED = 300_000
 _MOST_LAYERED = 6
@@ -57,7 +57,9 @@ class Law:
     ) -> None:
         self.problem, self.guess = problem, guess
         self._unread: list[tuple[Tensor, Tensor]] = []
-        self.scale = None if guess or scores else Logarithm.of(values)
+        self._roughness = 0.0
+        self._is_learned = problem.space.support is not None
+        self.scale = None if guess or scores else Logarithm.of(values, mild=self._is_learned)
         y, knots = self._regressed(points, values), knots_for(len(values))
         if self.scale is None:
             base = knots
@@ -68,7 +70,7 @@ class Law:
         gaps = gaps.where(gaps > 0.1 * gaps.mean(), gaps.mean() + 1e-3)
         base = base[-1] - torch.cat([gaps.flip(0).cumsum(0).flip(0), gaps.new_zeros(1)])
         density = None
-        if problem.space.support is not None and problem.interest:
+        if self._is_learned and problem.interest:
             density = label_density(points[:, : len(problem.interest)])
         floor = self.scale.floor if self.scale else -np.inf
         # T's law turns within a set's width of a face. Only a simulator's pairs lie so near one.
@@ -108,6 +110,21 @@ class Law:
     def learn(self, points: Tensor, values: Tensor) -> None:
         self.regression.learn(*self._read(points, self._regressed(points, values)))
         self.regression.grow()
+
+    def judge(self, points: Tensor, values: Tensor, groups: Tensor) -> None:
+        """Measure τ, the fit's error that is too fine for it to follow, from `groups` at one θ.
+
+        Within a group, the scores' covariance is τ². Only as much counts as chance can't explain.
+        """
+        y = self._regressed(points, values)
+        self._unread.append((points, y))
+        # The upper half alone, doubled so that it moves as far as the law does.
+        residual = 2 * self._scores(points, y).clamp(0, 3).double()
+        residual -= residual.mean()
+        pairs = float(groups.bincount().square().sum()) - len(groups) + 1
+        covariance = (groups.bincount(residual).square().sum() - residual.square().sum()) / pairs
+        error = residual.square().mean() * (2 / pairs) ** 0.5
+        self._roughness = float((covariance - 3 * error).clamp(min=0).sqrt())
 
     def _read(self, points: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if len(y) > _MOST_REGRESSED:
@@ -152,21 +169,23 @@ class Law:
         regression = self.regression
         pairs = len(regression.y)
         usual, most = _TOLERATED * (_TOLERATED_PAIRS / pairs) ** 0.5, TOP
-        if self.problem.space.support is not None:
+        if self._is_learned:
             most = _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1)
         caution = CONFIDENCE, min(usual, _TOLERATED), most
         if for_worst_case:
             caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * usual)
         # Each pair has pulled the fit its own way, a little.
         read = self._scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
-        network = regression.surface(caution, regression.rims(read))
+        # A learned space's rim is not the cube's, and its density stands in for the ramps.
+        network = regression.surface(caution, None if self._is_learned else regression.rims(read))
         local = QuantileTable(network, network.knots, self.scale)
         # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
         if network.dimensions <= MAX_GRID_DIMENSIONS and not (network.windows or network.density):
             nodes = Nodes.graded(network.dimensions)
             values = in_chunks(lambda rows: network.bound(nodes.points[rows]), len(nodes), 2048)
             local = QuantileTable(nodes.surface(values), network.knots, self.scale)
-        pooled = ranked(torch.cat([read, *(self._scores(*each) for each in self._unread)]))
+        raised = max(CONFIDENCE * self._roughness - _TOLERATED, 0)
+        pooled = ranked(torch.cat([read, *(self._scores(*each) for each in self._unread)]), raised)
         return [local, pooled] if self.guess is None else [self.guess, local, pooled]
 
     def _regressed(self, points: Tensor, values: Tensor) -> Tensor:
@@ -179,8 +198,8 @@ class Law:
         return values if self.scale is None else self.scale.spread(values)
 
 
-def ranked(scores: Tensor) -> QuantileTable:
-    """The law of all the scores together, as far as `TAIL_PAIRS` of them lie beyond.
+def ranked(scores: Tensor, raised: float = 0) -> QuantileTable:
+    """The law of all the scores together, `raised`, as far as `TAIL_PAIRS` of them lie beyond.
 
     Only this rests on no model, so it is what vouches for a far tail. A miss rate α is held under
     1.3 α with 90% confidence, which takes a margin only where few scores are beyond.
@@ -191,7 +210,7 @@ def ranked(scores: Tensor) -> QuantileTable:
     bound = (1.3 * beyond - 1.3 * np.sqrt(1.3 * beyond)) / len(scores)
     lowest = np.quantile(scores.numpy(), (1 - bound).clip(0, 1), method="higher")
     shrunk = _pooled(scores, torch.from_numpy(knots)).numpy()
-    quantiles = np.maximum.accumulate(np.maximum(shrunk, lowest))
+    quantiles = np.maximum.accumulate(np.maximum(shrunk, lowest)) + raised
     # Further out, the scores keep the shift that they last had.
     knots, quantiles = (np.r_[each[0] - TOP, each, each[-1] + TOP] for each in (knots, quantiles))
     surface = GridSurface([], torch.from_numpy(quantiles).float()[None])

@@ -20,8 +20,6 @@ _RAMPS = ((150, 0.15), (30, 0.04))
 # That times this on an edge or a face, where a false alarm widens far more sets than in a corner.
 _BEYOND_A_CORNER = 0.1
 _OUTERMOST = 16
-# In z. The edge of a learned space bends far more, and a prior that wide would only add noise.
-_UNASKED = 0.5
 
 
 def fitted_rims(
@@ -51,7 +49,7 @@ def fitted_rims(
     share = torch.where(is_long, _BEYOND_A_CORNER, 1) / len(directions)
     bar = -torch.special.ndtri(torch.cat([rate * share for _, rate in _RAMPS]))
     asked = (signal / pairs).square() - bar.square() / pairs
-    variance = torch.cat([bend.clamp(max=_UNASKED**2), 0 * bend]).maximum(asked).clamp(1e-8, 25)
+    variance = torch.cat([bend, 0 * bend]).maximum(asked).clamp(1e-8, 25)
     root = torch.linalg.cholesky(gram + (1 / variance).diag()).inverse().T
     return Rims(slopes, offsets, (root @ root.T @ signal).float(), root.float())
 

@@ -61,9 +61,10 @@ class Logarithm(Squash):
         self._slack = 1e-9 + 2e-6 * abs(centre) / scale  # for the rounding of a tied value
 
     @classmethod
-    def of(cls, values: Tensor) -> "Logarithm":
+    def of(cls, values: Tensor, mild: bool = False) -> "Logarithm":
+        """A `mild` one is straight over the bulk, so that a fit extrapolates less wildly."""
         values = values[:200_000].double()
-        least, low, median = np.quantile(values.numpy(), [0, 0.01, 0.5])
+        least, low, median, high = np.quantile(values.numpy(), [0, 0.01, 0.5, 0.99])
         # A few wild values below the rest must not set the origin.
         centre = float(max(least, low - (median - low) / 2))
         above = (values - centre)[values > centre].numpy()
@@ -73,7 +74,9 @@ class Logarithm(Squash):
         share = np.clip(3000 / max(len(above), 1), 0.1, 0.2)
         low, small = np.quantile(above, [0.02, share]) if len(above) else (1.0, 1.0)
         censored = float((values == centre).double().mean()) > 0.02 and low < small
-        scale = max(float(small if censored else low), 1e-4 * abs(centre))
+        scale = max(
+            float(small if censored else max(low, mild * (high - median))), 1e-4 * abs(centre)
+        )
         floor = math.asinh(1) if censored else -LARGEST if centre > least else 0.0
         y = Squash(centre, scale)(values)
         distinct, counts = y.unique(return_counts=True)

@@ -166,3 +166,18 @@ def test_a_p_value_says_when_it_is_only_a_bound(line):
 class Exact:
     def moments(self, x):
         return x, torch.ones(len(x), 1, 1)
+
+
+def test_a_law_too_rough_to_fit_is_covered_by_its_measured_roughness():
+    def bias(theta):
+        return 0.35 * np.sin(300 * theta[:, 0]) * np.sin(200 * theta[:, 1])
+
+    def simulate(theta, rng):
+        return np.pad(rng.normal(bias(np.asarray(theta)))[:, None], [(0, 0), (0, 70)])
+
+    procedure = lf.calibrate(lambda x, theta: x[:, 0], SPACE, simulator=simulate, budget=30_000)
+    probes = SPACE.from_unit(with_faces(1000, 4, 0))
+    coverage = norm.cdf(procedure.critical_value(np.zeros(71), probes, 0.9) - bias(probes))
+    assert norm.cdf(norm.ppf(0.9) - bias(probes)).min() < 0.83
+    assert coverage.min() >= 0.86
+    assert coverage.mean() <= 0.96
