@@ -178,6 +178,13 @@ class Problem:
         theta[:, self.space.columns(list(self.categories))] = list(self.categories.values())
         return self.space.nearest(theta, [n for n in self.space.names if n not in self.categories])
 
+    def ticks(self) -> Tensor:
+        """Each axis's own values at even steps along it, `(steps, dimensions)`."""
+        steps = torch.linspace(0, 1, 513, dtype=torch.float64)[:, None]
+        theta = torch.from_numpy(self.space.from_cube(steps.repeat(1, len(self.space.names)).numpy(), rounded=False))
+        known = self.conditions.from_unit(steps.repeat(1, len(self.conditions)))
+        return torch.cat([theta[:, self.interest], known, theta[:, self.nuisances]], 1)
+
     def snapped(self, points: Tensor) -> Tensor:
         """Each point moved to where the pairs of its θ lie: onto an integer, or a border."""
         if not (self.space.integer or self.space.is_constrained):

@@ -83,8 +83,7 @@ class Emulated(Calibrator):
             return WorstOf([null, ranks(problem.sample.value)])
         values = _scores(null, problem, problem.sample, spread=True)
         law = Law(problem, problem.points(problem.sample), values, scores=True)
-        law.regression.expects_base = True
-        law.regression.grow()
+        law.regression.grow(expects_base=True)
         # `null` has the margin of a worst case already.
         tables = [*null.tables, *_worst(law, problem, cautious=False)]
         return WorstOf([null, TableNull(tables, null.profile, null.profiled)])

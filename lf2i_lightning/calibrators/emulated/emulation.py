@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.emulated.emulators.discrete import DiscreteEmulator, distinct
+from lf2i_lightning.calibrators.emulated.emulators.transport import TransportEmulator
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable, fine_quantiles
 from lf2i_lightning.calibrators.nulls.scales import Squash
@@ -23,7 +24,7 @@ from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.core.events import varies
 from lf2i_lightning.statistics.summaries import Summaries, rows_per_chunk
 
-MAX_WIDTH = 64
+MAX_WIDTH, _MIXTURE_WIDTH = 128, 2
 # Past this width, a summary that may be emulated is the easier of the two. But it tells too
 # little about nuisances for their estimate to shorten the sets.
 _NARROW = 8
@@ -54,9 +55,7 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
     points, rows = _pairs(problem, field)
     given = problem.conditions.columns if field == "x" else ()
     data = rows[:, [column for column in range(rows.shape[1]) if column not in given]]
-    emulator = (DiscreteEmulator if DiscreteEmulator.suits(data) else ContinuousEmulator)(
-        points, data
-    )
+    emulator = _emulator(problem, points, data)
     profile = (
         Profile.fitted(problem, field, rows, points, emulator.log_likelihood) if profiled else None
     )
@@ -107,6 +106,16 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
     gentle = Squash(0.0, 10.0, floor=math.asinh(-TOP / 10) + 1e-6)
     scores = in_chunks(pivoted, len(nodes), 2**15 // count)
     return Emulation(table, profile, tabulate(scores, gentle))
+
+
+def _emulator(
+    problem: Problem, points: Tensor, data: Tensor
+) -> DiscreteEmulator | ContinuousEmulator | TransportEmulator:
+    if DiscreteEmulator.suits(data):
+        return DiscreteEmulator(points, data)
+    if data.shape[1] <= _MIXTURE_WIDTH:
+        return ContinuousEmulator(points, data)
+    return TransportEmulator(points, data, problem.ticks())
 
 
 def _suits_a_lattice(problem: Problem) -> bool:

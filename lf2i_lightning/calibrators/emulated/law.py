@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulators.mixture import label_density
 from lf2i_lightning.calibrators.emulated.regression import (
+    CLEAR,
     Prediction,
     Regression,
     gain_over,
@@ -24,8 +25,9 @@ from lf2i_lightning.core.levels import TAIL_PAIRS
 
 # A guess is gross past this error in z, or if it holds this share of the pairs impossible.
 _GROSS, _IMPOSSIBLE = 0.4, 0.005
-# The gain in nats that a guess must show, for each unit of Σ δz² by which the pairs moved it.
-_DOUBT = 0.15
+# A guess stands if the pairs move it by Σ δz² under this many times what noise would. Past that it
+# must not clearly lose to the pairs alone, and must gain `_DOUBT` nats for each unit of the move.
+_CHANCE, _DOUBT = 2, 0.01
 #: κ and δ of the margin (κ σ − δ)₊. δ, in z, is the shortfall that is put up with: 0.1 is two
 #: points at the 90% level. It shrinks with σ once the pairs are many.
 CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
@@ -89,22 +91,23 @@ class Law:
     ) -> "Law":
         """From the pairs alone or from the guess, whichever is more to be trusted; with windows.
 
-        A guess stays if the pairs move it less than their noise would, and that move is shrunk.
+        The pairs' correction of a guess is shrunk by the share of it that their noise explains.
         Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
         that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
         """
         law = cls(problem, points, values, guess, scores)
+        expects_base = False
         if guess is not None:
             own, correction = law.regression, law._correction()
             moved = len(own.y) * correction**2
             is_gross = correction > _GROSS or law._impossible(own.y).float().mean() > _IMPOSSIBLE
-            if is_gross or not (scores or guess.surface.stepped or moved < own.determined):
+            if is_gross or not (scores or guess.surface.stepped or moved < _CHANCE * own.determined):
                 direct = cls(problem, points, values, scores=scores)
                 # A guess that the pairs find wrong is worse where they are too few to tell.
-                law = law if law._gain_over(direct, values) > _DOUBT * moved else direct
-            elif moved < own.determined:
-                own.shrink(moved / own.determined)
-        law.regression.grow()
+                law = law if law._gain_over(direct, values) > _DOUBT * moved - CLEAR else direct
+            own.shrink(moved / (moved + own.determined))
+            expects_base = law.guess is not None and moved < own.determined
+        law.regression.grow(expects_base)
         return law
 
     def learn(self, points: Tensor, values: Tensor) -> None:

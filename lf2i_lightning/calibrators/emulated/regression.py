@@ -91,8 +91,6 @@ class Regression:
         self._floor, self._posterior = floor, WeightPosterior(network, trend_prior(network), floor)
         self.points, self.y = points, y.float()
         self._added: tuple[float, ...] = ()
-        #: Whether y should follow the `base` but for holes, so that the opening needs no trend.
-        self.expects_base = False
         self._opening = copy.copy(self._posterior)
         # Priors narrowed on a part of the pairs would lose what only the whole can show.
         self._posterior.climb(network.inputs(points[:_START]), self.y[:_START], 3, 3)
@@ -107,18 +105,18 @@ class Regression:
         self._climb(_STEPS, 0)
 
     def shrink(self, share: float) -> None:
-        """Keep this share of the trend's departure from the `base`, which is to be expected."""
-        self.expects_base = True
+        """Keep this share of the trend's departure from the `base`."""
         self._posterior.weights = self._posterior.network.shrunk(self._posterior.weights, share)
 
-    def grow(self) -> None:
+    def grow(self, expects_base: bool = False) -> None:
         """Search two thirds of the pairs for a window, for as long as the rest confirm one.
 
         A trend blurs a hole that it tries to follow, so the first search and its fit start from
-        the opening's. A fit is kept if it clearly predicts better than the present one.
+        the opening's. A fit is kept if it clearly predicts better than the present one. With
+        `expects_base`, y should follow the `base` but for holes, and the opening needs no trend.
         """
         while self.windows < MOST_WINDOWS and len(self.y) >= _FEWEST_FOR_A_WINDOW:
-            if not (self.expects_base or self._opening.determined):
+            if not (expects_base or self._opening.determined):
                 inputs = self._opening.network.inputs(self.points[:_OPENING])
                 self._opening.climb(inputs, self.y[:_OPENING], 10, 3)
             start = self._with(self._posterior if self.windows else self._opening)

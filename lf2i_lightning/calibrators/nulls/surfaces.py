@@ -219,5 +219,8 @@ class Nodes:
         if self.axes is None:
             return NetworkSurface.through(self.points, values)
         if noisy and not stepped:
-            values = NetworkSurface.through(self.points, values, 1200)(self.points).detach()
+            smooth = NetworkSurface.through(self.points, values, 1200)(self.points).detach()
+            # Near the least value, such as a one-sided statistic's 0, a small error is a large one.
+            least = values.min()
+            values = smooth.clamp(least.lerp(values, 0.5), least.lerp(values, 2))
         return GridSurface(self.axes, values, stepped)

@@ -34,10 +34,6 @@ class ColumnScales:
         self._warp = torch.zeros(len(lower), dtype=torch.long)
         if positive.any():
             self._warp = _best_warps(points[:_ROWS], self._spread(data[:_ROWS]), allowed)
-        data = self._opened(data)
-        self._centre = data.median(0).values
-        size = (data - self._centre).abs()
-        self._unit = size.median(0).values.where(size.median(0).values > 0, upper - lower)
 
     def _widen(self, data: Tensor, lower: Tensor, upper: Tensor) -> None:
         """Let draws pass the range seen, but not counts, a pile-up at its end, or 0 and ±1."""
@@ -50,12 +46,14 @@ class ColumnScales:
             limits[self._varies] = end + way * reach
 
     def forward(self, data: Tensor) -> Tensor:
-        scaled = (self._opened(data[:, self._varies]) - self._centre) / self._unit
-        return scaled.float().clamp(-1e6, 1e6)
+        data = self._spread(data[:, self._varies])
+        for warp, opened in ((_LOG, torch.log), (_LOGIT, torch.logit)):
+            if (chosen := self._warp == warp).any():
+                data = opened(data).where(chosen, data)
+        return data
 
-    def back(self, scaled: Tensor) -> Tensor:
+    def back(self, rows: Tensor) -> Tensor:
         """Held to the values that the data seem able to take, on which a statistic is defined."""
-        rows = scaled.double() * self._unit + self._centre
         for warp, undo in ((_LOG, torch.exp), (_LOGIT, torch.sigmoid)):
             if (chosen := self._warp == warp).any():
                 rows = undo(rows).where(chosen, rows)
@@ -69,11 +67,7 @@ class ColumnScales:
         return rows.clamp(self._lower, self._upper)
 
     def _spread(self, data: Tensor) -> Tensor:
-        return data + self._step * (torch.rand_like(data) + 0.5)
-
-    def _opened(self, data: Tensor) -> Tensor:
-        data = self._spread(data)
-        return data.log().where(self._warp == _LOG, data.logit().where(self._warp == _LOGIT, data))
+        return data + self._step * (torch.rand_like(data) + 0.5) if self._step.any() else data
 
 
 def _best_warps(points: Tensor, data: Tensor, allowed: Tensor) -> Tensor:

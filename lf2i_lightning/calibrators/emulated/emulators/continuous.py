@@ -19,8 +19,6 @@ from lf2i_lightning.calibrators.emulated.emulators.mixture import ResidualMixtur
 from lf2i_lightning.core.designs import sobol
 from lf2i_lightning.networks.fitting import descend, perceptron
 
-# Up to this width, the same quasi-random draws serve every node, and their error is negligible.
-_MAX_SHARED_WIDTH = 4
 _STARTING_ROWS, _MANY_ROWS = 30_000, 60_000
 
 #: A point's polynomials, and its inputs to the networks.
@@ -30,18 +28,17 @@ Features = tuple[Tensor, Tensor]
 class ContinuousEmulator:
     """Draws rows like `data` at any point of the cube."""
 
-    atoms = None
+    # The same quasi-random draws serve every node, and their error is negligible.
+    atoms, noisy = None, False
 
     def __init__(self, points: Tensor, data: Tensor) -> None:
         self._columns = ColumnScales(points, data)
-        self._data = self._columns.forward(data)
+        data = self._columns.forward(data)
+        self._centre = data[:20_000].median(0).values
+        sizes = (data[:20_000] - self._centre).abs()
+        self._unit = sizes.median(0).values.where(sizes.median(0).values > 0, sizes.amax(0))
+        self._data = ((data - self._centre) / self._unit).float().clamp(-1e6, 1e6)
         self._model = _fit(points, self._data)
-        self.noisy = self._data.shape[1] > _MAX_SHARED_WIDTH
-        self._residuals = None
-        # No small mixture fits many columns, and under a rigid model real residuals will do.
-        if self.noisy and self._model.extra is None:
-            location, scale, _ = self._model.parts(self._model.features(points))
-            self._residuals = (self._data - location) / scale
 
     def log_likelihood(self, rows: Tensor, points: Tensor) -> Tensor:
         """Of the fitted data's `rows`, had they come from `points`."""
@@ -54,15 +51,9 @@ class ContinuousEmulator:
     def draw(self, points: Tensor, count: int, seed: int) -> Tensor:
         """`(len(points), count, width)`."""
         location, scale, change = self._model.parts(self._model.features(points))
-        if self._residuals is None:
-            uniform = torch.from_numpy(sobol(count, 1 + self._data.shape[1], seed))
-            noise = self._model.mixture.draw(uniform, change)
-        else:
-            rows = np.random.default_rng(seed).integers(
-                len(self._residuals), size=(len(points), count)
-            )
-            noise = self._residuals[rows]
-        return self._columns.back(location[:, None] + scale[:, None] * noise)
+        uniform = torch.from_numpy(sobol(count, 1 + self._data.shape[1], seed))
+        scaled = location[:, None] + scale[:, None] * self._model.mixture.draw(uniform, change)
+        return self._columns.back(scaled.double() * self._unit + self._centre)
 
 
 class _LocationScale(nn.Module):

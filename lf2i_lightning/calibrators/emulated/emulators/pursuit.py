@@ -1,0 +1,188 @@
+"""Regression of many columns on θ, with as few terms and as low a rank as the rows allow.
+
+Every needless term is noise in T's law, most of all at a face. So each combination of columns
+gets only the products of `Atoms` that earn their price, and new products are sought among the
+multiples of those that did, as in Friedman's MARS (1991).
+"""
+
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lf2i_lightning.calibrators.emulated.emulators.atoms import Atoms, Expansion, Term, products
+
+_PRICE, _EVEN = 5.0, 0.1
+_MOST_CANDIDATES, _MOST_TERMS, _ROUNDS = 700, 80, 4
+# A term that the chosen ones repeat this closely would only add a wild extrapolation.
+_DISTINCT = 1e-7
+
+
+class Pursuit:
+    """Keeps its candidates from one `fit` to the next. `weights` are the rows' 1 / σ."""
+
+    def __init__(self, atoms: Atoms, table: Tensor, weights: Tensor | None = None) -> None:
+        self._atoms, self.table = atoms, table
+        self._weights = torch.ones_like(table[0]) if weights is None else weights
+        self._terms: list[Term] = []
+        self._design, self._gram, self._sizes = table[:0], np.zeros((0, 0)), table[:0, 0]
+        plain = np.flatnonzero(atoms.rank == 1).tolist()
+        singles = [(atom, 0, 0) for atom in range(len(table))]
+        self.offer([*singles, *((b, a, 0) for a, b in combinations(plain, 2))])
+
+    def weighed(self, log_weights: Tensor, terms: list[Term]) -> "Pursuit":
+        """For rows of unequal noise, with `terms` among its candidates."""
+        if log_weights.std() < _EVEN:
+            return self
+        other = Pursuit(self._atoms, self.table, (log_weights - log_weights.mean()).double().exp())
+        other.offer(terms)
+        return other
+
+    def trends(self) -> Tensor:
+        """The simplest atoms, made orthonormal and without the constant: `(trends, rows)`."""
+        return torch.linalg.qr(self.table[self._atoms.rank <= 3].T)[0].T[1:].float()
+
+    def offer(self, terms: list[Term]) -> bool:
+        """Whether any is a new candidate."""
+        known = set(self._terms)
+        new = [term for term in dict.fromkeys(terms) if term not in known]
+        if not (new := new[: _MOST_CANDIDATES - len(known)]):
+            return False
+        rows = products(self.table, new).mul_(self._weights)
+        sizes = rows.norm(dim=1).clamp(min=1e-100)
+        self._terms, self._sizes = self._terms + new, torch.cat([self._sizes, sizes])
+        self._design = torch.cat([self._design, rows.div_(sizes[:, None])])
+        self._prices = _PRICE + self._atoms.price[np.array(self._terms)].sum(1)
+        across = (self._design @ rows.T).numpy()
+        self._gram = np.c_[np.r_[self._gram, across[: len(known)].T], across]
+        return True
+
+    def fit(self, target: Tensor, rounds: int = _ROUNDS) -> Expansion:
+        """`target` is `(rows, columns)`. Columns may share a trend as they are, in their units."""
+        target = target.double()
+        centre = self._weights.square() @ target / self._weights.square().sum()
+        y = (target - centre).mul_(self._weights[:, None])
+        signal, squares = (self._design @ y).numpy(), (y.T @ y).numpy()
+        for left in range(rounds, -1, -1):
+            root = self._noise(signal, squares)
+            whitener = np.linalg.inv(root).T
+            directions = self._directions(signal @ whitener, whitener.sum(0))
+            turned = whitener @ directions
+            residual = torch.from_numpy(turned.T) @ y.T
+            coefficients = np.stack(list(map(self._sparse, (signal @ turned).T, residual)), 1)
+            used = np.flatnonzero(coefficients.any(1) | (np.arange(len(signal)) == 0))
+            if not left or len(used) == 1:
+                break
+            if not self.offer(self._multiples(coefficients, residual)):
+                break
+            signal = np.r_[signal, (self._design[len(signal) :] @ y).numpy()]
+        plain = torch.from_numpy(coefficients[used] @ directions.T @ root.T) / self._sizes[used, None]
+        plain[0] += centre
+        terms = [self._terms[each] for each in used]
+        low, high = (products(self.table, terms).T @ plain).aminmax(dim=0)
+        return Expansion(terms, plain, torch.stack([low - (high - low) / 2, high + (high - low) / 2]))
+
+    def _noise(self, signal: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        """A root of the covariance that no candidate explains."""
+        ridged = self._gram + 1e-10 * np.eye(len(signal))
+        left = squares - signal.T @ np.linalg.solve(ridged, signal)
+        floor = 1e-4 * left.diagonal().clip(0) + 1e-11 * squares.diagonal() + 1e-200
+        rows = len(self._weights)
+        return np.linalg.cholesky((left + np.diag(floor)) / max(rows - len(signal), rows / 4))
+
+    def _directions(self, signal: np.ndarray, alike: np.ndarray) -> np.ndarray:
+        """Orthonormal: that of a trend which all columns share, and those that stand out besides."""
+        alike = alike[:, None] / np.linalg.norm(alike)
+        rest, width = signal - signal @ alike @ alike.T, len(alike) - 1
+        prices = self._prices
+        chosen = _stepwise(self._gram, rest, prices + width - 1 + np.sqrt(2 * width * prices))
+        if len(chosen) == 1 or not width:
+            return alike
+        root = np.linalg.cholesky(self._gram[np.ix_(chosen, chosen)])
+        _, sizes, vectors = np.linalg.svd(np.linalg.solve(root, rest[chosen]), full_matrices=False)
+        return np.c_[alike, vectors[sizes > (len(chosen) - 1) ** 0.5 + width**0.5].T]
+
+    def _sparse(self, signal: np.ndarray, y: Tensor) -> np.ndarray:
+        """Coefficients for one direction, whose `y` becomes its residual.
+
+        Where the noise is louder than its weight allows for, it passes for a trend. So each term
+        must also earn its price against the scatter of its own rows (White 1980).
+        """
+        coefficients = np.zeros_like(signal)
+        chosen = np.array(_stepwise(self._gram, signal[:, None], self._prices))
+        if len(chosen) == 1:
+            return coefficients
+        design, gram = self._design[chosen], self._gram[np.ix_(chosen, chosen)]
+        scattered = design * (y - torch.from_numpy(np.linalg.solve(gram, signal[chosen])) @ design)
+        scatter, kept = (scattered @ scattered.T).numpy(), np.arange(len(chosen))
+        while len(kept) > 1:
+            inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
+            fitted = inverse @ signal[chosen[kept]]
+            variance = (inverse @ scatter[np.ix_(kept, kept)] * inverse).sum(1)
+            earned = (fitted**2 - variance * self._prices[chosen[kept]]) / variance.clip(1e-300)
+            if earned[1:].min() > 0:
+                coefficients[chosen[kept]] = fitted
+                break
+            kept = np.delete(kept, 1 + earned[1:].argmin())
+        y -= torch.from_numpy(coefficients[chosen]) @ design
+        return coefficients
+
+    def _multiples(self, coefficients: np.ndarray, residual: Tensor) -> list[Term]:
+        """For each direction, the multiples of its terms' factors that match its residual best."""
+        atoms, table, found = self._atoms, self.table.float(), []
+        squared = table.square()
+        for own, left in zip(coefficients.T, residual.float(), strict=True):
+            strongest = np.argsort(-abs(own))[: min(np.count_nonzero(own), 8)]
+            factors = (filter(None, self._terms[each]) for each in strongest)
+            parents = sorted({(*part, 0, 0)[:3] for each in map(tuple, factors) for size in (1, 2) for part in combinations(each, size)})
+            if not parents:
+                continue
+            rows = products(table, parents) * self._weights.float()
+            rows /= rows.norm(dim=1, keepdim=True)
+            signal, overlap = (torch.cat([rows * left, rows.square()]) @ table.T).chunk(2)
+            signal = signal - overlap * signal[:, :1]
+            norms = rows.square() @ squared.T
+            gains = (signal.square() / (norms * 1.001 - overlap.square())).numpy()
+            gains -= atoms.price / 2
+            gains[(atoms.axis[np.array(parents)][:, :2, None] == atoms.axis).any(1)] = 0
+            gains[:, 0] = 0
+            for place in np.argsort(-gains, None)[: max(120 // len(residual), 6)]:
+                if gains.flat[place] > 3:
+                    parent, atom = divmod(int(place), len(table))
+                    found.append((gains.flat[place], tuple(sorted([*parents[parent][:2], atom], reverse=True))))
+        return [term for _, term in sorted(found, reverse=True)]
+
+
+def _stepwise(gram: np.ndarray, signal: np.ndarray, prices: np.ndarray) -> list[int]:
+    """Terms are added, dropped and swapped for as long as χ² falls by more than their prices."""
+    chosen = [0]
+    for _ in range(3 * _MOST_TERMS):
+        across = gram[chosen]
+        inverse = np.linalg.inv(across[:, chosen])
+        slopes, fitted = inverse @ across, inverse @ signal[chosen]
+        fresh, left = 1 - (across * slopes).sum(0), signal - across.T @ fitted
+        errors, sizes = inverse.diagonal(), (fitted**2).sum(1)
+        dropping = prices[chosen] - sizes / errors
+        dropping[0] = -np.inf
+        if dropping.max() > 0:
+            del chosen[dropping.argmax()]
+            continue
+        power = (left**2).sum(1)
+        adding = np.where(fresh > _DISTINCT, power / fresh.clip(_DISTINCT), 0) - prices
+        # What each candidate would gain with each chosen term gone.
+        share = slopes / errors[:, None]
+        freed = fresh + share * slopes
+        moved = power + share * (2 * fitted @ left.T + share * sizes[:, None])
+        swapping = np.where(freed > _DISTINCT, moved / freed.clip(_DISTINCT), 0) - prices
+        swapping += dropping[:, None]
+        swapping[:, chosen] = 0
+        best = max(adding.max() if len(chosen) < _MOST_TERMS else 0, swapping.max())
+        if best < 0.1:
+            break
+        if best > swapping.max():
+            chosen.append(int(adding.argmax()))
+        else:
+            place, term = divmod(int(swapping.argmax()), len(gram))
+            chosen[place] = term
+    return chosen
