@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.spatial import KDTree
 
-from benchmarks.coverage import retired
+from benchmarks.coverage import retired, shapes
 from benchmarks.coverage.problem import Problem
 
 
@@ -510,5 +510,6 @@ PROBLEMS: list[Problem] = [
     onoff(16),
     unstudentised(17),
     channels(18),
+    *shapes.PROBLEMS,
     *retired.PROBLEMS,
 ]

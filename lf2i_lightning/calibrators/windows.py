@@ -16,6 +16,7 @@ from lf2i_lightning.core.batching import chunks
 # largest ‖q‖). A wide window has a wide basin.
 _ROUNDS = ((768, 2048, 0.3, 3.0), (64, 4096, 0.15, 8.0), (8, 8192, 0.05, 50.0))
 _STEPS = 130
+_BALLS, _BALL_SHARES = 768, (0.005, 0.025)
 MOST_ROWS = 200_000
 
 
@@ -40,13 +41,36 @@ def best_window(points: Tensor, residual: Tensor) -> Tensor:
     narrowing = torch.logspace(0, max(1 - dimensions / 8, 0), count)
     windows, free = _starts(terms, dimensions, count)
     windows *= narrowing
-    for count, batch, rate, sharpest in _ROUNDS:
-        if count < windows.shape[1]:
-            windows = windows[:, _filters(terms, residual, windows).topk(count).indices]
+    for turn, (count, batch, rate, sharpest) in enumerate(_ROUNDS):
+        windows = _best(terms, residual, windows, count)
+        if turn == 1:  # a wide window would not close in on a small hole
+            balls = _balls(terms, residual, dimensions)
+            windows = torch.cat([windows, _best(terms, residual, balls, count // 2)], 1)
         limit = windows[1:].norm(dim=0).clamp(min=sharpest)
         windows = _climb(terms, residual, windows, free, batch, rate * (sharpest / limit), limit)
         free = torch.ones(())
-    return windows[:, _filters(terms, residual, windows).argmax()]
+    return _best(terms, residual, windows, 1)[:, 0]
+
+
+def _best(terms: Tensor, residual: Tensor, windows: Tensor, count: int) -> Tensor:
+    if count >= windows.shape[1]:
+        return windows
+    return windows[:, _filters(terms, residual, windows).topk(count).indices]
+
+
+def _balls(terms: Tensor, residual: Tensor, dimensions: int) -> Tensor:
+    """Round pairs with high residuals, each holding one of the `_BALL_SHARES` of all pairs."""
+    count = min(_BALLS, 32 * dimensions**3, len(terms) // 8)
+    axes = terms[:, 1 : 1 + dimensions]
+    centres = axes[residual[: 8 * count].topk(count).indices]
+    first, second = torch.triu_indices(dimensions, dimensions)
+    squares = (first == second).float().expand(count, -1)
+    constant = centres.square().sum(1, keepdim=True) + dimensions
+    distances = torch.cat([constant, -2 * centres, squares], 1)
+    sample = distances @ terms[-4096:].T
+    radii = sample.topk(max(int(_BALL_SHARES[-1] * sample.shape[1]), 1), largest=False).values
+    places = [int(share / _BALL_SHARES[-1] * (radii.shape[1] - 1)) for share in _BALL_SHARES]
+    return torch.cat([distances / radii[:, place, None].clamp(min=1e-4) for place in places]).T
 
 
 def _starts(terms: Tensor, dimensions: int, count: int) -> tuple[Tensor, Tensor]:

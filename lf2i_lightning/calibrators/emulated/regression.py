@@ -25,10 +25,13 @@ CLEAR = 6.0
 _CONFIRMED = 2.5
 # In z: one point at the 90% level. The trend and the margin see to anything less.
 _SHALLOWEST = 0.06
-MOST_WINDOWS, _FEWEST_FOR_A_WINDOW = 4, 4000
+MOST_WINDOWS, _FEWEST_FOR_A_WINDOW = 6, 4000
 _START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
 # The opening is a fit to this many pairs, which show a trend's sweep and none of its detail.
 _OPENING = 6000
+# The shares of the pairs that mark a window's middle and its widened core; and the most, in |g|,
+# between them, or a small window would grow manyfold.
+_CORE_SHARES, _WIDEST_CORE = (0.005, 0.04), 0.6
 _CHUNK = 8192
 
 
@@ -134,7 +137,8 @@ class Regression:
             grown._posterior.extend(network, window_prior(network, quadratic))
             grown._climb(_WINDOW_STEPS, 8)
             gain = gain_over(grown.predict, self.predict, self.points, self.y)
-            if gain - grown.optimism + self.optimism < CLEAR:
+            # A window is bent to the very noise that it is judged on, so its weights pay in full.
+            if gain < CLEAR + max(grown.determined - self.determined, 0):
                 return
             self._added = (*self._added, grown._raised_over(start, points[:_START]))
             self._posterior = grown._posterior
@@ -178,7 +182,14 @@ class Regression:
     ) -> QuantileNetwork:
         weights, deviations = self._posterior.weights.float(), self._posterior.deviations()
         margins = {"deviations": deviations, "caution": caution, "rims": rims, "added": self._added}
-        return self._changed(weights=weights, **margins)
+        return self._changed(weights=weights, cores=self._cores(), **margins)
+
+    def _cores(self) -> list[tuple[float, float]]:
+        """A fit blurs a hole's edge, so its nearest pairs all get the thresholds of its middle."""
+        network, weights = self._posterior.network, self._posterior.weights.float()[:, None]
+        distances = network.distances(weights, network.inputs(self.points[:_START]))
+        ends = (each.quantile(torch.tensor(_CORE_SHARES)).tolist() for each in distances)
+        return [(middle, min(edge - middle, _WIDEST_CORE)) for middle, edge in ends]
 
     def predict(self, points: Tensor) -> Prediction:
         network, weights = self._posterior.network, self._posterior.weights.float()[:, None]

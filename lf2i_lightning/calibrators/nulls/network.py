@@ -58,7 +58,8 @@ class QuantileNetwork(Saveable):
     `caution` is (κ, δ, m). σ is the spread of Q under `deviations`, which are draws from the
     posterior of the `weights` less their mean. `density`, if given, is one more input: how thin
     the labels are at u. So is the nearness of each face of the first `layered` axes. `added` is
-    how far each window moved the fit along its middle, in z.
+    how far each window moved the fit along its middle, in z. `cores` widen the windows: each is
+    the |g| of a window's middle, and how far beyond that |g| still counts as the middle.
     """
 
     stepped = False
@@ -76,8 +77,9 @@ class QuantileNetwork(Saveable):
         rims: Rims | None = None,
         added: Sequence[float] = (),
         layered: int = 0,
+        cores: Sequence[tuple[float, float]] = (),
     ) -> None:
-        self.added, self.layered = added, layered
+        self.added, self.layered, self.cores = added, layered, cores
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
         self.weights, self.deviations, self.caution, self.rims = weights, deviations, caution, rims
         self.knots = LOWEST + STEP * torch.arange(len(base), dtype=torch.float64)
@@ -162,6 +164,10 @@ class QuantileNetwork(Saveable):
         """`(rows,)`: 1 along the middle of the last window, and soon 0 beside it."""
         return _bumps(self._terms(weights, inputs)[2][-1][0])[1]
 
+    def distances(self, weights: Tensor, inputs: Tensor) -> list[Tensor]:
+        """|g| `(rows,)` of each window."""
+        return [g.norm(dim=0) for g, _ in self._terms(weights, inputs)[2]]
+
     def bound(self, points: Tensor) -> Tensor:
         """Q with its margin, `(rows, knots)`."""
         quantiles, slope, error = self.predict(points)
@@ -185,11 +191,10 @@ class QuantileNetwork(Saveable):
         hidden = nn.functional.silu(_times(inner, axes) + bias)
         trend = _times(outer, hidden) / hidden.shape[-2] ** 0.5 + _times(linear, axes)
         squares = quadratics(points) if self.windows else points
-        return (
-            trend,
-            constant,
-            [_window(squares, *windows[i : i + 4]) for i in range(0, len(windows), 4)],
-        )
+        found = [_window(squares, *windows[i : i + 4]) for i in range(0, len(windows), 4)]
+        for i, core in enumerate(self.cores):
+            found[i] = _widened(found[i][0], *core), found[i][1]
+        return trend, constant, found
 
 
 def _drawn(nudged: Tensor) -> Tensor:
@@ -224,6 +229,12 @@ def _window(
     """
     bends = _times(inner, terms[: inner.shape[-2]]).sin()
     return _times(quadratic, terms) + _times(outer, bends), height
+
+
+def _widened(g: Tensor, middle: float, reach: float) -> Tensor:
+    """Any draws, which follow the mode along a first axis, shrink as it does."""
+    distance = (g[0] if g.ndim > 2 else g).square().sum(0).sqrt().clamp(min=middle + 1e-9)
+    return g * ((distance - reach).clamp(min=middle) / distance)
 
 
 def _bumps(g: Tensor) -> Tensor:
