@@ -13,7 +13,7 @@ PARTS = {
         lambda points, lower, upper: 3.4 * (points - 0.5) + 0 * lower,
     ),
     "windows": ("emulated.regression.MOST_WINDOWS", 0),
-    "ramps": ("emulated.regression.fitted_rims", lambda *arguments: None),
+    "ramps": ("emulated.law.fitted_rims", lambda *arguments: None),
     "margin": ("emulated.law.CONFIDENCE", 0),
     "aiming": ("emulated.Emulated.upfront", 1.0),
     "repeats": ("emulated._MOST_GROUPS", 0),

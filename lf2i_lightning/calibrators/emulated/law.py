@@ -15,6 +15,7 @@ from lf2i_lightning.calibrators.emulated.regression import (
     gain_over,
     knots_for,
 )
+from lf2i_lightning.calibrators.emulated.rims import Trend, fitted_rims
 from lf2i_lightning.calibrators.nulls.network import STEP
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
 from lf2i_lightning.calibrators.nulls.scales import Logarithm, Squash
@@ -179,8 +180,11 @@ class Law:
             caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * usual)
         # Each pair has pulled the fit its own way, a little.
         read = self._scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
-        # A learned space's rim is not the cube's, and its density stands in for the ramps.
-        network = regression.surface(caution, None if self._is_learned else regression.rims(read))
+        if self._is_learned:  # its rim is not the cube's, and its margins are capped
+            network = regression.surface(caution=caution)
+        else:
+            rims = fitted_rims(regression.points, read.clamp(-3, 5), self._trends())
+            network = regression.surface(caution=caution, rims=rims, cores=regression.cores())
         local = QuantileTable(network, network.knots, self.scale)
         # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
         if network.dimensions <= MAX_GRID_DIMENSIONS and not (network.windows or network.density):
@@ -190,6 +194,18 @@ class Law:
         raised = max(CONFIDENCE * self._roughness - _TOLERATED, 0)
         pooled = ranked(torch.cat([read, *(self._scores(*each) for each in self._unread)]), raised)
         return [local, pooled] if self.guess is None else [self.guess, local, pooled]
+
+    def _trends(self) -> list[Trend]:
+        """The regression's and any guess's, as either is less sure where it bends."""
+        if (guess := self.guess) is None:
+            return [self.regression.trend]
+
+        def guessed(points: Tensor) -> tuple[Tensor, Tensor]:
+            at = points.unbind(1)
+            low, high = (guess.scaled_quantile(torch.tensor(z).double(), at) for z in (0.5, 1.5))
+            return (low + high) / 2, (high - low).clamp(min=1e-3)
+
+        return [self.regression.trend, guessed]
 
     def _regressed(self, points: Tensor, values: Tensor) -> Tensor:
         if (guess := self.guess) is not None:

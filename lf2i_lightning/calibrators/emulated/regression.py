@@ -12,9 +12,7 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.posterior import WeightPosterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
-from lf2i_lightning.calibrators.emulated.rims import fitted_rims
 from lf2i_lightning.calibrators.nulls.network import ANCHOR, LOWEST, STEP, QuantileNetwork
-from lf2i_lightning.calibrators.nulls.rims import Rims
 from lf2i_lightning.calibrators.nulls.scales import scattered_scores
 from lf2i_lightning.calibrators.windows import MOST_ROWS, best_window, matched_filter, window
 from lf2i_lightning.core.batching import chunks, in_chunks
@@ -29,9 +27,9 @@ MOST_WINDOWS, _FEWEST_FOR_A_WINDOW = 6, 4000
 _START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
 # The opening is a fit to this many pairs, which show a trend's sweep and none of its detail.
 _OPENING = 6000
-# The shares of the pairs that mark a window's middle and its widened core; and the most, in |g|,
-# between them, or a small window would grow manyfold.
-_CORE_SHARES, _WIDEST_CORE = (0.005, 0.04), 0.6
+# The shares of the pairs that mark a window's middle, its widened core and the end of its flank;
+# and how far out in |g| each may lie, or a small window would grow manyfold.
+_CORE_SHARES, _CORE_REACHES = (0.005, 0.04, 0.15), (0, 0.6, 3)
 _CHUNK = 8192
 
 
@@ -168,28 +166,22 @@ class Regression:
         """
         return self.determined / 5
 
-    def rims(self, scores: Tensor) -> Rims:
-        """From the `scores` of its own pairs."""
+    def trend(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The anchor's quantile, and its slope dQ/dz."""
+        own = self.predict(points)
+        return own.quantiles[ANCHOR].clamp(min=self._floor), own.slope[ANCHOR]
 
-        def trend(points: Tensor) -> tuple[Tensor, Tensor]:
-            own = self.predict(points)
-            return own.quantiles[ANCHOR].clamp(min=self._floor), own.slope[ANCHOR]
-
-        return fitted_rims(self.points, scores.clamp(-3, 5), trend)
-
-    def surface(
-        self, caution: tuple[float, float, float] = (0, 0, 0), rims: Rims | None = None
-    ) -> QuantileNetwork:
+    def surface(self, **margins: Any) -> QuantileNetwork:
+        """`margins` are the network's further arguments."""
         weights, deviations = self._posterior.weights.float(), self._posterior.deviations()
-        margins = {"deviations": deviations, "caution": caution, "rims": rims, "added": self._added}
-        return self._changed(weights=weights, cores=self._cores(), **margins)
+        return self._changed(weights=weights, deviations=deviations, added=self._added, **margins)
 
-    def _cores(self) -> list[tuple[float, float]]:
+    def cores(self) -> list[list[float]]:
         """A fit blurs a hole's edge, so its nearest pairs all get the thresholds of its middle."""
         network, weights = self._posterior.network, self._posterior.weights.float()[:, None]
         distances = network.distances(weights, network.inputs(self.points[:_START]))
-        ends = (each.quantile(torch.tensor(_CORE_SHARES)).tolist() for each in distances)
-        return [(middle, min(edge - middle, _WIDEST_CORE)) for middle, edge in ends]
+        ends = (each.quantile(torch.tensor(_CORE_SHARES)) for each in distances)
+        return [each.minimum(each[0] + torch.tensor(_CORE_REACHES)).tolist() for each in ends]
 
     def predict(self, points: Tensor) -> Prediction:
         network, weights = self._posterior.network, self._posterior.weights.float()[:, None]

@@ -6,7 +6,7 @@ one's is half of what the trend bends over its reach, since a law that turns may
 Either's is more where the pairs clearly ask for it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import torch
@@ -21,11 +21,11 @@ _RAMPS = ((150, 0.15), (30, 0.04))
 _BEYOND_A_CORNER = 0.1
 _OUTERMOST = 16
 
+#: Gives a quantile at each point, and its slope dQ/dz.
+Trend = Callable[[Tensor], tuple[Tensor, Tensor]]
 
-def fitted_rims(
-    points: Tensor, residual: Tensor, trend: Callable[[Tensor], tuple[Tensor, Tensor]]
-) -> Rims:
-    """`trend` gives the anchor's quantile, and its slope dQ/dz."""
+
+def fitted_rims(points: Tensor, residual: Tensor, trends: Sequence[Trend]) -> Rims:
     directions = _directions(points.shape[1])
     longest = min(_RAMPS[0][0], len(points) // 4)
     heights, rows = (points @ directions.T).topk(longest, 0)
@@ -36,11 +36,7 @@ def fitted_rims(
 
     step = reaches[0, :, None] * directions / directions.square().sum(1, keepdim=True)
     inwards = points[rows[:_OUTERMOST]] - torch.arange(3.0)[:, None, None, None] * step
-    quantile, slope = (
-        each.view(3, -1, len(step)) for each in trend(inwards.flatten(0, 2).clamp(0, 1))
-    )
-    outer, middle, inner = quantile / slope[0]
-    bend = ((outer + inner) / 2 - middle).square().mean(0)
+    bend = torch.stack([_bend(trend, inwards.clamp(0, 1)) for trend in trends]).sum(0)
 
     features = ramps(points, slopes, offsets)
     gram, signal = (features.T @ features).double(), (residual.float() @ features).double()
@@ -52,6 +48,13 @@ def fitted_rims(
     variance = torch.cat([bend, 0 * bend]).maximum(asked).clamp(1e-8, 25)
     root = torch.linalg.cholesky(gram + (1 / variance).diag()).inverse().T
     return Rims(slopes, offsets, (root @ root.T @ signal).float(), root.float())
+
+
+def _bend(trend: Trend, lines: Tensor) -> Tensor:
+    """Its mean square in z, for three points on each of some lines: `(3, lines, rims, axes)`."""
+    quantile, slope = (each.view(lines.shape[:3]) for each in trend(lines.flatten(0, 2)))
+    outer, middle, inner = quantile / slope[0]
+    return ((outer + inner) / 2 - middle).square().mean(0)
 
 
 def _directions(dimensions: int) -> Tensor:

@@ -59,7 +59,8 @@ class QuantileNetwork(Saveable):
     posterior of the `weights` less their mean. `density`, if given, is one more input: how thin
     the labels are at u. So is the nearness of each face of the first `layered` axes. `added` is
     how far each window moved the fit along its middle, in z. `cores` widen the windows: each is
-    the |g| of a window's middle, and how far beyond that |g| still counts as the middle.
+    the |g| of a window's middle, that up to which counts as the middle, and that from which on
+    nothing changes.
     """
 
     stepped = False
@@ -77,7 +78,7 @@ class QuantileNetwork(Saveable):
         rims: Rims | None = None,
         added: Sequence[float] = (),
         layered: int = 0,
-        cores: Sequence[tuple[float, float]] = (),
+        cores: Sequence[Sequence[float]] = (),
     ) -> None:
         self.added, self.layered, self.cores = added, layered, cores
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
@@ -231,10 +232,11 @@ def _window(
     return _times(quadratic, terms) + _times(outer, bends), height
 
 
-def _widened(g: Tensor, middle: float, reach: float) -> Tensor:
+def _widened(g: Tensor, middle: float, edge: float, far: float) -> Tensor:
     """Any draws, which follow the mode along a first axis, shrink as it does."""
     distance = (g[0] if g.ndim > 2 else g).square().sum(0).sqrt().clamp(min=middle + 1e-9)
-    return g * ((distance - reach).clamp(min=middle) / distance)
+    share = ((distance - edge) / (far - edge + 1e-9)).clamp(0, 1)
+    return g * ((middle + share * (far - middle)) / distance.clamp(max=far + 1e-9))
 
 
 def _bumps(g: Tensor) -> Tensor:
