@@ -64,10 +64,10 @@ def arc(dimensions):
 CASES = {
     "blob": Case(np.zeros((1, 2)), 1, 1),
     "arc": Case(arc(2), 0.2, 0.4),
-    "arc_wide_x": Case(arc(2), 0.2, 0.4, padding=70),
+    "arc_wide_x": Case(arc(2), 0.2, 0.4, padding=130),
     "arc_3": Case(arc(3), 0.25, 0.5),
-    "arc_3_wide_x": Case(arc(3), 0.25, 0.5, padding=70),
-    "arc_5_wide_x": Case(arc(5), 0.3, 0.5, padding=70),
+    "arc_3_wide_x": Case(arc(3), 0.25, 0.5, padding=130),
+    "arc_5_wide_x": Case(arc(5), 0.3, 0.5, padding=130),
 }
 
 

@@ -181,7 +181,9 @@ class Problem:
     def ticks(self) -> Tensor:
         """Each axis's own values at even steps along it, `(steps, dimensions)`."""
         steps = torch.linspace(0, 1, 513, dtype=torch.float64)[:, None]
-        theta = torch.from_numpy(self.space.from_cube(steps.repeat(1, len(self.space.names)).numpy(), rounded=False))
+        theta = torch.from_numpy(
+            self.space.from_cube(steps.repeat(1, len(self.space.names)).numpy(), rounded=False)
+        )
         known = self.conditions.from_unit(steps.repeat(1, len(self.conditions)))
         return torch.cat([theta[:, self.interest], known, theta[:, self.nuisances]], 1)
 

@@ -16,6 +16,7 @@ from lf2i_lightning.calibrators.conditions import Conditions
 from lf2i_lightning.calibrators.continuity import corrected
 from lf2i_lightning.calibrators.empty import bound_for_empty
 from lf2i_lightning.calibrators.emulated import Emulated
+from lf2i_lightning.calibrators.emulated.emulation import MAX_WIDTH
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.core.devices import Device, as_device
@@ -331,9 +332,9 @@ def _condition_columns(
 def _training_rows(
     training: Pairs | None, space: Space, part: StratumPairs
 ) -> tuple[np.ndarray, Tensor] | None:
-    if training is None or not len(training) or not 0 < part.sample.summaries.x.shape[1] <= 64:
+    if training is None or not len(training) or varies(part.shape):
         return None
-    if varies(part.shape):
+    if not 0 < part.sample.summaries.x.shape[1] <= MAX_WIDTH:
         return None
     order = np.random.default_rng(0).permutation(len(training))
     training = training.take(np.sort(order[:_ENOUGH_ROWS]))

@@ -239,7 +239,7 @@ def test_coverage_holds_where_the_labels_thin_out(name):
 def test_a_learned_space_survives_saving_and_agrees_with_the_p_value(tmp_path):
     rng = np.random.default_rng(0)
     theta = rng.standard_normal((3000, 2))
-    x = np.pad(rng.normal(theta, 0.3), [(0, 0), (0, 70)])  # too wide to emulate
+    x = np.pad(rng.normal(theta, 0.3), [(0, 0), (0, 130)])  # too wide to emulate
     space = lf.Space.from_labels(theta, ["a", "b"])
 
     def pulled(x, theta):

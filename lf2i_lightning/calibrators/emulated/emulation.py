@@ -24,7 +24,9 @@ from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.core.events import varies
 from lf2i_lightning.statistics.summaries import Summaries, rows_per_chunk
 
-MAX_WIDTH, _MIXTURE_WIDTH = 128, 2
+MAX_WIDTH, _ROWS_PER_COLUMN = 128, 20
+# Up to this width a mixture can follow any change of shape, such as modes that move apart.
+_MIXTURE_WIDTH = 2
 # Past this width, a summary that may be emulated is the easier of the two. But it tells too
 # little about nuisances for their estimate to shorten the sets.
 _NARROW = 8
@@ -128,9 +130,10 @@ def _field(problem: Problem) -> str | None:
     summaries = problem.sample.summaries
     width = summaries.x.shape[1]
     whole_rows = len(problem.shape) <= 1 or not len(problem.conditions)
-    x_suits = len(problem.conditions) < width <= MAX_WIDTH and whole_rows
+    widest = np.clip(len(summaries) // _ROWS_PER_COLUMN, _NARROW, MAX_WIDTH)
+    x_suits = len(problem.conditions) < width <= widest and whole_rows
     x_suits &= not varies(problem.shape)
-    summary_suits = problem.statistic.free_summary and summaries.summary.shape[1] <= MAX_WIDTH
+    summary_suits = problem.statistic.free_summary and summaries.summary.shape[1] <= widest
     x_is_better = width <= _NARROW or bool(problem.nuisances) or not summary_suits
     if x_suits and x_is_better and summaries.x.isfinite().all():
         return "x"

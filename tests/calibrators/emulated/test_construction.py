@@ -50,7 +50,7 @@ def test_a_hole_that_follows_no_axis_is_repaired(source, tmp_path):
 def test_a_scale_over_decades_is_covered_down_to_its_lower_face():
     rng = np.random.default_rng(0)
     theta = rng.uniform(0.02, 10, (20_000, 1))
-    x = np.pad(rng.normal(0, theta), [(0, 0), (0, 70)])  # too wide to emulate
+    x = np.pad(rng.normal(0, theta), [(0, 0), (0, 130)])  # too wide to emulate
     procedure = lf.calibrate(
         lambda x, theta: x[:, 0].abs(), lf.Space({"width": (0.02, 10)}), theta=theta, x=x
     )
@@ -68,7 +68,7 @@ def test_a_corner_in_which_the_statistic_rises_steeply_is_covered():
         return 4 * (theta.prod(1) - 17).clip(0)
 
     theta = space.from_unit(rng.random((20_000, 2)))
-    x = np.pad(rng.normal(bias(theta))[:, None], [(0, 0), (0, 70)])  # too wide to emulate
+    x = np.pad(rng.normal(bias(theta))[:, None], [(0, 0), (0, 130)])  # too wide to emulate
     procedure = lf.calibrate(lambda x, theta: x[:, 0].square(), space, theta=theta, x=x)
     probes = space.from_unit(np.r_[with_faces(200, 2, 0), 1 - 0.04 * with_faces(50, 2, 1)])
     coverage = ncx2.cdf(procedure.critical_value(x[0], probes, 0.9), 1, bias(probes) ** 2)
@@ -173,7 +173,7 @@ def test_a_law_too_rough_to_fit_is_covered_by_its_measured_roughness():
         return 0.35 * np.sin(300 * theta[:, 0]) * np.sin(200 * theta[:, 1])
 
     def simulate(theta, rng):
-        return np.pad(rng.normal(bias(np.asarray(theta)))[:, None], [(0, 0), (0, 70)])
+        return np.pad(rng.normal(bias(np.asarray(theta)))[:, None], [(0, 0), (0, 130)])
 
     procedure = lf.calibrate(lambda x, theta: x[:, 0], SPACE, simulator=simulate, budget=30_000)
     probes = SPACE.from_unit(with_faces(1000, 4, 0))

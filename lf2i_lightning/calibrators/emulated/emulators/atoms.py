@@ -9,7 +9,7 @@ from torch import Tensor
 
 #: Up to three atoms' numbers, in falling order. Atom 0 is the constant.
 Term = tuple[int, int, int]
-_WAVES = 24
+_WAVES, _FEW_WAVES = 24, 2
 
 
 class Atoms:
@@ -22,7 +22,7 @@ class Atoms:
     def __init__(self, ticks: Tensor) -> None:
         self._ticks = ticks.double() / ticks.abs().amax(0).clamp(min=1e-300)
         axes = ticks.shape[1]
-        self._waves = math.pi * torch.arange(1, 1 + min(_WAVES, max(3 * _WAVES // axes**2, 1) * 3))
+        self._waves = math.pi * torch.arange(1, 1 + (_WAVES if axes <= 3 else _FEW_WAVES))
         counts = [len(self._along(axis, torch.zeros(1).double())) for axis in range(axes)]
         self.axis = np.r_[-1, np.repeat(np.arange(axes), counts)]
         self.rank = np.r_[0, np.concatenate([np.arange(1, 1 + count) for count in counts])]
@@ -44,7 +44,9 @@ class Atoms:
             atoms += [value.log(), value.sqrt(), ticks.min() / value]
         atoms += [(side + gap).log() for gap in (0.3, 0.06, 0.012, 0.002) for side in (u, 1 - u)]
         phases = self._waves[:, None] * u
-        return torch.cat([torch.stack(atoms), torch.stack([phases.cos(), phases.sin()], 1).flatten(0, 1)])
+        return torch.cat(
+            [torch.stack(atoms), torch.stack([phases.cos(), phases.sin()], 1).flatten(0, 1)]
+        )
 
 
 def products(table: Tensor, terms: list[Term]) -> Tensor:

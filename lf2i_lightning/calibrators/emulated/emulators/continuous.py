@@ -1,4 +1,4 @@
-"""Data as a location, a scale and a mixture, each as flexible as held-out rows reward."""
+"""A column or two as a location, a scale and a mixture, as flexible as held-out rows reward."""
 
 import copy
 
@@ -117,10 +117,10 @@ class _LocationScale(nn.Module):
 def _fit(points: Tensor, data: Tensor) -> _LocationScale:
     """The rigid model, unless the loose one does clearly better on the first `trial` rows."""
     trial = min(len(data) // 7, 20_000)
-    first = slice(max(_STARTING_ROWS, 6 * trial // max(1, data.shape[1] // 4)))
+    first = slice(max(_STARTING_ROWS, 6 * trial))
     rigid = _LocationScale(points[first], data[first], min(trial, len(data[first]) // 7))
     basis, inputs = rigid.features(points)
-    batch = int(np.clip(len(data) // 32, 128, 512 if data.shape[1] > 8 else 1024))
+    batch = int(np.clip(len(data) // 32, 128, 1024))
 
     def log_prob(model: _LocationScale, rows: Tensor) -> Tensor:
         return model.log_prob((_take(basis, rows), _take(inputs, rows)), _take(data, rows))

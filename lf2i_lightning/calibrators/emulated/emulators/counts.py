@@ -18,7 +18,9 @@ class Counts:
         self._root = pursuit.fit((data + 0.25).sqrt())
         for rounds in (1, 0, 0):
             root = self._root(pursuit.table).clamp(min=0)
-            self._root = pursuit.fit(root + (data - root.square()) / (2 * root.clamp(min=0.2)), rounds)
+            self._root = pursuit.fit(
+                root + (data - root.square()) / (2 * root.clamp(min=0.2)), rounds
+            )
         self._most = data.amax(0)
         knots = np.unique(np.geomspace(1, 2 + float(data.max()), _KNOTS).round()) - 1
         self._knots = torch.from_numpy(knots)
@@ -34,7 +36,10 @@ class Counts:
     def scores(self, data: Tensor, table: Tensor) -> Tensor:
         """Each is drawn from the share of the normal law that its count fills."""
         means = self.means(table)
-        low, high = _score((data - 1).clamp(min=0), means).where(data > 0, -torch.inf), _score(data, means)
+        low, high = (
+            _score((data - 1).clamp(min=0), means).where(data > 0, -torch.inf),
+            _score(data, means),
+        )
         share = torch.rand_like(low).clamp(1e-9, 1 - 1e-9)
         far = high - share * (high - low).clamp(max=0.3)
         return ndtri(ndtr(low).lerp(ndtr(high), share)).where((low < _FAR) & (high > -_FAR), far)
@@ -45,7 +50,10 @@ class Counts:
 
     def back(self, scores: Tensor, table: Tensor) -> Tensor:
         """`scores` are `(points, draws, columns)`."""
-        steps, scores = _score(self._knots, self.means(table)[..., None]).float(), scores.float().mT.contiguous()
+        steps, scores = (
+            _score(self._knots, self.means(table)[..., None]).float(),
+            scores.float().mT.contiguous(),
+        )
         cell = torch.searchsorted(steps[..., 1:-1].contiguous(), scores)
         gaps = self._knots.diff().float()
         slopes = gaps / steps.diff().clamp(min=1e-9)

@@ -16,7 +16,7 @@ from lf2i_lightning.calibrators.emulated.emulators.atoms import Atoms, Expansion
 _PRICE, _EVEN = 5.0, 0.1
 _MOST_CANDIDATES, _MOST_TERMS, _ROUNDS = 700, 80, 4
 # A term that the chosen ones repeat this closely would only add a wild extrapolation.
-_DISTINCT = 1e-7
+_DISTINCT, _RIDGE = 1e-7, 1e-10
 
 
 class Pursuit:
@@ -28,8 +28,10 @@ class Pursuit:
         self._terms: list[Term] = []
         self._design, self._gram, self._sizes = table[:0], np.zeros((0, 0)), table[:0, 0]
         plain = np.flatnonzero(atoms.rank == 1).tolist()
-        singles = [(atom, 0, 0) for atom in range(len(table))]
-        self.offer([*singles, *((b, a, 0) for a, b in combinations(plain, 2))])
+        terms = [(atom, 0, 0) for atom in range(len(table))]
+        terms += [(second, first, 0) for first, second in combinations(plain, 2)]
+        self._most = min(_MOST_CANDIDATES, table.shape[1] // 4)
+        self.offer(sorted(terms, key=lambda term: atoms.price[list(term)].sum())[: self._most // 2])
 
     def weighed(self, log_weights: Tensor, terms: list[Term]) -> "Pursuit":
         """For rows of unequal noise, with `terms` among its candidates."""
@@ -47,7 +49,7 @@ class Pursuit:
         """Whether any is a new candidate."""
         known = set(self._terms)
         new = [term for term in dict.fromkeys(terms) if term not in known]
-        if not (new := new[: _MOST_CANDIDATES - len(known)]):
+        if not (new := new[: self._most - len(known)]):
             return False
         rows = products(self.table, new).mul_(self._weights)
         sizes = rows.norm(dim=1).clamp(min=1e-100)
@@ -55,6 +57,7 @@ class Pursuit:
         self._design = torch.cat([self._design, rows.div_(sizes[:, None])])
         self._prices = _PRICE + self._atoms.price[np.array(self._terms)].sum(1)
         across = (self._design @ rows.T).numpy()
+        across[len(known) :] += _RIDGE * np.eye(len(new))
         self._gram = np.c_[np.r_[self._gram, across[: len(known)].T], across]
         return True
 
@@ -77,22 +80,25 @@ class Pursuit:
             if not self.offer(self._multiples(coefficients, residual)):
                 break
             signal = np.r_[signal, (self._design[len(signal) :] @ y).numpy()]
-        plain = torch.from_numpy(coefficients[used] @ directions.T @ root.T) / self._sizes[used, None]
+        plain = (
+            torch.from_numpy(coefficients[used] @ directions.T @ root.T) / self._sizes[used, None]
+        )
         plain[0] += centre
         terms = [self._terms[each] for each in used]
         low, high = (products(self.table, terms).T @ plain).aminmax(dim=0)
-        return Expansion(terms, plain, torch.stack([low - (high - low) / 2, high + (high - low) / 2]))
+        return Expansion(
+            terms, plain, torch.stack([low - (high - low) / 2, high + (high - low) / 2])
+        )
 
     def _noise(self, signal: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        """A root of the covariance that no candidate explains."""
-        ridged = self._gram + 1e-10 * np.eye(len(signal))
-        left = squares - signal.T @ np.linalg.solve(ridged, signal)
-        floor = 1e-4 * left.diagonal().clip(0) + 1e-11 * squares.diagonal() + 1e-200
-        rows = len(self._weights)
-        return np.linalg.cholesky((left + np.diag(floor)) / max(rows - len(signal), rows / 4))
+        """A root of the covariance that no candidate explains. Columns may repeat or be exact."""
+        left = squares - signal.T @ np.linalg.solve(self._gram, signal)
+        unit = np.sqrt(left.diagonal().clip(0) + 1e-10 * squares.diagonal() + 1e-30)
+        sizes, axes = np.linalg.eigh(left / np.outer(unit, unit))
+        return unit[:, None] * axes * np.sqrt(sizes.clip(1e-4) / (len(self._weights) - len(signal)))
 
     def _directions(self, signal: np.ndarray, alike: np.ndarray) -> np.ndarray:
-        """Orthonormal: that of a trend which all columns share, and those that stand out besides."""
+        """Orthonormal: that of a trend which all columns share, and those that stand out."""
         alike = alike[:, None] / np.linalg.norm(alike)
         rest, width = signal - signal @ alike @ alike.T, len(alike) - 1
         prices = self._prices
@@ -135,7 +141,14 @@ class Pursuit:
         for own, left in zip(coefficients.T, residual.float(), strict=True):
             strongest = np.argsort(-abs(own))[: min(np.count_nonzero(own), 8)]
             factors = (filter(None, self._terms[each]) for each in strongest)
-            parents = sorted({(*part, 0, 0)[:3] for each in map(tuple, factors) for size in (1, 2) for part in combinations(each, size)})
+            parents = sorted(
+                {
+                    (*part, 0, 0)[:3]
+                    for each in map(tuple, factors)
+                    for size in (1, 2)
+                    for part in combinations(each, size)
+                }
+            )
             if not parents:
                 continue
             rows = products(table, parents) * self._weights.float()
@@ -150,7 +163,12 @@ class Pursuit:
             for place in np.argsort(-gains, None)[: max(120 // len(residual), 6)]:
                 if gains.flat[place] > 3:
                     parent, atom = divmod(int(place), len(table))
-                    found.append((gains.flat[place], tuple(sorted([*parents[parent][:2], atom], reverse=True))))
+                    found.append(
+                        (
+                            gains.flat[place],
+                            tuple(sorted([*parents[parent][:2], atom], reverse=True)),
+                        )
+                    )
         return [term for _, term in sorted(found, reverse=True)]
 
 
@@ -176,7 +194,7 @@ def _stepwise(gram: np.ndarray, signal: np.ndarray, prices: np.ndarray) -> list[
         moved = power + share * (2 * fitted @ left.T + share * sizes[:, None])
         swapping = np.where(freed > _DISTINCT, moved / freed.clip(_DISTINCT), 0) - prices
         swapping += dropping[:, None]
-        swapping[:, chosen] = 0
+        swapping[:, chosen] = adding[chosen] = 0
         best = max(adding.max() if len(chosen) < _MOST_TERMS else 0, swapping.max())
         if best < 0.1:
             break

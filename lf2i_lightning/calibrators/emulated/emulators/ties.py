@@ -77,7 +77,9 @@ class Lags:
         firsts = []
         for partial in self.partials:
             firsts.append(ahead[..., :1])
-            ahead, behind = _stage(ahead[..., 1:], behind[..., :-1], partial(table).float()[:, None])
+            ahead, behind = _stage(
+                ahead[..., 1:], behind[..., :-1], partial(table).float()[:, None]
+            )
         return torch.cat([*firsts, ahead], -1)
 
 

@@ -40,6 +40,9 @@ class TransportEmulator:
         pursuit = Pursuit(self._atoms, table := self._atoms(points))
         self._counts = Counts(pursuit, data[:, counted]) if counted.any() else None
         self._columns = None if counted.all() else ColumnScales(points, data[:, ~counted])
+        self._unit = _units(
+            self._columns.forward(data[:, ~counted]) if self._columns else data[:, :0]
+        )
         self._order = torch.cat([counted.nonzero(), (~counted).nonzero()])[:, 0]
         self._counted = int(counted.sum())
         noise = self._standardise(self._opened(data, table), pursuit)
@@ -70,7 +73,7 @@ class TransportEmulator:
         return noise
 
     def log_likelihood(self, rows: Tensor, points: Tensor) -> Tensor:
-        """Of the fitted data's `rows`, had they come from `points`: roughly, and with fixed ties."""
+        """Of the fitted data's `rows`, had they come from `points`: roughly, with fixed ties."""
         table = self._atoms(points)
         location, scale = self._parts(table)
         noise = (self._opened(self._data[rows], table, rough=True) - location).float() / scale
@@ -84,27 +87,27 @@ class TransportEmulator:
     def draw(self, points: Tensor, count: int, seed: int) -> Tensor:
         """`(len(points), count, width)`."""
         table, (rows, width) = self._atoms(points), self._noise.shape
-        chosen = torch.from_numpy(np.random.default_rng(seed).integers(rows, size=len(points) * count))
+        chosen = torch.from_numpy(
+            np.random.default_rng(seed).integers(rows, size=len(points) * count)
+        )
         noise = self._noise.index_select(0, chosen).view(len(points), count, width)
         if self._ties:
-            noise = noise @ self._untying(table).inverse()
+            noise = noise @ torch.linalg.inv_ex(self._untying(table)).inverse
         location, scale = self._parts(table)
         y = noise.mul_(scale[:, None]).double().add_(location[:, None])
-        if self._counts is None:
-            assert self._columns is not None
-            return self._columns.back(y)
-        counts = self._counts.back(y[..., : self._counted], table)
-        if self._columns is None:
-            return counts
-        others = self._columns.back(y[..., self._counted :])
-        return torch.cat([counts, others], 2)[..., self._order.argsort()]
+        counts, others = y.tensor_split([self._counted], 2)
+        parts = [self._counts.back(counts, table)] if self._counts else []
+        parts += [self._columns.back(others.mul_(self._unit))] if self._columns else []
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 2)[..., self._order.argsort()]
 
     def _opened(self, data: Tensor, table: Tensor, rough: bool = False) -> Tensor:
         """The counts' scores, and then the other columns."""
         counts, others = data[:, self._order].tensor_split([self._counted], 1)
         if self._counts is not None:
             counts = (self._counts.rough_scores if rough else self._counts.scores)(counts, table)
-        return torch.cat([counts, self._columns.forward(others) if self._columns else others], 1)
+        if self._columns is not None:
+            others = self._columns.forward(others) / self._unit
+        return torch.cat([counts, others], 1)
 
     def _levels(self, table: Tensor, location: Tensor) -> Tensor:
         if self._counts is None:
@@ -122,3 +125,9 @@ class TransportEmulator:
         for untie in self._ties:
             matrix = untie(matrix, table)
         return matrix
+
+
+def _units(y: Tensor) -> Tensor:
+    """Columns of like size get the same one, so that a trend which they share stays shared."""
+    sizes = (y - y.median(0).values).abs().mean(0).log10()
+    return 10 ** (sizes.median() + 3 * ((sizes - sizes.median()) / 3).round())
