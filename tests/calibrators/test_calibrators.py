@@ -246,7 +246,7 @@ def test_a_learned_space_survives_saving_and_agrees_with_the_p_value(tmp_path):
         return (x[:, :2] / 2 - theta).square().sum(1)
 
     procedure = lf.calibrate(pulled, space, theta=theta, x=x)
-    assert procedure.nulls[(72,), ()].tables[0].surface.density is not None
+    assert procedure.nulls[(132,), ()].tables[0].surface.density is not None
     procedure.save(tmp_path)
     x, theta = x[space.holds(theta)], theta[space.holds(theta)]
     p_value = lf.load(tmp_path, statistic=pulled).p_value(x, theta)

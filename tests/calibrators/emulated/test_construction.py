@@ -177,7 +177,7 @@ def test_a_law_too_rough_to_fit_is_covered_by_its_measured_roughness():
 
     procedure = lf.calibrate(lambda x, theta: x[:, 0], SPACE, simulator=simulate, budget=30_000)
     probes = SPACE.from_unit(with_faces(1000, 4, 0))
-    coverage = norm.cdf(procedure.critical_value(np.zeros(71), probes, 0.9) - bias(probes))
+    coverage = norm.cdf(procedure.critical_value(np.zeros(131), probes, 0.9) - bias(probes))
     assert norm.cdf(norm.ppf(0.9) - bias(probes)).min() < 0.83
     assert coverage.min() >= 0.86
     assert coverage.mean() <= 0.96
