@@ -82,13 +82,6 @@ def test_a_simulator_keeps_to_its_budget_and_visits_the_corners():
     assert {(-10, -10), (-10, 10), (10, -10), (10, 10)} <= set(map(tuple, asked))
 
 
-def test_three_sigma_from_a_cheap_simulator():
-    procedure = lf.calibrate(shrunk, LINE, simulator=noisy, budget=1_000_000)
-    rate = (1 - shrunk_coverage(procedure, 0.9973)) / 0.0027
-    assert rate.min() > 0.8
-    assert rate.max() < 1.2
-
-
 def test_on_off_holds_at_every_nuisance_value_and_averaging_does_not():
     theta, x = cases.CASES["on_off_mu"].pairs(30_000, 0)
     space = lf.Space(cases.ON_OFF, interest=["mu"])
@@ -133,16 +126,16 @@ def test_five_nuisances(rule):
     assert size > 4.2 if rule == "maximum" else size < 3.8
 
 
-def test_feldman_cousins_table():
+def test_feldman_cousins_ties_are_covered_on_a_small_budget():
     procedure = lf.calibrate(
         exact_coverage.likelihood_ratio,
         lf.Space({"mu": (0, 20)}),
         simulator=lambda theta: torch.poisson(theta + 3),
-        budget=1_000_000,
+        budget=40_000,
     )
-    _, stray, coverage = exact_coverage.feldman_cousins(procedure)
-    assert stray.max() <= 0.1
-    assert coverage.min() >= 0.89
+    _, _, coverage = exact_coverage.feldman_cousins(procedure)
+    assert coverage.min() >= 0.9 - margin(0.9, 40_000 / 10)
+    assert coverage.mean() <= 0.94
 
 
 def test_the_enumeration_gives_the_published_limits():

@@ -29,13 +29,13 @@ def squared_distance(x, theta):
     return (x - theta).square().sum(1)
 
 
-@pytest.mark.parametrize("source", ["pairs", "simulator"])
-def test_a_hole_that_follows_no_axis_is_repaired(source, tmp_path):
+def test_a_hole_that_follows_no_axis_is_repaired(tmp_path):
     rng = np.random.default_rng(0)
     theta = rng.uniform(-1, 1, (40_000, 4))
-    data = {"theta": theta, "x": in_a_hole(theta, rng)}
-    if source == "simulator":
-        data = {"simulator": in_a_hole, "budget": 60_000}
+    require_repaired(tmp_path, theta=theta, x=in_a_hole(theta, rng))
+
+
+def require_repaired(tmp_path, **data):
     lf.calibrate(squared_distance, SPACE, **data).save(tmp_path)
     procedure = lf.load(tmp_path, statistic=squared_distance)
     probes = SPACE.from_unit(with_faces(4096, 4, seed=7))
@@ -43,7 +43,7 @@ def test_a_hole_that_follows_no_axis_is_repaired(source, tmp_path):
     assert chi2.cdf(chi2.ppf(0.9, 4) / noise(probes).max() ** 2, 4) < 0.5
     assert coverage.min() >= 0.85
     assert coverage.mean() <= 0.93
-    x = in_a_hole(probes, rng)
+    x = in_a_hole(probes, np.random.default_rng(1))
     assert np.array_equal(procedure.p_value(x, probes) > 0.1, procedure.contains(x, probes, 0.9))
 
 

@@ -21,7 +21,9 @@ def emulator_of(simulate, dimensions=1, rows=8000):
     points = rng.random((rows, dimensions))
     data = torch.from_numpy(simulate(points, rng).astype(float))
     with seeded(0):
-        return TransportEmulator(torch.from_numpy(points).float(), data, TICKS.repeat(1, dimensions))
+        return TransportEmulator(
+            torch.from_numpy(points).float(), data, TICKS.repeat(1, dimensions)
+        )
 
 
 def draws(emulator, *point, count=20_000):
