@@ -1,7 +1,6 @@
 """Held-out families with one to three parameters and an imperfect statistic."""
 
 import numpy as np
-from scipy.special import expit
 
 
 def fields(bounds, simulate, statistic, **others):
@@ -93,47 +92,6 @@ def burst_waits(draw):
 
     bounds = {"shape": (draw.uniform(0.3, 0.45), draw.uniform(2, 3)), "scale": (0.5, 20)}
     return fields(bounds, simulate, statistic)
-
-
-def turn_on(draw):
-    """A trigger's efficiency from a few trials at each energy, by χ² with the observed errors."""
-    energies, trials = np.linspace(10, 50, draw.integers(5, 8)), draw.integers(10, 20)
-
-    def efficiency(theta):
-        return theta[:, 2:] * expit((energies - theta[:, :1]) / theta[:, 1:2])
-
-    def simulate(theta, rng):
-        return rng.binomial(trials, efficiency(theta)).astype(float)
-
-    def statistic(x, theta):
-        rate = (x + 0.5) / (trials + 1)
-        return ((x - trials * efficiency(theta)) ** 2 / (trials * rate * (1 - rate))).sum(1)
-
-    bounds = {"threshold": (18, 42), "width": (1.5, draw.uniform(7, 10)), "plateau": (0.6, 1)}
-    return fields(bounds, simulate, statistic)
-
-
-def meson_mixing(draw):
-    """A damped oscillating asymmetry. Weak signals lose to noise peaks at other frequencies."""
-    times = np.linspace(0.05, 3, draw.integers(30, 40))
-    sensitivity = draw.uniform(2.5, 3.5) * np.exp(-times / 2 - (times / draw.uniform(3, 5)) ** 2)
-    highest = draw.uniform(12, 16)
-    templates = sensitivity * np.cos(np.linspace(1, highest, 64)[:, None] * times)
-    norms = (templates**2).sum(1)
-
-    def mean(theta):
-        return theta[:, :1] * sensitivity * np.cos(theta[:, 1:] * times)
-
-    def simulate(theta, rng):
-        return mean(theta) + rng.standard_normal((len(theta), len(times)))
-
-    def statistic(x, theta):
-        overlap, tested = x @ templates.T, mean(theta)
-        fitted = (overlap / norms).clip(0, 1)
-        best = (fitted * (2 * overlap - fitted * norms)).max(1)
-        return best - (tested * (2 * x - tested)).sum(1)
-
-    return fields({"amplitude": (0, 1), "frequency": (1, highest)}, simulate, statistic)
 
 
 def parallax(draw):
@@ -256,6 +214,62 @@ def electron_track(draw):
     return fields(bounds, simulate, statistic)
 
 
+def star_cluster(draw):
+    """A few stars in rings around a cluster. The χ² overlooks crowding and a patchy field."""
+    edges = np.append(0, np.geomspace(0.5, draw.uniform(4, 5), draw.integers(5, 7)))
+    areas = np.pi * np.diff(edges**2)
+    blend, clumping = draw.uniform(0.03, 0.05), draw.uniform(5, 8)
+
+    def members(theta):
+        return theta[:, :1] * np.diff(edges**2 / (edges**2 + theta[:, 1:2] ** 2))  # Plummer's law.
+
+    def simulate(theta, rng):
+        field = theta[:, 2:] * rng.gamma(clumping, 1 / clumping, (len(theta), 1))
+        mean = members(theta) + field * areas
+        return rng.poisson(mean / (1 + blend * mean / areas)).astype(float)
+
+    def statistic(x, theta):
+        return ((x - members(theta) - theta[:, 2:] * areas) ** 2 / x.clip(1)).sum(1)
+
+    bounds = {
+        "richness": (draw.uniform(1, 2), draw.uniform(30, 45)),
+        "core": (0.3, draw.uniform(2, 3)),
+        "field": (0, draw.uniform(0.3, 0.5)),
+    }
+    return fields(bounds, simulate, statistic)
+
+
+def inspiral(draw):
+    """A chirp of unknown phase against a template bank. Noise and glitches outscore faint ones."""
+    before = np.linspace(1, 0.04, draw.integers(44, 56))  # Time left until the merger.
+    sweep, glitches = draw.uniform(55, 70), draw.uniform(0.04, 0.08)
+    envelope = before**-0.25 / np.linalg.norm(before**-0.25)
+    heaviest = draw.uniform(5, 7)
+
+    def phase(mass):
+        return sweep * (before / mass) ** 0.625
+
+    bank = phase(np.linspace(1, heaviest**-0.625, 40)[:, None] ** -1.6)
+    cosines, sines = (envelope * np.cos(bank)).T, (envelope * np.sin(bank)).T
+
+    def simulate(theta, rng):
+        rows = len(theta)
+        angle = phase(theta[:, 1:]) + rng.uniform(0, 2 * np.pi, (rows, 1))
+        x = np.sqrt(2) * theta[:, :1] * envelope * np.cos(angle)
+        glitch = (rng.random(rows) < glitches) * rng.normal(0, 6, rows)
+        x[np.arange(rows), rng.integers(len(before), size=rows)] += glitch
+        return x + rng.standard_normal(x.shape)
+
+    def statistic(x, theta):
+        loudness, angle, weighted = theta[:, 0], phase(theta[:, 1:]), x * envelope
+        best = 2 * ((x @ cosines) ** 2 + (x @ sines) ** 2).max(1)
+        match = np.hypot((weighted * np.cos(angle)).sum(1), (weighted * np.sin(angle)).sum(1))
+        return best - loudness * (2 * np.sqrt(2) * match - loudness)
+
+    bounds = {"loudness": (0, draw.uniform(7, 9)), "chirp_mass": (1, heaviest)}
+    return fields(bounds, simulate, statistic)
+
+
 # A family's place gives its number and seed, so a retired one leaves a None.
 FAMILIES = [
     spectral_index,
@@ -267,8 +281,8 @@ FAMILIES = [
     None,
     None,
     burst_waits,
-    turn_on,
-    meson_mixing,
+    None,
+    None,
     parallax,
     None,
     None,
@@ -276,4 +290,6 @@ FAMILIES = [
     aftershocks,
     scintillation,
     electron_track,
+    star_cluster,
+    inspiral,
 ]

@@ -4,7 +4,7 @@ They keep their names and seeds, so that caches and earlier measurements stay va
 """
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import expit, xlogy
 
 from benchmarks.coverage.holes import axes, hole
 from benchmarks.coverage.problem import Problem
@@ -213,6 +213,47 @@ def dwarf_stack(draw):
     return fields(bounds, simulate, statistic) | {"interest": 1}
 
 
+def turn_on(draw):
+    """A trigger's efficiency from a few trials at each energy, by χ² with the observed errors."""
+    energies, trials = np.linspace(10, 50, draw.integers(5, 8)), draw.integers(10, 20)
+
+    def efficiency(theta):
+        return theta[:, 2:] * expit((energies - theta[:, :1]) / theta[:, 1:2])
+
+    def simulate(theta, rng):
+        return rng.binomial(trials, efficiency(theta)).astype(float)
+
+    def statistic(x, theta):
+        rate = (x + 0.5) / (trials + 1)
+        return ((x - trials * efficiency(theta)) ** 2 / (trials * rate * (1 - rate))).sum(1)
+
+    bounds = {"threshold": (18, 42), "width": (1.5, draw.uniform(7, 10)), "plateau": (0.6, 1)}
+    return fields(bounds, simulate, statistic)
+
+
+def meson_mixing(draw):
+    """A damped oscillating asymmetry. Weak signals lose to noise peaks at other frequencies."""
+    times = np.linspace(0.05, 3, draw.integers(30, 40))
+    sensitivity = draw.uniform(2.5, 3.5) * np.exp(-times / 2 - (times / draw.uniform(3, 5)) ** 2)
+    highest = draw.uniform(12, 16)
+    templates = sensitivity * np.cos(np.linspace(1, highest, 64)[:, None] * times)
+    norms = (templates**2).sum(1)
+
+    def mean(theta):
+        return theta[:, :1] * sensitivity * np.cos(theta[:, 1:] * times)
+
+    def simulate(theta, rng):
+        return mean(theta) + rng.standard_normal((len(theta), len(times)))
+
+    def statistic(x, theta):
+        overlap, tested = x @ templates.T, mean(theta)
+        fitted = (overlap / norms).clip(0, 1)
+        best = (fitted * (2 * overlap - fitted * norms)).max(1)
+        return best - (tested * (2 * x - tested)).sum(1)
+
+    return fields({"amplitude": (0, 1), "frequency": (1, highest)}, simulate, statistic)
+
+
 def slab(draw, dimensions):
     normal, offset = axes(draw, dimensions)[0], draw.uniform(0.3, 0.6)
     return lambda u: abs(u @ normal - offset)
@@ -255,4 +296,6 @@ PROBLEMS: list[Problem] = [
     Problem("held-hole-03", "hole", **tube_hole(np.random.default_rng([7130, 1, 3]))),
     Problem("held-hole-05", "hole", **slab_hole(np.random.default_rng([7130, 1, 5]))),
     Problem("held-nuisances-04", "nuisances", **dwarf_stack(np.random.default_rng([7130, 2, 4]))),
+    Problem("held-pairs-10", "pairs", **turn_on(np.random.default_rng([7130, 0, 10]))),
+    Problem("held-pairs-11", "pairs", **meson_mixing(np.random.default_rng([7130, 0, 11]))),
 ]
