@@ -5,6 +5,7 @@ and T is computed on its draws. It is only a first guess, which real pairs then 
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,13 +48,19 @@ class Emulation:
 def emulate(problem: Problem, profiled: bool) -> Emulation:
     """There is no table where x is too wide to emulate, or the cube too large for a lattice."""
     field, tabulated = _field(problem), _suits_a_lattice(problem)
-    if field is None and profiled:
-        sample = problem.sample
-        field = "x" if sample.summaries.x.shape[1] else "summary"
-        rows = getattr(sample.summaries, field)
-        return Emulation(profile=Profile.fitted(problem, field, rows, problem.points(sample)))
-    if field is None or not (tabulated or profiled):
+    if field is not None and (tabulated or profiled):
+        # Real pairs can do without a guess, so data that defeat its algebra only lose that.
+        with suppress(np.linalg.LinAlgError, torch.linalg.LinAlgError):
+            return _emulated(problem, field, tabulated, profiled)
+    if not profiled:
         return Emulation()
+    sample = problem.sample
+    field = "x" if sample.summaries.x.shape[1] else "summary"
+    rows = getattr(sample.summaries, field)
+    return Emulation(profile=Profile.fitted(problem, field, rows, problem.points(sample)))
+
+
+def _emulated(problem: Problem, field: str, tabulated: bool, profiled: bool) -> Emulation:
     points, rows = _pairs(problem, field)
     given = problem.conditions.columns if field == "x" else ()
     data = rows[:, [column for column in range(rows.shape[1]) if column not in given]]

@@ -15,6 +15,8 @@ from lf2i_lightning.core.saveable import Saveable
 
 #: No normal score is larger, so a threshold past it accepts everything.
 TOP = 8.0
+# Shares of the usual levels at which a quantile is a tied value.
+_SOME_TIES, _MANY_TIES = 0.01, 0.1
 
 
 def _knots(*stretches: tuple[float, float, float]) -> Tensor:
@@ -53,16 +55,19 @@ class QuantileTable(Saveable):
         """From squashed quantiles at `FINE_KNOTS`.
 
         It is stepped if ties hold real probability at the `trusted` nodes. Elsewhere they may be
-        no more than an emulator's draws piling up at a limit.
+        no more than an emulator's draws piling up at a limit. Steps take the highest of any noise,
+        so a `noisy` table with few ties takes them only at the nodes that have those.
         """
-        usual = quantiles[trusted][:, (FINE_KNOTS > 0.3) & (FINE_KNOTS < 2)]
+        usual = quantiles[:, (FINE_KNOTS > 0.3) & (FINE_KNOTS < 2)]
         # The least value of all, such as a one-sided statistic's 0, is never lost between nodes.
         above = usual[:, 5:] > quantiles.min() + 1e-7
-        tied = ((usual[:, 5:] - usual[:, :-5] < 1e-7) & above).double().mean()
-        if tied > 0.01 and nodes.axes is not None:
+        tied = ((usual[:, 5:] - usual[:, :-5] < 1e-7) & above).double().mean(1)
+        if tied[trusted].mean() > (_MANY_TIES if noisy else _SOME_TIES) and nodes.axes is not None:
             return cls(nodes.surface(quantiles, stepped=True), FINE_KNOTS, squash)
-        surface = nodes.surface(quantiles[:, COARSE], noisy=noisy)
-        return cls(surface, FINE_KNOTS[COARSE], squash)
+        values = quantiles[:, COARSE]
+        if noisy and nodes.axes is not None:
+            values = nodes.highest(values).where(tied[:, None] > _MANY_TIES, nodes.smoothed(values))
+        return cls(nodes.surface(values), FINE_KNOTS[COARSE], squash)
 
     def scaled(self, value: Tensor, at: Coordinates) -> Tensor:
         """`value` on the scale of the surface."""

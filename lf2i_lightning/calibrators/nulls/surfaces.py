@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 import torch
 from scipy.interpolate import Akima1DInterpolator
+from scipy.ndimage import maximum_filter
 from torch import Tensor, nn
 
 from lf2i_lightning.calibrators.base import Coordinates
@@ -213,14 +214,20 @@ class Nodes:
     def __len__(self) -> int:
         return len(self.points)
 
-    def surface(self, values: Tensor, stepped: bool = False, noisy: bool = False) -> Surface:
-        """Through `values`. If they are `noisy`, independently from node to node, past them."""
-        values = values.float()
+    def surface(self, values: Tensor, stepped: bool = False) -> Surface:
         if self.axes is None:
-            return NetworkSurface.through(self.points, values)
-        if noisy and not stepped:
-            smooth = NetworkSurface.through(self.points, values, 1200)(self.points).detach()
-            # Near the least value, such as a one-sided statistic's 0, a small error is a large one.
-            least = values.min()
-            values = smooth.clamp(least.lerp(values, 0.5), least.lerp(values, 2))
-        return GridSurface(self.axes, values, stepped)
+            return NetworkSurface.through(self.points, values.float())
+        return GridSurface(self.axes, values.float(), stepped)
+
+    def smoothed(self, values: Tensor) -> Tensor:
+        """Without the noise that `values` have, independently from node to node."""
+        smooth = NetworkSurface.through(self.points, values, 1200)(self.points).detach()
+        # Near the least value, such as a one-sided statistic's 0, a small error is a large one.
+        least = values.min()
+        return smooth.clamp(least.lerp(values, 0.5), least.lerp(values, 2))
+
+    def highest(self, values: Tensor) -> Tensor:
+        """Of each node of a lattice and its neighbours."""
+        sides = [len(axis) for axis in self.axes or ()]
+        highest = maximum_filter(values.reshape(*sides, -1).numpy(), [*[3] * len(sides), 1])
+        return torch.from_numpy(highest).reshape_as(values)

@@ -100,6 +100,7 @@ COLUMNS = {
     "count": lambda u, rng: rng.poisson(50 * u),
     "rare": lambda u, rng: rng.random(len(u)) < 0.01,
     "censored": lambda u, rng: rng.normal(u - 1).clip(0),
+    "faint": lambda u, rng: np.exp(-80 * u) * rng.random(len(u)),
     "exact": lambda u, rng: u**2,
     "constant": lambda u, rng: 0 * u,
 }
@@ -119,6 +120,19 @@ def test_odd_columns_give_finite_draws_of_their_own_size(kinds, rows):
     assert np.isfinite(x).all()
     assert (real.min(0) <= np.median(x, 0)).all()
     assert (np.median(x, 0) <= real.max(0)).all()
+
+
+def test_the_pairs_alone_calibrate_where_the_emulator_breaks_down(monkeypatch):
+    def broken(*_):
+        raise np.linalg.LinAlgError
+
+    monkeypatch.setattr(Pursuit, "fit", broken)
+    rng = np.random.default_rng(0)
+    theta = rng.uniform(-1, 1, (3000, 1))
+    pairs = {"theta": theta, "x": rng.normal(theta, 2, (3000, 4))}
+    space = lf.Space({"mu": (-1, 1)})
+    procedure = lf.calibrate(lambda x, mu: (x.mean(1) - mu[:, 0]).abs(), space, **pairs)
+    assert procedure.critical_value(np.zeros(4), [0], 0.9) == pytest.approx(1.645, rel=0.06)
 
 
 def test_a_one_sided_statistic_of_many_counts_is_covered_at_each_theta():

@@ -10,6 +10,8 @@ from lf2i_lightning.calibrators.emulated.emulators.basis import spread
 #: Steps follow Student's t, which costs Gaussian noise little and withstands any tail.
 FREEDOM = 8
 _ROWS, _CELLS = 2048, 100_000
+# A column that is mostly one value has no slope, and would take endless steps.
+_LEAST_SLOPE = 0.1
 # The χ² that a dependence on the level must earn, and the least share of it that must lie
 # between the columns of a row, where no trend in θ could stand in for it.
 _CLEAR, _DISTINCT = 30, 0.02
@@ -24,7 +26,7 @@ def shares(noise: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
     """A bounded measure of each value's size, and its mean slope against the log scale."""
     squares = (noise / unit).square_()
     share = squares.div_(squares + FREEDOM)
-    return share, (2 * share[:_ROWS] * (1 - share[:_ROWS])).mean(0).clamp(min=1e-3)
+    return share, (2 * share[:_ROWS] * (1 - share[:_ROWS])).mean(0).clamp(min=_LEAST_SLOPE)
 
 
 def scale_step(noise: Tensor) -> Tensor:
@@ -35,7 +37,7 @@ def scale_step(noise: Tensor) -> Tensor:
 
 def location_step(noise: Tensor) -> Tensor:
     damping = (noise / spread(noise[:_ROWS])).square_().div_(FREEDOM).add_(1).reciprocal_()
-    slope = (damping[:_ROWS] * (2 * damping[:_ROWS] - 1)).mean(0).clamp(min=0.1)
+    slope = (damping[:_ROWS] * (2 * damping[:_ROWS] - 1)).mean(0).clamp(min=_LEAST_SLOPE)
     return damping.mul_(noise).div_(slope)
 
 

@@ -24,6 +24,8 @@ _MOST_LAGS, _MOST_TURNS = 4, 3
 # The Z by which half of the rows must confirm what the others suggest.
 _CONFIRMED = 4
 _ROWS = 2048
+# As atanh ρ.
+_TIGHTEST = 5
 
 
 def untied(noise: Tensor, pursuit: Pursuit) -> tuple[list[Untie], Tensor]:
@@ -62,7 +64,7 @@ class Lags:
             for rounds in (1, 0):
                 if len(partial.terms) == 1:
                     return cls(unit, partials) if partials else None
-                now = partial(pursuit.table).float()
+                now = partial(pursuit.table).float().clamp(-_TIGHTEST, _TIGHTEST)
                 stretch = now.exp()
                 both = torch.stack([sums / stretch, differences], 1)
                 both *= (1 + stretch.square())[:, None].sqrt()
@@ -84,7 +86,7 @@ class Lags:
 
 
 def _stage(ahead: Tensor, behind: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
-    grown = angle.clamp(-5, 5).exp()
+    grown = angle.clamp(-_TIGHTEST, _TIGHTEST).exp()
     own, other = (grown + 1 / grown) / 2, (grown - 1 / grown) / 2
     return own * ahead - other * behind, own * behind - other * ahead
 

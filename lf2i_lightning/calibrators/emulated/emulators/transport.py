@@ -58,14 +58,14 @@ class TransportEmulator:
         self._scale = pursuit.fit(log_sizes((y - location).float()), 0)
         log_scale = self._scale(table).float()
         for rounds in (3, 1, 0, None):
-            noise = (y - location).float() / log_scale.exp()
+            noise = _noise(y, location, log_scale.exp())
             target, levels = scale_step(noise).add_(log_scale), self._levels(table, location)
             self._shot = ShotNoise.fitted(levels, target)
             shot = self._shot(levels)
             self._scale = pursuit.fit(target - shot, int(rounds == 0))
             log_scale = self._scale(table).float() + shot
             scale = log_scale.exp()
-            noise = (y - location).float() / scale
+            noise = _noise(y, location, scale)
             if rounds is not None:
                 weighed = weighed or pursuit.weighed(-log_scale.mean(1), self._location.terms)
                 self._location = weighed.fit(location + location_step(noise).mul_(scale), rounds)
@@ -76,7 +76,7 @@ class TransportEmulator:
         """Of the fitted data's `rows`, had they come from `points`: roughly, with fixed ties."""
         table = self._atoms(points)
         location, scale = self._parts(table)
-        noise = (self._opened(self._data[rows], table, rough=True) - location).float() / scale
+        noise = _noise(self._opened(self._data[rows], table, rough=True), location, scale)
         misfit = ((noise @ self._whitener).square() / FREEDOM).log1p() * (FREEDOM + 1) / 2
         return -(misfit + scale.log()).sum(1)
 
@@ -125,6 +125,11 @@ class TransportEmulator:
         for untie in self._ties:
             matrix = untie(matrix, table)
         return matrix
+
+
+def _noise(y: Tensor, location: Tensor, scale: Tensor) -> Tensor:
+    """Held where its square stays finite, as a column that is mostly constant has no scale."""
+    return ((y - location).float() / scale.clamp(min=1e-20)).clamp(-1e6, 1e6)
 
 
 def _units(y: Tensor) -> Tensor:
