@@ -254,6 +254,30 @@ def meson_mixing(draw):
     return fields({"amplitude": (0, 1), "frequency": (1, highest)}, simulate, statistic)
 
 
+def recoils(draw):
+    """An upper limit on dark-matter recoils by the widest gap, blind to background and smearing."""
+    slots, threshold = 26, draw.uniform(1.5, 2.5)
+    background, slope = draw.uniform(3, 4), draw.uniform(8, 14)
+    resolution, nucleus = draw.uniform(0.15, 0.25), draw.uniform(60, 80)
+
+    def scale(theta):
+        return 40 * (theta[:, 1:] / (theta[:, 1:] + nucleus)) ** 2
+
+    def simulate(theta, rng):
+        shape, rate = (len(theta), slots), theta[:, :1] + background
+        signal = rng.random(shape) < theta[:, :1] / rate
+        energy = threshold + np.where(signal, scale(theta), slope) * rng.standard_exponential(shape)
+        seen = energy + resolution * np.sqrt(energy) * rng.standard_normal(shape)
+        return np.where(np.arange(slots) < rng.poisson(rate), seen, 0.0)
+
+    def statistic(x, theta):
+        above = np.exp(-(np.sort(x, 1) - threshold).clip(0) / scale(theta))
+        return theta[:, 0] * -np.diff(above, prepend=1, append=0).min(1)
+
+    bounds = {"signal": (1, draw.uniform(8, 10)), "mass": (8, draw.uniform(80, 120))}
+    return fields(bounds, simulate, statistic)
+
+
 def slab(draw, dimensions):
     normal, offset = axes(draw, dimensions)[0], draw.uniform(0.3, 0.6)
     return lambda u: abs(u @ normal - offset)
@@ -298,4 +322,5 @@ PROBLEMS: list[Problem] = [
     Problem("held-nuisances-04", "nuisances", **dwarf_stack(np.random.default_rng([7130, 2, 4]))),
     Problem("held-pairs-10", "pairs", **turn_on(np.random.default_rng([7130, 0, 10]))),
     Problem("held-pairs-11", "pairs", **meson_mixing(np.random.default_rng([7130, 0, 11]))),
+    Problem("held-pairs-15", "pairs", **recoils(np.random.default_rng([7130, 0, 15]))),
 ]
