@@ -39,6 +39,13 @@ def test_small_counts_keep_their_poisson_law_on_a_face():
     assert x.var(0) == pytest.approx(means, rel=0.12)
 
 
+def test_trials_that_nearly_all_succeed_keep_their_binomial_law():
+    trials, rates = np.array([1, 5, 20]), np.array([0.9, 0.98, 0.99])
+    x = draws(emulator_of(lambda u, rng: rng.binomial(trials, rates * (0.2 + 0.8 * u))), 0.97)
+    assert (x <= trials).all()
+    assert (x == trials).mean(0) == pytest.approx((0.976 * rates) ** trials, abs=0.04)
+
+
 def test_a_skewed_law_keeps_its_tail_over_two_decades_of_scale():
     emulator = emulator_of(lambda u, rng: rng.exponential(0.01 + u, (len(u), 3)))
     for u in (0.0, 0.3, 1.0):

@@ -1,6 +1,7 @@
 """Functions of one parameter each, whose products make up the laws that simulators tend to have."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +48,11 @@ class Atoms:
         return torch.cat(
             [torch.stack(atoms), torch.stack([phases.cos(), phases.sin()], 1).flatten(0, 1)]
         )
+
+
+def term_of(atoms: Iterable[int]) -> Term:
+    first, second, third, *_ = sorted([*atoms, 0, 0], reverse=True)
+    return first, second, third
 
 
 def products(table: Tensor, terms: list[Term]) -> Tensor:

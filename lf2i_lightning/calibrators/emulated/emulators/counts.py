@@ -1,27 +1,38 @@
-"""Counts as normal scores under a Poisson law whose mean follows θ, and the way back."""
+"""Counts as normal scores under a Poisson or binomial law whose mean follows θ; and back."""
+
+import math
 
 import numpy as np
 import torch
+from scipy.special import betainc
 from torch import Tensor
 from torch.special import gammaincc, ndtr, ndtri
 
 from lf2i_lightning.calibrators.emulated.emulators.pursuit import Pursuit
 
 _KNOTS, _FAR, _LARGEST = 200, 5.0, 1e6
+# A column that reaches its largest value this often has that many trials. Any other has so many
+# that it is Poisson's.
+_AT_A_WALL, _ENDLESS = 10, 1e10
+# The least root of a mean, and that in the denominator of a step.
+_LEAST, _LEAST_STEPPED = 0.02, 0.2
 
 
 class Counts:
-    """Counts that aren't Poisson get scores that aren't standard, which later steps take up."""
+    """Counts that follow neither law get scores that aren't standard, which later steps take up.
+
+    The mean of n trials is n sin²(η / √n), which tends to η². On η, every count weighs the same.
+    """
 
     def __init__(self, pursuit: Pursuit, data: Tensor) -> None:
-        # For the root of a mean, every count has the same weight.
-        self._root = pursuit.fit((data + 0.25).sqrt())
-        for rounds in (1, 0, 0):
-            root = self._root(pursuit.table).clamp(min=0)
-            self._root = pursuit.fit(
-                root + (data - root.square()) / (2 * root.clamp(min=0.2)), rounds
-            )
         self._most = data.amax(0)
+        self._trials = self._most.where((data == self._most).sum(0) >= _AT_A_WALL, _ENDLESS)
+        root = self._trials.sqrt()
+        self._angle = pursuit.fit(root * ((data + 0.25) / (self._trials + 0.5)).sqrt().asin())
+        for rounds in (1, 0, 0):
+            angle = self._held(pursuit.table, 0)
+            slope = root * (2 * self._held(pursuit.table, _LEAST_STEPPED) / root).sin()
+            self._angle = pursuit.fit(angle + (data - self._mean(angle)) / slope, rounds)
         knots = np.unique(np.geomspace(1, 2 + float(data.max()), _KNOTS).round()) - 1
         self._knots = torch.from_numpy(knots)
 
@@ -31,45 +42,52 @@ class Counts:
         return (data == data.round()).all(0) & (least >= 0) & (least < most) & (most < _LARGEST)
 
     def means(self, table: Tensor) -> Tensor:
-        return self._root(table).clamp(min=0.02).square()
+        return self._mean(self._held(table, _LEAST))
 
     def scores(self, data: Tensor, table: Tensor) -> Tensor:
         """Each is drawn from the share of the normal law that its count fills."""
         means = self.means(table)
-        low, high = (
-            _score((data - 1).clamp(min=0), means).where(data > 0, -torch.inf),
-            _score(data, means),
-        )
+        low, high = (_score(each, means, self._trials) for each in (data - 1, data))
         share = torch.rand_like(low).clamp(1e-9, 1 - 1e-9)
-        far = high - share * (high - low).clamp(max=0.3)
-        return ndtri(ndtr(low).lerp(ndtr(high), share)).where((low < _FAR) & (high > -_FAR), far)
+        inner = ndtri(ndtr(low).lerp(ndtr(high), share))
+        return (low + 0.1).where(low > _FAR, (high - 0.1).where(high < -_FAR, inner))
 
     def rough_scores(self, data: Tensor, table: Tensor) -> Tensor:
         """Ones that are smooth in θ, and whose squares add up to the deviance."""
-        return _deviance_root(data, self.means(table))
+        return _deviance_root(data, self.means(table), self._trials)
 
     def back(self, scores: Tensor, table: Tensor) -> Tensor:
         """`scores` are `(points, draws, columns)`."""
-        steps, scores = (
-            _score(self._knots, self.means(table)[..., None]).float(),
-            scores.float().mT.contiguous(),
-        )
+        steps = _score(self._knots, self.means(table)[..., None], self._trials[:, None]).float()
+        scores = scores.float().mT.contiguous()
         cell = torch.searchsorted(steps[..., 1:-1].contiguous(), scores)
-        gaps = self._knots.diff().float()
-        slopes = gaps / steps.diff().clamp(min=1e-9)
-        offsets = self._knots[:-1].float() - slopes * steps[..., :-1]
-        counts = (offsets.gather(2, cell) + slopes.gather(2, cell) * scores).ceil_().clamp_(min=0)
-        return counts.mT.minimum(self._most)
+        slopes = self._knots.diff().float() / steps.diff().clamp(min=1e-9)
+        past = scores.sub_(steps.gather(2, cell)).mul_(slopes.gather(2, cell)).ceil_()
+        return (self._knots.take(cell) + past).clamp_(min=0).mT.minimum(self._most)
+
+    def _held(self, table: Tensor, gap: float) -> Tensor:
+        return self._angle(table).clamp(min=gap).minimum(self._trials.sqrt() * math.pi / 2 - gap)
+
+    def _mean(self, angle: Tensor) -> Tensor:
+        return self._trials * (angle / self._trials.sqrt()).sin().square()
 
 
-def _deviance_root(count: Tensor, mean: Tensor) -> Tensor:
-    deviance = 2 * (torch.xlogy(count, count) - count * mean.log() - count + mean)
-    return (count - mean).sign() * deviance.clamp(min=1e-12).sqrt()
+def _deviance_root(count: Tensor, mean: Tensor, trials: Tensor) -> Tensor:
+    excess, failures = count - mean, trials - count
+    half = torch.xlogy(count, count) - count * mean.log()
+    half = half + failures * (-excess / (trials - mean)).clamp(min=1e-12 - 1).log1p()
+    return excess.sign() * (2 * half).clamp(min=1e-12).sqrt()
 
 
-def _score(count: Tensor, mean: Tensor) -> Tensor:
+def _score(count: Tensor, mean: Tensor, trials: Tensor) -> Tensor:
     """Φ⁻¹ of the probability up to `count`; far out, by the root of the deviance."""
-    rough = _deviance_root(count + 2 / 3, mean)
-    near = rough.abs() < _FAR
-    count, mean = (each.expand_as(rough)[near] for each in (count, mean))
-    return rough.masked_scatter(near, ndtri(gammaincc(count + 1, mean)))
+    count, mean, trials = torch.broadcast_tensors(count, mean, trials)
+    score = _deviance_root((count + 2 / 3).clamp(min=0).minimum(trials), mean, trials)
+    possible = (count >= 0) & (count < trials)
+    near, is_poisson = possible & (score.abs() < _FAR), trials == _ENDLESS
+    own = near & is_poisson
+    score[own] = ndtri(gammaincc(count[own] + 1, mean[own]))
+    k, successes, n = (each[near & ~is_poisson] for each in (count, mean, trials))
+    below = betainc((n - k).numpy(), (k + 1).numpy(), (1 - successes / n).numpy())
+    score[near & ~is_poisson] = ndtri(torch.from_numpy(below))
+    return score.where(possible, (count + 0.5).sign() * _LARGEST)

@@ -11,10 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.calibrators.emulated.emulators.atoms import Atoms, Expansion, Term, products
+from lf2i_lightning.calibrators.emulated.emulators.atoms import (
+    Atoms,
+    Expansion,
+    Term,
+    products,
+    term_of,
+)
 
-_PRICE, _EVEN = 5.0, 0.1
+# The χ² that any term must earn, beyond its atoms' prices.
+_PRICE = 5.0
+# Weights whose logarithms spread less than this aren't worth a pursuit of their own.
+_EVEN = 0.1
 _MOST_CANDIDATES, _MOST_TERMS, _ROUNDS = 700, 80, 4
+# In each round: the terms of a direction that are multiplied, and the multiples that become
+# candidates, if they promise this χ².
+_PARENTS, _OFFERED, _PROMISING = 8, 120, 3
 # A term that the chosen ones repeat this closely would only add a wild extrapolation.
 _DISTINCT, _RIDGE = 1e-7, 1e-10
 
@@ -80,15 +92,12 @@ class Pursuit:
             if not self.offer(self._multiples(coefficients, residual)):
                 break
             signal = np.r_[signal, (self._design[len(signal) :] @ y).numpy()]
-        plain = (
-            torch.from_numpy(coefficients[used] @ directions.T @ root.T) / self._sizes[used, None]
-        )
+        plain = torch.from_numpy(coefficients[used] @ directions.T @ root.T)
+        plain /= self._sizes[used, None]
         plain[0] += centre
         terms = [self._terms[each] for each in used]
         low, high = (products(self.table, terms).T @ plain).aminmax(dim=0)
-        return Expansion(
-            terms, plain, torch.stack([low - (high - low) / 2, high + (high - low) / 2])
-        )
+        return Expansion(terms, plain, torch.stack([high.lerp(low, 1.5), low.lerp(high, 1.5)]))
 
     def _noise(self, signal: np.ndarray, squares: np.ndarray) -> np.ndarray:
         """A root of the covariance that no candidate explains. Columns may repeat or be exact."""
@@ -136,40 +145,26 @@ class Pursuit:
 
     def _multiples(self, coefficients: np.ndarray, residual: Tensor) -> list[Term]:
         """For each direction, the multiples of its terms' factors that match its residual best."""
-        atoms, table, found = self._atoms, self.table.float(), []
-        squared = table.square()
+        atoms, table = self._atoms, self.table.float()
+        squared, found = table.square(), {}
         for own, left in zip(coefficients.T, residual.float(), strict=True):
-            strongest = np.argsort(-abs(own))[: min(np.count_nonzero(own), 8)]
-            factors = (filter(None, self._terms[each]) for each in strongest)
-            parents = sorted(
-                {
-                    (*part, 0, 0)[:3]
-                    for each in map(tuple, factors)
-                    for size in (1, 2)
-                    for part in combinations(each, size)
-                }
-            )
-            if not parents:
+            strongest = np.argsort(-abs(own))[: min(np.count_nonzero(own), _PARENTS)]
+            factors = (list(filter(None, self._terms[each])) for each in strongest)
+            parts = (part for each in factors for n in (1, 2) for part in combinations(each, n))
+            if not (parents := sorted(set(map(term_of, parts)))):
                 continue
             rows = products(table, parents) * self._weights.float()
             rows /= rows.norm(dim=1, keepdim=True)
+            # Each multiple is judged by the part of it that its parent lacks.
             signal, overlap = (torch.cat([rows * left, rows.square()]) @ table.T).chunk(2)
-            signal = signal - overlap * signal[:, :1]
-            norms = rows.square() @ squared.T
-            gains = (signal.square() / (norms * 1.001 - overlap.square())).numpy()
-            gains -= atoms.price / 2
-            gains[(atoms.axis[np.array(parents)][:, :2, None] == atoms.axis).any(1)] = 0
-            gains[:, 0] = 0
-            for place in np.argsort(-gains, None)[: max(120 // len(residual), 6)]:
-                if gains.flat[place] > 3:
-                    parent, atom = divmod(int(place), len(table))
-                    found.append(
-                        (
-                            gains.flat[place],
-                            tuple(sorted([*parents[parent][:2], atom], reverse=True)),
-                        )
-                    )
-        return [term for _, term in sorted(found, reverse=True)]
+            fresh = 1.001 * rows.square() @ squared.T - overlap.square()
+            gains = ((signal - overlap * signal[:, :1]).square() / fresh).numpy() - atoms.price / 2
+            gains[(atoms.axis[np.array(parents)][..., None] == atoms.axis).any(1)] = 0
+            for place in np.argsort(-gains, None)[: max(_OFFERED // len(residual), 6)]:
+                parent, atom = divmod(int(place), len(table))
+                if gains[parent, atom] > _PROMISING:
+                    found[term_of([*parents[parent], atom])] = gains[parent, atom]
+        return sorted(found, key=lambda term: -found[term])
 
 
 def _stepwise(gram: np.ndarray, signal: np.ndarray, prices: np.ndarray) -> list[int]:

@@ -20,7 +20,7 @@ from lf2i_lightning.calibrators.emulated.emulators.spreads import (
 )
 
 Untie = Callable[[Tensor, Tensor], Tensor]
-_MOST_LAGS, _MOST_TURNS = 4, 3
+_MOST_LAGS, _MOST_TURNS, _MOST_TERMS = 4, 3, 80
 # The Z by which half of the rows must confirm what the others suggest.
 _CONFIRMED = 4
 _ROWS = 2048
@@ -39,9 +39,16 @@ def untied(noise: Tensor, pursuit: Pursuit) -> tuple[list[Untie], Tensor]:
     for _ in range(_MOST_TURNS):
         if (axes := _changing_axes(noise, pursuit)) is None:
             break
-        maps.append(Turn.fitted(noise, axes, pursuit))
-        noise = maps[-1](noise[:, None], pursuit.table)[:, 0]
+        if not _is_plausible((turn := Turn.fitted(noise, axes, pursuit)).log_scale):
+            break
+        maps.append(turn)
+        noise = turn(noise[:, None], pursuit.table)[:, 0]
     return maps, noise
+
+
+def _is_plausible(trend: Expansion) -> bool:
+    """One with very many terms only chases a change of shape, which no linear map can follow."""
+    return 1 < len(trend.terms) <= _MOST_TERMS
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,8 @@ class Lags:
     @classmethod
     def fitted(cls, noise: Tensor, pursuit: Pursuit) -> "Lags | None":
         """As many lags as depend on θ."""
-        unit, partials = spread(noise[:_ROWS]), []
+        unit = spread(noise[:_ROWS])
+        partials: list[Expansion] = []
         ahead = behind = noise / unit
         for _ in range(min(_MOST_LAGS, noise.shape[1] - 1)):
             ahead, behind = ahead[:, 1:], behind[:, :-1]
@@ -62,7 +70,7 @@ class Lags:
             sums, differences = ahead + behind, ahead - behind
             partial = pursuit.fit(log_sizes(sums) - log_sizes(differences), 0)
             for rounds in (1, 0):
-                if len(partial.terms) == 1:
+                if not _is_plausible(partial):
                     return cls(unit, partials) if partials else None
                 now = partial(pursuit.table).float().clamp(-_TIGHTEST, _TIGHTEST)
                 stretch = now.exp()
@@ -102,7 +110,7 @@ class Turn:
     def fitted(cls, noise: Tensor, axes: Tensor, pursuit: Pursuit) -> "Turn":
         noise = noise @ axes
         log_scale = pursuit.fit(scale_step(noise), 0)
-        for rounds in (1, 0) if len(log_scale.terms) > 1 else ():
+        for rounds in (1, 0) if _is_plausible(log_scale) else ():
             now = log_scale(pursuit.table).float()
             log_scale = pursuit.fit(now + scale_step(noise / now.exp()), rounds)
         return cls(axes, log_scale)
