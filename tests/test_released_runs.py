@@ -98,6 +98,7 @@ KINDS = lf.Space({"kind": ["a", "b", "c"]})
 #: The user's own code, by the run that needs it.
 OWN = {
     "fringe": {"statistic": squared_distance},
+    "hole": {"statistic": squared_distance},
     "network_surface": {"model": first_column, "variance": spread},
     "own_embedding": {"embedding": torch.nn.Softsign()},
     "own_events": {"statistic": count_distance},

@@ -1,13 +1,14 @@
 """Save small runs in the current format, for the test that every later release still opens them.
 
-Between them they hold every class that a procedure can. Run it after raising
-`storage.FORMAT_VERSION`, or adding a run here: python -m tools.save_format_runs
+Between them they hold every class that a procedure can. After raising `storage.FORMAT_VERSION`,
+or adding a run here, save those whose classes changed: python -m tools.save_format_runs [NAME ...]
 
 A run that is already saved is left as it is.
 """
 
 import json
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import chdir
@@ -97,7 +98,16 @@ def fringe(name: str) -> lf.Procedure:
 
 def padded(x) -> np.ndarray:
     """Too wide to be emulated, so that T's own law is learned."""
-    return np.pad(x, [(0, 0), (0, 63)])
+    return np.pad(x, [(0, 0), (0, 127)])
+
+
+def hole(name: str) -> lf.Procedure:
+    """The noise doubles along a diagonal, which takes a window."""
+    rng, space = np.random.default_rng(0), lf.Space(dict.fromkeys("ab", (-1, 1)))
+    theta = rng.uniform(-1, 1, (8000, 2))
+    noise = 0.1 * (1 + np.exp(-((theta.sum(1, keepdims=True) / 0.07) ** 2)))
+    x = padded(rng.normal(theta, noise))
+    return lf.calibrate(OWN[name]["statistic"], space, theta=theta, x=x)
 
 
 def uneven(name: str) -> lf.Procedure:
@@ -206,6 +216,11 @@ def runs(table: pd.DataFrame) -> dict:
             f"{TABLE} {SHORT} data.parameters=[kind,size] data.features=[u,v]",
             [[0, 2], [1, 4]],
             [[0, 2.5], [1, 3.5]],
+        ),
+        "hole": (
+            hole,
+            padded([[0.2, -0.1], [0.5, -0.3], [-0.6, 0.4], [0.7, 0.6]]).tolist(),
+            [[0, 0], [0.4, -0.5], [-0.5, 0.6], [0.6, 0.5]],
         ),
         "mlp": (f"{GAUSSIAN} {SHORT} estimator=mlp", *pair),
         "odds": (f"{GAUSSIAN} {SHORT} estimator=odds statistic=bff", *pair),
@@ -322,10 +337,10 @@ def copy_whole(run: Path, folder: Path) -> None:
     (folder / "provenance.json").write_text(json.dumps(provenance | {"platform": ""}, indent=2))
 
 
-def main() -> None:
+def main(names: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         for name, (recipe, x, theta) in runs(write_table()).items():
-            if (folder := FOLDER / name).exists():
+            if (folder := FOLDER / name).exists() or (names and name not in names):
                 continue
             procedure = recipe(name) if callable(recipe) else trained(recipe, name)
             expected = {"x": x, "theta": theta} | answers(procedure, x, theta)
@@ -337,4 +352,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
