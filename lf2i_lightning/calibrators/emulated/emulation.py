@@ -98,7 +98,7 @@ def _emulated(problem: Problem, field: str, tabulated: bool, profiled: bool) -> 
 
     def tabulate(y: Tensor, scale: Squash) -> QuantileTable:
         quantiles, trusted = fine_quantiles(y, weights), sparse <= sparse.min() + 0.05
-        return QuantileTable.from_fine(nodes, quantiles, scale, emulator.noisy, trusted)
+        return QuantileTable.from_fine(nodes, quantiles, scale, emulator.noisy * count, trusted)
 
     table = tabulate(drawn[..., 0], squash)
     if profile is None:

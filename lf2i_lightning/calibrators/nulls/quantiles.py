@@ -9,7 +9,7 @@ from torch.special import ndtr, ndtri
 
 from lf2i_lightning.calibrators.base import Coordinates
 from lf2i_lightning.calibrators.nulls.scales import LARGEST, Squash, scattered_scores
-from lf2i_lightning.calibrators.nulls.surfaces import Nodes, Surface
+from lf2i_lightning.calibrators.nulls.surfaces import NetworkSurface, Nodes, Surface
 from lf2i_lightning.core.levels import DEFAULT_LEVELS
 from lf2i_lightning.core.saveable import Saveable
 
@@ -17,6 +17,8 @@ from lf2i_lightning.core.saveable import Saveable
 TOP = 8.0
 # Shares of the usual levels at which a quantile is a tied value.
 _SOME_TIES, _MANY_TIES = 0.01, 0.1
+# The standard errors by which smoothing may move a quantile.
+_STRAY = 2
 
 
 def _knots(*stretches: tuple[float, float, float]) -> Tensor:
@@ -49,24 +51,27 @@ class QuantileTable(Saveable):
         nodes: Nodes,
         quantiles: Tensor,
         squash: Squash,
-        noisy: bool = False,
+        draws: int = 0,
         trusted: np.ndarray | slice = slice(None),
     ) -> "QuantileTable":
         """From squashed quantiles at `FINE_KNOTS`.
 
         It is stepped if ties hold real probability at the `trusted` nodes. Elsewhere they may be
-        no more than an emulator's draws piling up at a limit. Steps take the highest of any noise,
-        so a `noisy` table with few ties takes them only at the nodes that have those.
+        no more than an emulator's draws piling up at a limit.
+
+        If each node had `draws` of its own, their noise is smoothed. Steps would take the highest
+        of it, so where ties are few, only the nodes that have them are stepped.
         """
         usual = quantiles[:, (FINE_KNOTS > 0.3) & (FINE_KNOTS < 2)]
         # The least value of all, such as a one-sided statistic's 0, is never lost between nodes.
         above = usual[:, 5:] > quantiles.min() + 1e-7
         tied = ((usual[:, 5:] - usual[:, :-5] < 1e-7) & above).double().mean(1)
-        if tied[trusted].mean() > (_MANY_TIES if noisy else _SOME_TIES) and nodes.axes is not None:
+        if tied[trusted].mean() > (_MANY_TIES if draws else _SOME_TIES) and nodes.axes is not None:
             return cls(nodes.surface(quantiles, stepped=True), FINE_KNOTS, squash)
         values = quantiles[:, COARSE]
-        if noisy and nodes.axes is not None:
-            values = nodes.highest(values).where(tied[:, None] > _MANY_TIES, nodes.smoothed(values))
+        if draws and nodes.axes is not None:
+            smooth = _smoothed(nodes, quantiles, draws)
+            values = nodes.highest(values).where(tied[:, None] > _MANY_TIES, smooth)
         return cls(nodes.surface(values), FINE_KNOTS[COARSE], squash)
 
     def scaled(self, value: Tensor, at: Coordinates) -> Tensor:
@@ -125,6 +130,18 @@ class QuantileTable(Saveable):
         high = self.normal_score(value, at, past_ties=True)
         high = self.knots.take(torch.bucketize(high, self.knots[:-1], right=True))
         return ndtri(ndtr(low).lerp(ndtr(high), torch.rand_like(low))).clamp(-TOP, TOP)
+
+
+def _smoothed(nodes: Nodes, quantiles: Tensor, draws: int) -> Tensor:
+    """At `KNOTS`, and no further from a node's own quantiles than their noise allows.
+
+    Where a law bunches up, as at a one-sided statistic's 0, a small error is a large one in z.
+    """
+    values, level = quantiles[:, COARSE], ndtr(FINE_KNOTS[COARSE])
+    smooth = NetworkSurface.through(nodes.points, values, 1200)(nodes.points).detach()
+    error = _STRAY * (level * (1 - level) / draws).sqrt()
+    low, high = (torch.bucketize(level + side * error, ndtr(FINE_KNOTS[:-1])) for side in (-1, 1))
+    return smooth.clamp(quantiles[:, low], quantiles[:, high])
 
 
 def fine_quantiles(y: Tensor, weights: Tensor | None = None) -> Tensor:

@@ -219,13 +219,6 @@ class Nodes:
             return NetworkSurface.through(self.points, values.float())
         return GridSurface(self.axes, values.float(), stepped)
 
-    def smoothed(self, values: Tensor) -> Tensor:
-        """Without the noise that `values` have, independently from node to node."""
-        smooth = NetworkSurface.through(self.points, values, 1200)(self.points).detach()
-        # Near the least value, such as a one-sided statistic's 0, a small error is a large one.
-        least = values.min()
-        return smooth.clamp(least.lerp(values, 0.5), least.lerp(values, 2))
-
     def highest(self, values: Tensor) -> Tensor:
         """Of each node of a lattice and its neighbours."""
         sides = [len(axis) for axis in self.axes or ()]
