@@ -102,9 +102,8 @@ class Law:
             own, correction = law.regression, law._correction()
             moved = len(own.y) * correction**2
             is_gross = correction > _GROSS or law._impossible(own.y).float().mean() > _IMPOSSIBLE
-            if is_gross or not (
-                scores or guess.surface.stepped or moved < _CHANCE * own.determined
-            ):
+            stands = scores or guess.surface.stepped or moved < _CHANCE * own.determined
+            if is_gross or not stands:
                 direct = cls(problem, points, values, scores=scores)
                 # A guess that the pairs find wrong is worse where they are too few to tell.
                 law = law if law._gain_over(direct, values) > _DOUBT * moved - CLEAR else direct

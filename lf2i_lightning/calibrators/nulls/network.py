@@ -118,9 +118,11 @@ class QuantileNetwork(Saveable):
         density = [] if self.density is None else [self.density(points)]
         return torch.cat([points, *density, layers], 1).T.contiguous()
 
-    def quantiles(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def quantiles(
+        self, weights: Tensor, inputs: Tensor, widened: bool = True
+    ) -> tuple[Tensor, Tensor]:
         """Q and its slope dQ/dz, each `(knots, rows)`."""
-        trend, constant, windows = self._terms(weights, inputs)
+        trend, constant, windows = self._terms(weights, inputs, widened)
         for g, height in windows:
             trend = trend + _times(height, _bumps(g))
         location, shape = trend[:1] + constant[:1], trend[1:]
@@ -134,6 +136,8 @@ class QuantileNetwork(Saveable):
         assert self.weights is not None and self.deviations is not None
         inputs = self.inputs(points)
         quantiles, slope = self.quantiles(self.weights[:, None], inputs)
+        if self.cores:  # a window's middle may also lie below its flank
+            quantiles = quantiles.maximum(self.quantiles(self.weights[:, None], inputs, False)[0])
         moves, windows = self.moves(self.weights, self.deviations, inputs, slope)
         variance = 2 * moves.clamp(min=0).square().mean(0)
         for (g, _), added in zip(windows, self.added, strict=True):
@@ -178,7 +182,9 @@ class QuantileNetwork(Saveable):
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
         return tiled_lookup(self.bound, points, len(self.base))
 
-    def _terms(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, list[_Window]]:
+    def _terms(
+        self, weights: Tensor, inputs: Tensor, widened: bool = True
+    ) -> tuple[Tensor, Tensor, list[_Window]]:
         """The trend in a and in each polynomial of r; c; and the windows."""
         shapes = [*self.trend_shapes.values(), *[*self.window_shapes.values()] * self.windows]
         blocks = weights.split([math.prod(shape) for shape in shapes], -2)
@@ -193,7 +199,7 @@ class QuantileNetwork(Saveable):
         trend = _times(outer, hidden) / hidden.shape[-2] ** 0.5 + _times(linear, axes)
         squares = quadratics(points) if self.windows else points
         found = [_window(squares, *windows[i : i + 4]) for i in range(0, len(windows), 4)]
-        for i, core in enumerate(self.cores):
+        for i, core in enumerate(self.cores if widened else ()):
             found[i] = _widened(found[i][0], *core), found[i][1]
         return trend, constant, found
 

@@ -1,5 +1,6 @@
 """The default calibrator on problems whose coverage is known in closed form."""
 
+import math
 from unittest.mock import patch
 
 import numpy as np
@@ -8,7 +9,9 @@ import torch
 from scipy.stats import chi2, ncx2, norm
 
 import lf2i_lightning as lf
+from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
 from lf2i_lightning.core.designs import with_faces
+from lf2i_lightning.core.seeds import seeded
 from tests.binomial import margin
 from tests.problems import LINE, box, gaussian_pairs
 
@@ -45,6 +48,20 @@ def require_repaired(tmp_path, **data):
     assert coverage.mean() <= 0.93
     x = in_a_hole(probes, np.random.default_rng(1))
     assert np.array_equal(procedure.p_value(x, probes) > 0.1, procedure.contains(x, probes, 0.9))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_widening_a_window_lowers_no_quantile(seed):
+    def network(**given):
+        return QuantileNetwork(2, torch.linspace(-1, 2, 7), 4, windows=1, added=[0], **given)
+
+    shapes = [*network().trend_shapes.values(), *network().window_shapes.values()]
+    with seeded(seed):
+        weights, points = 0.5 * torch.randn(sum(map(math.prod, shapes))), torch.rand(500, 2)
+    fit = {"weights": weights, "deviations": torch.zeros(1, len(weights))}
+    rise = network(**fit, cores=[[0.1, 0.7, 3]]).bound(points) - network(**fit).bound(points)
+    assert rise.min() >= 0
+    assert seed or rise.max() > 0
 
 
 def test_a_scale_over_decades_is_covered_down_to_its_lower_face():
