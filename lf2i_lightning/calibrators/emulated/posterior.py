@@ -23,6 +23,8 @@ from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
 from lf2i_lightning.core.batching import chunks
 
 _DRAWS = 16
+# Draws of a trend that is shrunk further than this would not stay linear.
+_LEAST_SHARE = 0.2
 # A draw moves the pairs by Σ δz² ≈ γ, or less. This many times that is ruled out.
 _LOOSEST = 3
 # A change of the quantiles, as a root mean square in z.
@@ -80,7 +82,7 @@ class WeightPosterior:
 
     def __init__(self, network: QuantileNetwork, prior: WeightPrior, floor: float) -> None:
         self.network, self._prior, self._floor = network, prior, floor
-        self.weights, self.determined = prior.start, 0.0
+        self.weights, self.determined, self._share = prior.start, 0.0, 1.0
         self._factors = torch.ones(len(prior.start), dtype=torch.float64)
 
     def extend(self, network: QuantileNetwork, prior: WeightPrior) -> None:
@@ -89,12 +91,16 @@ class WeightPosterior:
         self.weights = torch.cat([self.weights, prior.start])
         self._factors = pad(self._factors, (0, len(prior.start)), value=1)
 
+    def shrink(self, share: float) -> None:
+        """Keep this share of the trend, until the next `climb`. Its error stays what it was."""
+        self.weights, self._share = self.network.shrunk(self.weights, share), share
+
     def climb(self, inputs: Tensor, y: Tensor, steps: int, settling: int = 2) -> None:
         """Stops sooner, once a step promises little against the noise in the mode.
 
         No prior narrows while `settling`, as a unit that has not yet found its use would be lost.
         """
-        self._inputs, self._attention = inputs, torch.ones(len(y))
+        self._inputs, self._attention, self._share = inputs, torch.ones(len(y)), 1.0
         self._information, damping = self._sampled_information(), 0.3
         for step in range(steps):
             gradient, rows = self._linearised(y)
@@ -128,6 +134,9 @@ class WeightPosterior:
         """
         noise = torch.randn(len(self.weights), _DRAWS, dtype=torch.float64)
         draws = torch.linalg.solve_triangular(self._factor().T, noise, upper=True).T.float()
+        # The layers' errors largely cancel, which they go on doing only if the draws shrink too.
+        draws = self.network.shrunk(draws.T, self._share).T.contiguous()
+        draws /= max(self._share, _LEAST_SHARE)
         weights, pairs = self.weights.float(), self._inputs.shape[1]
         inputs = self._inputs[:, torch.randperm(pairs)[:_SAMPLED]]
         slope = self.network.quantiles(weights[:, None], inputs)[1]

@@ -107,7 +107,7 @@ class Regression:
 
     def shrink(self, share: float) -> None:
         """Keep this share of the trend's departure from the `base`."""
-        self._posterior.weights = self._posterior.network.shrunk(self._posterior.weights, share)
+        self._posterior.shrink(share)
 
     def grow(self, expects_base: bool = False) -> None:
         """Search two thirds of the pairs for a window, for as long as the rest confirm one.
