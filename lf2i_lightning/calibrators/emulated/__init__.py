@@ -115,16 +115,18 @@ def _hunted(
         if count and len(sample := _simulated(problem, count, left, law)):
             law.learn(problem.points(sample), values_of(sample))
         spare -= count
-    if groups and len(sample := _simulated(problem, groups, ROUNDS + 1, repeats=_REPEATS)):
-        numbers = np.unique(sample.theta, axis=0, return_inverse=True)[1].ravel()
-        law.judge(problem.points(sample), values_of(sample), torch.from_numpy(numbers))
+    if groups and problem.simulate:
+        every = replace(problem, pooled=False)
+        points = near_faces(groups, every.dimensions, stream(problem.seed, "repeats"))
+        theta = every.theta_at(torch.from_numpy(points)).repeat(_REPEATS, 0)
+        if len(sample := problem.simulate(theta)):
+            numbers = np.unique(sample.theta, axis=0, return_inverse=True)[1].ravel()
+            law.judge(problem.points(sample), values_of(sample), torch.from_numpy(numbers))
     return law
 
 
-def _simulated(
-    problem: Problem, count: int, turn: int, law: Law | None = None, repeats: int = 1
-) -> Sample:
-    """New pairs at `count` points: even, or two thirds in proportion to a `law`'s variance σ²."""
+def _simulated(problem: Problem, count: int, turn: int, law: Law | None = None) -> Sample:
+    """New pairs: a third of them evenly, and the rest in proportion to the law's variance σ²."""
     assert problem.simulate is not None
     every, seed = replace(problem, pooled=False), stream(problem.seed, "round", turn)
     # The conditions come with x, and can't be aimed.
@@ -135,7 +137,7 @@ def _simulated(
         variance = in_chunks(lambda rows: network.predict(at[rows])[2], len(at), 2048).square()
         weights = (variance / (variance.mean() + 1e-12)).clamp(max=20) + 0.5
         points = points[torch.multinomial(weights, count, replacement=True)]
-    return problem.simulate(every.theta_at(points[torch.randperm(count)]).repeat(repeats, 0))
+    return problem.simulate(every.theta_at(points[torch.randperm(count)]))
 
 
 def _tables(law: Law, problem: Problem, cautious: bool = True) -> list[QuantileTable]:
