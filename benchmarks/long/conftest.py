@@ -1,0 +1,5 @@
+"""The settings and fixtures of the quick tests."""
+
+from tests.conftest import muon_sample
+
+__all__ = ["muon_sample"]
