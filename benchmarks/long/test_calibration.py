@@ -1,11 +1,8 @@
 """The default calibrator on large budgets."""
 
-import torch
-
 import lf2i_lightning as lf
-from benchmarks import exact_coverage
 from tests.calibrators.emulated.test_construction import in_a_hole, require_repaired
-from tests.calibrators.test_calibrators import noisy
+from tests.calibrators.test_calibrators import feldman_cousins, noisy
 from tests.problems import LINE, shrunk, shrunk_coverage
 
 
@@ -17,13 +14,7 @@ def test_three_sigma_from_a_cheap_simulator():
 
 
 def test_feldman_cousins_table():
-    procedure = lf.calibrate(
-        exact_coverage.likelihood_ratio,
-        lf.Space({"mu": (0, 20)}),
-        simulator=lambda theta: torch.poisson(theta + 3),
-        budget=1_000_000,
-    )
-    _, stray, coverage = exact_coverage.feldman_cousins(procedure)
+    _, stray, coverage = feldman_cousins(1_000_000)
     assert stray.max() <= 0.1
     assert coverage.min() >= 0.89
 

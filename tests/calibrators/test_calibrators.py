@@ -126,14 +126,18 @@ def test_five_nuisances(rule):
     assert size > 4.2 if rule == "maximum" else size < 3.8
 
 
-def test_feldman_cousins_ties_are_covered_on_a_small_budget():
+def feldman_cousins(budget):
     procedure = lf.calibrate(
         exact_coverage.likelihood_ratio,
         lf.Space({"mu": (0, 20)}),
         simulator=lambda theta: torch.poisson(theta + 3),
-        budget=40_000,
+        budget=budget,
     )
-    _, _, coverage = exact_coverage.feldman_cousins(procedure)
+    return exact_coverage.feldman_cousins(procedure)
+
+
+def test_feldman_cousins_ties_are_covered_on_a_small_budget():
+    _, _, coverage = feldman_cousins(40_000)
     assert coverage.min() >= 0.9 - margin(0.9, 40_000 / 10)
     assert coverage.mean() <= 0.94
 
