@@ -15,8 +15,8 @@ PARTS = {
     "windows": ("emulated.regression.MOST_WINDOWS", 0),
     "ramps": ("emulated.law.fitted_rims", lambda *arguments: None),
     "margin": ("emulated.law.CONFIDENCE", 0),
-    "aiming": ("emulated.Emulated.upfront", 1.0),
-    "repeats": ("emulated._MOST_GROUPS", 0),
+    "hunt": ("emulated.Emulated.upfront", 1.0),
+    "roughness": ("emulated.repeats._CONFIDENCE", -1e3),
 }
 
 

@@ -39,6 +39,8 @@ log = logging.getLogger(__name__)
 DEFAULT_BUDGET = 4_000_000
 _DEFAULT_VALUES, _DEFAULT_SECONDS = 40_000_000, 1800
 _PILOT, _SUSPECT_ROWS = 8, 128
+# Further rows repeat these θ: more would teach a fit nothing, and it is far quicker on few.
+_MOST_POINTS = 50_000
 
 Reduce = Callable[[np.ndarray, Rows], Sample]
 
@@ -210,7 +212,9 @@ class SimulatedPairs:
     def strata(self, reduce: Reduce, upfront: float) -> Iterator[StratumPairs]:
         for n, categories in product(self._sizes, category_combinations(self.space)):
             first = min(self.pairs, max(int(upfront * self.pairs), 500))
-            theta = self._design(first, "calibration", n or 0, *categories.values(), at=categories)
+            purpose = "calibration", n or 0, *categories.values()
+            theta = self._design(min(first, _MOST_POINTS), *purpose, at=categories)
+            theta = theta[np.arange(first) % len(theta)]
             shapes: list[Shape] = []
             draw = partial(self._sample, reduce, n, shapes)
             sample = draw(theta)

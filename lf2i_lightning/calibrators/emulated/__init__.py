@@ -3,20 +3,20 @@
 1. `emulation`: a first guess at the law of T given θ, from an emulator of x.
 2. `law`: a Bayesian regression of it on real pairs, raised by the fit's own uncertainty.
 3. With nuisances, the same for T's p-value at their estimate, and then the worst case over them.
-4. With a simulator, more pairs where the fit is least sure, and the regression again.
-   Repeats at one θ then measure what is too fine for it, which raises every threshold.
+4. `hunting`: with a simulator, more pairs where coverage may be least, and the regression again.
+   They repeat each θ, which measures any error too fine for it, and raises the thresholds there.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.emulated.emulation import emulate
+from lf2i_lightning.calibrators.emulated.hunting import hunt, simulated
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
@@ -25,14 +25,10 @@ from lf2i_lightning.calibrators.nulls.tables import TableNull, ranks, worst_case
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.sparsity import margin_or_nothing
 from lf2i_lightning.core.batching import in_chunks
-from lf2i_lightning.core.designs import near_faces
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.seeds import stream
 
 RULES = ("pivot", "maximum", "average", "plug_in")
-ROUNDS, _AIMS = 3, 2**16
-# A tenth of the spare simulations go in groups that repeat one θ.
-_REPEATS, _FEWEST_GROUPS, _MOST_GROUPS = 64, 10, 500
 
 
 class Emulated(Calibrator):
@@ -56,7 +52,8 @@ class Emulated(Calibrator):
         problem = replace(problem, pooled=self.rule == "average")
         sample = problem.sample
         if problem.dimensions == 0:
-            more = [_simulated(problem, problem.spare, 0)] if problem.spare else []
+            nowhere, seed = torch.zeros(problem.spare, 0), stream(problem.seed, "round", 0)
+            more = [simulated(problem, nowhere, seed)] if problem.spare else []
             return ranks(Sample.join([sample, *more]).value)
 
         profiled = bool(problem.nuisances) and self.rule in ("pivot", "plug_in")
@@ -105,39 +102,10 @@ def _hunted(
     scores: bool = False,
 ) -> Law:
     """The law of a value, on the pairs at hand and then on the rest of the budget."""
-    groups = min(problem.spare // (10 * _REPEATS), _MOST_GROUPS)
-    groups *= groups >= _FEWEST_GROUPS
-    sample, spare = problem.sample, problem.spare - groups * _REPEATS
+    sample = problem.sample
     law = Law.best(problem, problem.points(sample), values_of(sample), guess, scores)
-    for left in range(ROUNDS, 0, -1):
-        # With no hole in sight, there is nothing to learn between rounds.
-        count = spare // left if law.regression.windows else spare
-        if count and len(sample := _simulated(problem, count, left, law)):
-            law.learn(problem.points(sample), values_of(sample))
-        spare -= count
-    if groups and problem.simulate:
-        every = replace(problem, pooled=False)
-        points = near_faces(groups, every.dimensions, stream(problem.seed, "repeats"))
-        theta = every.theta_at(torch.from_numpy(points)).repeat(_REPEATS, 0)
-        if len(sample := problem.simulate(theta)):
-            numbers = np.unique(sample.theta, axis=0, return_inverse=True)[1].ravel()
-            law.judge(problem.points(sample), values_of(sample), torch.from_numpy(numbers))
+    hunt(law, values_of)
     return law
-
-
-def _simulated(problem: Problem, count: int, turn: int, law: Law | None = None) -> Sample:
-    """New pairs: a third of them evenly, and the rest in proportion to the law's variance σ²."""
-    assert problem.simulate is not None
-    every, seed = replace(problem, pooled=False), stream(problem.seed, "round", turn)
-    # The conditions come with x, and can't be aimed.
-    aims = law is not None and not len(problem.conditions)
-    points = torch.from_numpy(near_faces(_AIMS if aims else count, every.dimensions, seed)).float()
-    if law is not None and aims:
-        at, network = points[:, : problem.dimensions], law.regression.surface()
-        variance = in_chunks(lambda rows: network.predict(at[rows])[2], len(at), 2048).square()
-        weights = (variance / (variance.mean() + 1e-12)).clamp(max=20) + 0.5
-        points = points[torch.multinomial(weights, count, replacement=True)]
-    return problem.simulate(every.theta_at(points[torch.randperm(count)]))
 
 
 def _tables(law: Law, problem: Problem, cautious: bool = True) -> list[QuantileTable]:

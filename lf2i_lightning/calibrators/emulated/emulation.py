@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousEmulator
-from lf2i_lightning.calibrators.emulated.emulators.discrete import DiscreteEmulator, distinct
+from lf2i_lightning.calibrators.emulated.emulators.discrete import DiscreteEmulator
 from lf2i_lightning.calibrators.emulated.emulators.transport import TransportEmulator
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable, fine_quantiles
@@ -22,6 +22,7 @@ from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, Nodes
 from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.calibrators.sparsity import sparse_margin
 from lf2i_lightning.core.batching import in_chunks
+from lf2i_lightning.core.distinct import distinct
 from lf2i_lightning.core.events import varies
 from lf2i_lightning.statistics.summaries import Summaries, rows_per_chunk
 

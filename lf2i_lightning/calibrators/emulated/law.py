@@ -15,13 +15,16 @@ from lf2i_lightning.calibrators.emulated.regression import (
     gain_over,
     knots_for,
 )
+from lf2i_lightning.calibrators.emulated.repeats import Repeats
 from lf2i_lightning.calibrators.emulated.rims import Trend, fitted_rims
-from lf2i_lightning.calibrators.nulls.network import STEP
+from lf2i_lightning.calibrators.nulls.network import STEP, QuantileNetwork
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
+from lf2i_lightning.calibrators.nulls.roughness import Roughness
 from lf2i_lightning.calibrators.nulls.scales import Logarithm, Squash
 from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, GridSurface, Nodes
 from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.batching import in_chunks
+from lf2i_lightning.core.distinct import distinct
 from lf2i_lightning.core.levels import TAIL_PAIRS
 
 # A guess is gross past this error in z, or if it holds this share of the pairs impossible.
@@ -60,7 +63,9 @@ class Law:
     ) -> None:
         self.problem, self.guess = problem, guess
         self._unread: list[tuple[Tensor, Tensor]] = []
-        self._roughness = 0.0
+        self._repeated: list[tuple[Tensor, Tensor]] = []
+        self._learned = 0
+        self._roughness: Roughness | None = None
         self._is_learned = problem.space.support is not None
         self.scale = None if guess or scores else Logarithm.of(values, mild=self._is_learned)
         y, knots = self._regressed(points, values), knots_for(len(values))
@@ -112,24 +117,32 @@ class Law:
         law.regression.grow(expects_base)
         return law
 
-    def learn(self, points: Tensor, values: Tensor) -> None:
-        self.regression.learn(*self._read(points, self._regressed(points, values)))
-        self.regression.grow()
+    def add(self, points: Tensor, values: Tensor) -> None:
+        """Pairs that come in groups at one θ."""
+        self._repeated.append((points, self._regressed(points, values)))
 
-    def judge(self, points: Tensor, values: Tensor, groups: Tensor) -> None:
-        """Measure τ, the fit's error that is too fine for it to follow, from `groups` at one θ.
+    def learn(self) -> None:
+        """From the pairs that were added since it last did."""
+        if new := self._repeated[self._learned :]:
+            self._learned = len(self._repeated)
+            self.regression.learn(*self._read(*_joined(new, shuffled=True)))
+            self.regression.grow()
 
-        Within a group, the scores' covariance is τ². Only as much counts as chance can't explain.
-        """
-        y = self._regressed(points, values)
-        self._unread.append((points, y))
-        # The upper half alone, doubled so that it moves as far as the law does.
-        residual = 2 * self._scores(points, y).clamp(0, 3).double()
-        residual -= residual.mean()
-        pairs = float(groups.bincount().square().sum()) - len(groups) + 1
-        covariance = (groups.bincount(residual).square().sum() - residual.square().sum()) / pairs
-        error = residual.square().mean() * (2 / pairs) ** 0.5
-        self._roughness = float((covariance - 3 * error).clamp(min=0).sqrt())
+    def least_covered(self, measure: bool) -> Tensor:
+        """The groups' points, the worst first. With `measure`, the roughness is fitted anew."""
+        points, y = _joined(self._repeated)
+        groups = distinct(points[:, self.problem.parameter_axes])[1]
+        repeats = Repeats.of(points, self._scores(points, y), groups)
+        if measure:  # no window has quite the shape of its hole
+            is_rough = self.regression.windows or repeats.show_an_error()
+            self._roughness = repeats.roughness() if is_rough else None
+        return repeats.least_covered(self._roughness)
+
+    def variance(self, points: Tensor) -> Tensor:
+        """σ² + τ², in z."""
+        network = self.regression.surface()
+        variance = in_chunks(lambda rows: network.predict(points[rows])[2], len(points), 2048) ** 2
+        return variance + self._roughness(points)[1].square() if self._roughness else variance
 
     def _read(self, points: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if len(y) > _MOST_REGRESSED:
@@ -186,15 +199,20 @@ class Law:
         else:
             rims = fitted_rims(regression.points, read.clamp(-3, 5), self._trends())
             network = regression.surface(caution=caution, rims=rims, cores=regression.cores())
-        local = QuantileTable(network, network.knots, self.scale)
-        # A lattice is far quicker to read, and fine enough for a trend over the whole cube.
-        if network.dimensions <= MAX_GRID_DIMENSIONS and not (network.windows or network.density):
-            nodes = Nodes.graded(network.dimensions)
-            values = in_chunks(lambda rows: network.bound(nodes.points[rows]), len(nodes), 2048)
-            local = QuantileTable(nodes.surface(values), network.knots, self.scale)
-        raised = max(CONFIDENCE * self._roughness - _TOLERATED, 0)
-        pooled = ranked(torch.cat([read, *(self._scores(*each) for each in self._unread)]), raised)
-        return [local, pooled] if self.guess is None else [self.guess, local, pooled]
+        local = _table(network, self.scale, smooth=not (network.windows or network.density))
+        unread = [*self._unread, *self._repeated[self._learned :]]
+        points, scores = _joined(
+            [(regression.points, read), *((u, self._scores(u, y)) for u, y in unread)]
+        )
+        guessed = [] if self.guess is None else [self.guess]
+        if (rough := self._roughness) is None:
+            return [*guessed, local, ranked(scores)]
+        # The hunt crowds the pairs where they score high, which must not raise the rest.
+        mean, scatter = in_chunks(
+            lambda rows: torch.stack(rough(points[rows]), 1), len(points), 8192
+        ).T
+        pooled = ranked((scores - mean) / (1 + scatter.square()).sqrt())
+        return [*guessed, local, _table(rough), pooled]
 
     def _trends(self) -> list[Trend]:
         """The regression's and any guess's, as either is less sure where it bends."""
@@ -218,8 +236,25 @@ class Law:
         return values if self.scale is None else self.scale.spread(values)
 
 
-def ranked(scores: Tensor, raised: float = 0) -> QuantileTable:
-    """The law of all the scores together, `raised`, as far as `TAIL_PAIRS` of them lie beyond.
+def _joined(parts: list[tuple[Tensor, Tensor]], shuffled: bool = False) -> tuple[Tensor, Tensor]:
+    points, y = map(torch.cat, zip(*parts, strict=True))
+    order = torch.randperm(len(y)) if shuffled else slice(None)
+    return points[order], y[order]
+
+
+def _table(
+    surface: QuantileNetwork | Roughness, scale: Squash | None = None, smooth: bool = True
+) -> QuantileTable:
+    """A lattice is far quicker to read, and fine enough for what is `smooth`."""
+    if surface.dimensions > MAX_GRID_DIMENSIONS or not smooth:
+        return QuantileTable(surface, surface.knots, scale)
+    nodes = Nodes.graded(surface.dimensions)
+    values = in_chunks(lambda rows: surface.bound(nodes.points[rows]), len(nodes), 2048)
+    return QuantileTable(nodes.surface(values), surface.knots, scale)
+
+
+def ranked(scores: Tensor) -> QuantileTable:
+    """The law of all the scores together, as far as `TAIL_PAIRS` of them lie beyond.
 
     Only this rests on no model, so it is what vouches for a far tail. A miss rate α is held under
     1.3 α with 90% confidence, which takes a margin only where few scores are beyond.
@@ -230,7 +265,7 @@ def ranked(scores: Tensor, raised: float = 0) -> QuantileTable:
     bound = (1.3 * beyond - 1.3 * np.sqrt(1.3 * beyond)) / len(scores)
     lowest = np.quantile(scores.numpy(), (1 - bound).clip(0, 1), method="higher")
     shrunk = _pooled(scores, torch.from_numpy(knots)).numpy()
-    quantiles = np.maximum.accumulate(np.maximum(shrunk, lowest)) + raised
+    quantiles = np.maximum.accumulate(np.maximum(shrunk, lowest))
     # Further out, the scores keep the shift that they last had.
     knots, quantiles = (np.r_[each[0] - TOP, each, each[-1] + TOP] for each in (knots, quantiles))
     surface = GridSurface([], torch.from_numpy(quantiles).float()[None])

@@ -21,6 +21,7 @@ from torch.nn.functional import pad
 from lf2i_lightning.calibrators.emulated.priors import WeightPrior
 from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
 from lf2i_lightning.core.batching import chunks
+from lf2i_lightning.core.distinct import distinct
 
 _DRAWS = 16
 # Draws of a trend that is shrunk further than this would not stay linear.
@@ -55,9 +56,11 @@ class _Bins:
         density = (-z.square() / 2).exp() / math.sqrt(2 * math.pi) * seen
         return cls(quantiles.detach(), slope, density, (mass > 0) / (mass + 1e-9))
 
-    def score(self, y: Tensor) -> Tensor:
-        """dℓ/dQ."""
-        observed = _per_bin(((y <= self.quantiles) & (self.density > 0)).float())
+    def score(self, y: Tensor, row: Tensor) -> Tensor:
+        """dℓ/dQ, of all the y that each `row` has."""
+        edges = self.quantiles.masked_fill(self.density == 0, -math.inf)
+        cell = (y > edges.gather(1, row.expand(len(edges), -1))).sum(0) * edges.shape[1] + row
+        observed = cell.bincount(minlength=self.rarity.numel()).view_as(self.rarity)
         return self._towards(observed * self.rarity)
 
     def random_score(self) -> Tensor:
@@ -71,6 +74,28 @@ class _Bins:
 
     def _towards(self, weights: Tensor) -> Tensor:
         return self.density / self.slope * weights.diff(dim=0)
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Pairs by their distinct `points`, at each of which the network need only be run once."""
+
+    points: Tensor
+    counts: Tensor
+    y: Tensor
+    #: The point of each y, rising.
+    row: Tensor
+
+    @classmethod
+    def of(cls, points: Tensor, y: Tensor) -> "Pooled":
+        points, row, counts = distinct(points)
+        row, order = row.sort()
+        return cls(points, counts.float(), y[order], row)
+
+    def of_rows(self, rows: slice) -> tuple[Tensor, Tensor]:
+        """Their y, and each one's point among them."""
+        own = slice(*torch.searchsorted(self.row, torch.tensor([rows.start, rows.stop])).tolist())
+        return self.y[own], self.row[own] - rows.start
 
 
 def _per_bin(cumulative: Tensor) -> Tensor:
@@ -95,15 +120,16 @@ class WeightPosterior:
         """Keep this share of the trend, until the next `climb`. Its error stays what it was."""
         self.weights, self._share = self.network.shrunk(self.weights, share), share
 
-    def climb(self, inputs: Tensor, y: Tensor, steps: int, settling: int = 2) -> None:
+    def climb(self, pairs: Pooled, steps: int, settling: int = 2) -> None:
         """Stops sooner, once a step promises little against the noise in the mode.
 
         No prior narrows while `settling`, as a unit that has not yet found its use would be lost.
         """
-        self._inputs, self._attention, self._share = inputs, torch.ones(len(y)), 1.0
+        self._pairs, self._inputs = pairs, self.network.inputs(pairs.points)
+        self._attention, self._share = torch.ones(len(pairs.points)), 1.0
         self._information, damping = self._sampled_information(), 0.3
         for step in range(steps):
-            gradient, rows = self._linearised(y)
+            gradient, rows = self._linearised()
             if step >= settling:
                 self._weigh_evidence()
             gradient = gradient - self._precision * (self.weights - self._prior.mean)
@@ -120,7 +146,7 @@ class WeightPosterior:
                 self._information = (self._information + self._sampled_information()) / 2
                 if share > 0:
                     break
-            little = 1 + self.determined / 20 + len(y) * _NEGLIGIBLE**2 / 2
+            little = 1 + self.determined / 20 + len(pairs.y) * _NEGLIGIBLE**2 / 2
             if step > settling + 1 and promised * (1 + damping / 10) < little:
                 break
         # A running mean lags behind the mode, and the margins rest on this one.
@@ -137,8 +163,8 @@ class WeightPosterior:
         # The layers' errors largely cancel, which they go on doing only if the draws shrink too.
         draws = self.network.shrunk(draws.T, self._share).T.contiguous()
         draws /= max(self._share, _LEAST_SHARE)
-        weights, pairs = self.weights.float(), self._inputs.shape[1]
-        inputs = self._inputs[:, torch.randperm(pairs)[:_SAMPLED]]
+        weights, pairs = self.weights.float(), len(self._pairs.y)
+        inputs = self._inputs[:, self._pairs.row[torch.randint(pairs, (_SAMPLED,))]]
         slope = self.network.quantiles(weights[:, None], inputs)[1]
         for _ in range(8 if self.network.windows else 0):
             moved = self.network.moves(weights, draws, inputs, slope)[0].clamp(-3, 3).square()
@@ -163,12 +189,12 @@ class WeightPosterior:
         return quantiles, _Bins.of(quantiles, slope, self.network.knots, self._floor)
 
     @torch.enable_grad()
-    def _linearised(self, y: Tensor) -> tuple[Tensor, list[tuple[slice, _Bins, Tensor]]]:
+    def _linearised(self) -> tuple[Tensor, list[tuple[slice, _Bins, Tensor]]]:
         """dℓ/dβ; and the bins and dℓ/dQ of each chunk."""
         weights, parts = self.weights.float()[:, None].requires_grad_(), []
-        for rows in chunks(len(y), _CHUNK):
+        for rows in chunks(self._inputs.shape[1], _CHUNK):
             quantiles, bins = self._bins(weights, rows)
-            parts.append((rows, bins, score := bins.score(y[rows])))
+            parts.append((rows, bins, score := bins.score(*self._pairs.of_rows(rows))))
             quantiles.backward(score)
         assert weights.grad is not None
         return weights.grad[:, 0].double(), parts
@@ -180,7 +206,7 @@ class WeightPosterior:
         for rows, bins, score in parts:
             moved = self.network.quantiles(weights, self._inputs[:, rows])[0] - bins.quantiles
             distances.append(bins.distance(moved))
-            gain += float((score * moved).sum() - distances[-1].sum() / 2)
+            gain += float((score * moved).sum() - self._pairs.counts[rows] @ distances[-1] / 2)
         if not math.isfinite(gain):
             return -math.inf
         distance = torch.cat(distances)
@@ -190,13 +216,13 @@ class WeightPosterior:
     @torch.enable_grad()
     def _sampled_information(self) -> Tensor:
         """Fisher's, from rows sampled by attention: a corner or a thin window has few of them."""
-        count = min(_SAMPLED, 8 * len(self._attention))
-        chance = (self._attention + 0.5) / (self._attention + 0.5).sum()
+        count, counts = min(_SAMPLED, 8 * len(self._attention)), self._pairs.counts
+        chance = counts * (self._attention + 0.5) / (counts @ (self._attention + 0.5))
         evenly = (torch.arange(count) + torch.rand(1)) / count
         rows = torch.searchsorted(chance.cumsum(0), evenly).clamp(max=len(chance) - 1)
         weights = self.weights.float()[:, None].expand(-1, count).requires_grad_()
         quantiles, bins = self._bins(weights, rows)
-        scores = bins.random_score() / (count * chance[rows]).sqrt()
+        scores = bins.random_score() / (count * chance[rows] / counts[rows]).sqrt()
         (gradients,) = torch.autograd.grad(quantiles, weights, scores)
         gradients = gradients.masked_fill_(gradients.abs() < 1e-15, 0)  # denormals are slow
         return (gradients @ gradients.T).double()

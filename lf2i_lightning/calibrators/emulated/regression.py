@@ -10,7 +10,7 @@ import torch
 from scipy.stats import norm
 from torch import Tensor
 
-from lf2i_lightning.calibrators.emulated.posterior import WeightPosterior
+from lf2i_lightning.calibrators.emulated.posterior import Pooled, WeightPosterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
 from lf2i_lightning.calibrators.nulls.network import ANCHOR, LOWEST, STEP, QuantileNetwork
 from lf2i_lightning.calibrators.nulls.scales import scattered_scores
@@ -94,8 +94,8 @@ class Regression:
         self._added: tuple[float, ...] = ()
         self._opening = copy.copy(self._posterior)
         # Priors narrowed on a part of the pairs would lose what only the whole can show.
-        self._posterior.climb(network.inputs(points[:_START]), self.y[:_START], 3, 3)
-        self._climb(_STEPS, 0)
+        self._posterior.climb(Pooled.of(points[:_START], self.y[:_START]), 3, 3)
+        self._refit()
 
     @property
     def windows(self) -> int:
@@ -103,7 +103,7 @@ class Regression:
 
     def learn(self, points: Tensor, y: Tensor) -> None:
         self.points, self.y = torch.cat([self.points, points]), torch.cat([self.y, y.float()])
-        self._climb(_STEPS, 0)
+        self._refit()
 
     def shrink(self, share: float) -> None:
         """Keep this share of the trend's departure from the `base`."""
@@ -118,8 +118,7 @@ class Regression:
         """
         while self.windows < MOST_WINDOWS and len(self.y) >= _FEWEST_FOR_A_WINDOW:
             if not (expects_base or self._opening.determined):
-                inputs = self._opening.network.inputs(self.points[:_OPENING])
-                self._opening.climb(inputs, self.y[:_OPENING], 10, 3)
+                self._opening.climb(Pooled.of(self.points[:_OPENING], self.y[:_OPENING]), 10, 3)
             start = self._with(self._posterior if self.windows else self._opening)
             grown = self._with(start._posterior)
             order = torch.randperm(len(self.y))[: 2 * MOST_ROWS]
@@ -133,7 +132,7 @@ class Regression:
                 return
             network = self._changed(windows=self.windows + 1)
             grown._posterior.extend(network, window_prior(network, quadratic))
-            grown._climb(_WINDOW_STEPS, 8)
+            grown._posterior.climb(self._pooled, _WINDOW_STEPS, 8)
             gain = gain_over(grown.predict, self.predict, self.points, self.y)
             # A window is bent to the very noise that it is judged on, so its weights pay in full.
             if gain < CLEAR + max(grown.determined - self.determined, 0):
@@ -196,8 +195,9 @@ class Regression:
 
         return in_chunks(of, len(y), _CHUNK)
 
-    def _climb(self, steps: int, settling: int) -> None:
-        self._posterior.climb(self._posterior.network.inputs(self.points), self.y, steps, settling)
+    def _refit(self) -> None:
+        self._pooled = Pooled.of(self.points, self.y)
+        self._posterior.climb(self._pooled, _STEPS, 0)
 
     def _changed(self, **changes: Any) -> QuantileNetwork:
         return QuantileNetwork(**self._posterior.network.arguments() | changes)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from lf2i_lightning.calibrators.emulated.emulators.basis import network_inputs
+from lf2i_lightning.core.distinct import distinct
 from lf2i_lightning.networks.fitting import descend, perceptron
 
 _MAX_ATOMS = 1000
@@ -61,12 +62,3 @@ class DiscreteEmulator:
     def log_likelihood(self, rows: Tensor, points: Tensor) -> Tensor:
         """Of the fitted data's `rows`, had they come from `points`."""
         return self.log_probabilities(points).gather(1, self._labels[rows, None])[:, 0]
-
-
-def distinct(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Distinct rows, each row's number among them, and their counts."""
-    labels = np.zeros(len(data), np.int64)
-    for column in data.numpy().T:  # by column, as sorting whole rows is many times slower
-        values, codes = np.unique(column, return_inverse=True)
-        _, first, labels = np.unique(labels * len(values) + codes, True, True)
-    return data[first], torch.from_numpy(labels), torch.from_numpy(np.bincount(labels))

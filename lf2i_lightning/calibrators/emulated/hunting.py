@@ -1,0 +1,72 @@
+"""The second half of a simulator's budget: look for the least coverage, simulate there, repeat."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lf2i_lightning.calibrators.emulated.law import Law
+from lf2i_lightning.calibrators.problem import Problem, Sample
+from lf2i_lightning.core.designs import near_faces
+from lf2i_lightning.core.seeds import stream
+
+ROUNDS = 8
+# The share of a round's groups that follow those that covered least.
+_FOLLOWING = 0.3
+# The shortest and the longest step from such a group, as powers of ten of an axis.
+_STEPS = (-3.0, -1.0)
+_CANDIDATES = 2**15
+
+
+def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
+    """Teach `law` the spare simulations, in groups at one θ that grow with their cube root."""
+    problem, spare = law.problem, law.problem.spare
+    repeats, worst = math.ceil(spare ** (1 / 3)), None
+    for left in range(min(ROUNDS, spare), 0, -1):
+        count, seed = spare // left, stream(problem.seed, "round", left)
+        aims = _aims(law, worst, -(-count // repeats), seed).repeat(repeats, 1)[:count]
+        spare -= count
+        if not len(sample := simulated(problem, aims, seed)):
+            continue
+        law.add(problem.points(sample), values_of(sample))
+        # Only a hole moves the fit enough to learn early. The last rounds test the final fit.
+        if left == 3 or (left == 5 and law.regression.windows):
+            law.learn()
+        worst = law.least_covered(measure=left % 2 == 1)
+
+
+def simulated(problem: Problem, points: Tensor, seed: int) -> Sample:
+    """Pairs at `points`. Nuisances that are pooled have no axes, and are drawn for each row."""
+    assert problem.simulate is not None
+    every = replace(problem, pooled=False)
+    pooled = near_faces(len(points), every.dimensions, seed)[:, problem.dimensions :]
+    pooled = np.random.default_rng(seed).permutation(pooled)
+    return problem.simulate(every.theta_at(torch.cat([points, torch.from_numpy(pooled)], 1)))
+
+
+def _aims(law: Law, worst: Tensor | None, count: int, seed: int) -> Tensor:
+    """Some follow the `worst`; of the rest, a third go evenly and the others by the variance."""
+    following = 0 if worst is None else int(_FOLLOWING * count)
+    points = near_faces(min(_CANDIDATES, 4 * count + 64), law.problem.dimensions, seed)
+    candidates = torch.from_numpy(points).float()
+    variance = law.variance(candidates)
+    if len(law.problem.conditions):  # they come with x, and can't be aimed
+        variance = torch.zeros_like(variance)
+    weights = (variance / (variance.mean() + 1e-12)).clamp(max=20) + 0.5
+    aimed = candidates[torch.multinomial(weights, count - following, replacement=True)]
+    return aimed if worst is None else torch.cat([aimed, _following(worst, following)])
+
+
+def _following(worst: Tensor, count: int) -> Tensor:
+    """At the first of `worst` most of all: a third at the very point, and the rest beside it.
+
+    A coordinate on a face mostly stays there, as what is wrong on a face may not be beside it.
+    """
+    points = worst[(torch.linspace(0, 1, count).square() * min(count / 2, len(worst) - 1)).long()]
+    steps = 10 ** torch.empty(count, 1).uniform_(*_STEPS) * torch.randn_like(points)
+    stays = (points % 1 == 0) & (torch.rand_like(points) < 0.7)
+    stays[::3] = True
+    return (points + steps * ~stays).clamp(0, 1)

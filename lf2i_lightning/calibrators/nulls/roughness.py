@@ -1,0 +1,61 @@
+"""What a fit gets wrong at each θ, as far as that is known: a mean m and a scatter τ, in z."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from lf2i_lightning.calibrators.base import Coordinates
+from lf2i_lightning.calibrators.nulls.quantiles import TOP
+from lf2i_lightning.calibrators.nulls.surfaces import Lookup, network_inputs, tiled_lookup
+from lf2i_lightning.core.saveable import Saveable
+from lf2i_lightning.networks.fitting import perceptron
+
+_USUAL = 0.05
+
+
+def mean_and_scatter(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """m and τ from a network's `(..., 2)`, which are 0 for no mean and the usual scatter."""
+    mean, scatter = outputs.unbind(-1)
+    return _USUAL * mean, (scatter + math.log(_USUAL)).sigmoid()
+
+
+class Roughness(nn.Module, Saveable):
+    """A surface that raises every normal score by (m + κ τ − δ)₊. `caution` is (κ, δ)."""
+
+    centre: Tensor
+    stepped = False
+    knots = torch.tensor([-TOP, TOP], dtype=torch.float64)
+
+    def __init__(
+        self, dimensions: int, members: int, width: int, caution: tuple[float, float]
+    ) -> None:
+        super().__init__()
+        self.dimensions, self.caution = dimensions, caution
+        self.members = nn.ModuleList(
+            perceptron(3 * dimensions, width, width, 2) for _ in range(members)
+        )
+        self.register_buffer("centre", torch.zeros(2))
+        self.trust, self.offset = nn.Parameter(torch.ones(2) / 2), nn.Parameter(torch.zeros(2))
+
+    def trusted(self, outputs: Tensor) -> Tensor:
+        """The members' outputs, with only the real share of how they vary."""
+        return self.offset + self.trust * (outputs - self.centre)
+
+    def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """m and τ."""
+        inputs = network_inputs(points)
+        outputs = self.trusted(torch.stack([member(inputs) for member in self.members]))
+        means, scatters = mean_and_scatter(outputs)
+        return means.mean(0), scatters.square().mean(0).sqrt()
+
+    def margin(self, points: Tensor) -> Tensor:
+        (mean, scatter), (confidence, tolerated) = self(points), self.caution
+        return (mean + confidence * scatter - tolerated).clamp(min=0)
+
+    def bound(self, points: Tensor) -> Tensor:
+        """`(rows, knots)`."""
+        return self.knots.float() + self.margin(points)[:, None]
+
+    def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
+        return tiled_lookup(self.bound, points, len(self.knots))
