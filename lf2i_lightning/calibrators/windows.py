@@ -26,13 +26,13 @@ def window(points: Tensor, quadratic: Tensor) -> Tensor:
 
 
 def matched_filter(points: Tensor, residual: Tensor, quadratic: Tensor) -> float:
-    return float(_filters(quadratics(points.T).T, _standard(residual), quadratic[:, None]))
+    return float(_filters(quadratics(points.T).T, standard(residual), quadratic[:, None]))
 
 
 def best_window(points: Tensor, residual: Tensor) -> Tensor:
     """The coefficients of q. The rows must be in random order."""
     terms = quadratics(points[:MOST_ROWS].T).T.contiguous()
-    residual = _standard(residual[:MOST_ROWS])
+    residual = standard(residual[:MOST_ROWS])
     dimensions = points.shape[1]
     # Along few axes there are few ways to place a window, so some can afford to start narrow.
     # Along many, the effort is held to that of six.
@@ -131,6 +131,6 @@ def _bump(q: Tensor) -> Tensor:
     return q.square().add_(1).reciprocal_().square_()
 
 
-def _standard(residual: Tensor) -> Tensor:
+def standard(residual: Tensor) -> Tensor:
     residual = residual.float()
     return (residual - residual.mean()) / (residual.std() + 1e-9)

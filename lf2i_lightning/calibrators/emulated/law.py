@@ -198,7 +198,11 @@ class Law:
             network = regression.surface(caution=caution)
         else:
             rims = fitted_rims(regression.points, read.clamp(-3, 5), self._trends())
-            network = regression.surface(caution=caution, rims=rims, cores=regression.cores())
+            # Repeats measure what the windows have missed. Pairs can only outline it.
+            outline = None if self._repeated else regression.outline()
+            network = regression.surface(
+                caution=caution, rims=rims, cores=regression.cores(), outline=outline
+            )
         local = _table(network, self.scale, smooth=not (network.windows or network.density))
         unread = [*self._unread, *self._repeated[self._learned :]]
         points, scores = _joined(
