@@ -7,7 +7,7 @@ from torch import Tensor
 
 def distinct(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Distinct rows, each row's number among them, and their counts."""
-    labels = np.zeros(len(data), np.int64)
+    first, labels = np.zeros(1, np.int64), np.zeros(len(data), np.int64)
     for column in data.numpy().T:  # by column, as sorting whole rows is many times slower
         values, codes = np.unique(column, return_inverse=True)
         _, first, labels = np.unique(labels * len(values) + codes, True, True)

@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.law import Law
+from lf2i_lightning.calibrators.emulated.repeats import Repeats
 from lf2i_lightning.calibrators.problem import Problem, Sample
+from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.core.designs import near_faces
+from lf2i_lightning.core.distinct import distinct
 from lf2i_lightning.core.seeds import stream
 
 ROUNDS = 8
@@ -18,24 +21,41 @@ ROUNDS = 8
 _FOLLOWING = 0.3
 # The shortest and the longest step from such a group, as powers of ten of an axis.
 _STEPS = (-3.0, -1.0)
-_CANDIDATES = 2**15
+_FEWEST = 16
 
 
 def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
     """Teach `law` the spare simulations, in groups at one θ that grow with their cube root."""
     problem, spare = law.problem, law.problem.spare
-    repeats, worst = math.ceil(spare ** (1 / 3)), None
+    size, worst = math.ceil(spare ** (1 / 3)), None
+    rounds: list[tuple[Tensor, Tensor]] = []
+    learned = 0
     for left in range(min(ROUNDS, spare), 0, -1):
         count, seed = spare // left, stream(problem.seed, "round", left)
-        aims = _aims(law, worst, -(-count // repeats), seed).repeat(repeats, 1)[:count]
+        aims = _aims(law, worst, math.ceil(count / size), seed).repeat(size, 1)[:count]
         spare -= count
         if not len(sample := simulated(problem, aims, seed)):
             continue
-        law.add(problem.points(sample), values_of(sample))
+        points = problem.points(sample)
+        rounds.append((points, law.regressed(points, values_of(sample))))
         # Only a hole moves the fit enough to learn early. The last rounds test the final fit.
         if left == 3 or (left == 5 and law.regression.windows):
-            law.learn()
-        worst = law.least_covered(measure=left % 2 == 1)
+            points, y = map(torch.cat, zip(*rounds[learned:], strict=True))
+            order, learned = torch.randperm(len(y)), len(rounds)
+            law.learn(points[order], y[order])
+        if repeats := _repeats(law, rounds):
+            if left % 2:  # no window has quite the shape of its hole
+                is_rough = law.regression.windows or repeats.show_an_error()
+                law.roughness = repeats.roughness() if is_rough else None
+            worst = repeats.least_covered(law.roughness)
+    law.unread += rounds[learned:]
+
+
+def _repeats(law: Law, rounds: list[tuple[Tensor, Tensor]]) -> Repeats | None:
+    """None for a few values of θ, such as an integer's, between which nothing can hide."""
+    points, y = map(torch.cat, zip(*rounds, strict=True))
+    theta, groups, _ = distinct(points[:, law.problem.parameter_axes])
+    return Repeats.of(points, law.scores(points, y), groups) if len(theta) >= _FEWEST else None
 
 
 def simulated(problem: Problem, points: Tensor, seed: int) -> Sample:
@@ -48,11 +68,14 @@ def simulated(problem: Problem, points: Tensor, seed: int) -> Sample:
 
 
 def _aims(law: Law, worst: Tensor | None, count: int, seed: int) -> Tensor:
-    """Some follow the `worst`; of the rest, a third go evenly and the others by the variance."""
+    """Some follow the `worst`; of the rest, a third go evenly and the others by σ² + τ²."""
     following = 0 if worst is None else int(_FOLLOWING * count)
-    points = near_faces(min(_CANDIDATES, 4 * count + 64), law.problem.dimensions, seed)
+    points = near_faces(4 * count + 64, law.problem.dimensions, seed)
     candidates = torch.from_numpy(points).float()
-    variance = law.variance(candidates)
+    network = law.regression.surface()
+    variance = in_chunks(lambda rows: network.predict(candidates[rows])[2], len(points), 2048) ** 2
+    if law.roughness is not None:
+        variance += law.roughness(candidates)[1].square()
     if len(law.problem.conditions):  # they come with x, and can't be aimed
         variance = torch.zeros_like(variance)
     weights = (variance / (variance.mean() + 1e-12)).clamp(max=20) + 0.5

@@ -8,6 +8,7 @@ from scipy.stats import norm
 from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulators.mixture import label_density
+from lf2i_lightning.calibrators.emulated.pooling import ranked
 from lf2i_lightning.calibrators.emulated.regression import (
     CLEAR,
     Prediction,
@@ -15,17 +16,14 @@ from lf2i_lightning.calibrators.emulated.regression import (
     gain_over,
     knots_for,
 )
-from lf2i_lightning.calibrators.emulated.repeats import Repeats
 from lf2i_lightning.calibrators.emulated.rims import Trend, fitted_rims
 from lf2i_lightning.calibrators.nulls.network import STEP, QuantileNetwork
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
 from lf2i_lightning.calibrators.nulls.roughness import Roughness
 from lf2i_lightning.calibrators.nulls.scales import Logarithm, Squash
-from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, GridSurface, Nodes
+from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, Nodes
 from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.batching import in_chunks
-from lf2i_lightning.core.distinct import distinct
-from lf2i_lightning.core.levels import TAIL_PAIRS
 
 # A guess is gross past this error in z, or if it holds this share of the pairs impossible.
 _GROSS, _IMPOSSIBLE = 0.4, 0.005
@@ -42,7 +40,7 @@ _CONFIDENCE_OF_WORST = 2.0
 # σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
 # volume grows as a power of the threshold, so this cap on the margin is split among the axes.
 _MOST_IN_LEARNED_SPACE = 0.8
-# More pairs at once than a pass can read go only into the pooled ranks.
+# The pairs that one pass reads.
 _MOST_REGRESSED = 300_000
 _MOST_LAYERED = 6
 
@@ -62,13 +60,12 @@ class Law:
         scores: bool = False,
     ) -> None:
         self.problem, self.guess = problem, guess
-        self._unread: list[tuple[Tensor, Tensor]] = []
-        self._repeated: list[tuple[Tensor, Tensor]] = []
-        self._learned = 0
-        self._roughness: Roughness | None = None
+        #: Points and y that the regression has not read, and that only go into the pooled ranks.
+        self.unread: list[tuple[Tensor, Tensor]] = []
+        self.roughness: Roughness | None = None
         self._is_learned = problem.space.support is not None
         self.scale = None if guess or scores else Logarithm.of(values, mild=self._is_learned)
-        y, knots = self._regressed(points, values), knots_for(len(values))
+        y, knots = self.regressed(points, values), knots_for(len(values))
         if self.scale is None:
             base = knots
         else:
@@ -117,36 +114,13 @@ class Law:
         law.regression.grow(expects_base)
         return law
 
-    def add(self, points: Tensor, values: Tensor) -> None:
-        """Pairs that come in groups at one θ."""
-        self._repeated.append((points, self._regressed(points, values)))
-
-    def learn(self) -> None:
-        """From the pairs that were added since it last did."""
-        if new := self._repeated[self._learned :]:
-            self._learned = len(self._repeated)
-            self.regression.learn(*self._read(*_joined(new, shuffled=True)))
-            self.regression.grow()
-
-    def least_covered(self, measure: bool) -> Tensor:
-        """The groups' points, the worst first. With `measure`, the roughness is fitted anew."""
-        points, y = _joined(self._repeated)
-        groups = distinct(points[:, self.problem.parameter_axes])[1]
-        repeats = Repeats.of(points, self._scores(points, y), groups)
-        if measure:  # no window has quite the shape of its hole
-            is_rough = self.regression.windows or repeats.show_an_error()
-            self._roughness = repeats.roughness() if is_rough else None
-        return repeats.least_covered(self._roughness)
-
-    def variance(self, points: Tensor) -> Tensor:
-        """σ² + τ², in z."""
-        network = self.regression.surface()
-        variance = in_chunks(lambda rows: network.predict(points[rows])[2], len(points), 2048) ** 2
-        return variance + self._roughness(points)[1].square() if self._roughness else variance
+    def learn(self, points: Tensor, y: Tensor) -> None:
+        self.regression.learn(*self._read(points, y))
+        self.regression.grow()
 
     def _read(self, points: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if len(y) > _MOST_REGRESSED:
-            self._unread.append((points[_MOST_REGRESSED:], y[_MOST_REGRESSED:]))
+            self.unread.append((points[_MOST_REGRESSED:], y[_MOST_REGRESSED:]))
         return points[:_MOST_REGRESSED], y[:_MOST_REGRESSED]
 
     def _correction(self) -> float:
@@ -158,7 +132,7 @@ class Law:
         """Beyond the guess's last quantile, where no finite threshold on its scores holds them."""
         return y >= (self.guess.knots[-1] - 1e-3 if self.guess else torch.inf)
 
-    def _scores(self, points: Tensor, y: Tensor) -> Tensor:
+    def scores(self, points: Tensor, y: Tensor) -> Tensor:
         return self.regression.scores(points, y).masked_fill(self._impossible(y), TOP)
 
     def _gain_over(self, direct: "Law", values: Tensor) -> float:
@@ -193,30 +167,24 @@ class Law:
         if for_worst_case:
             caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * usual)
         # Each pair has pulled the fit its own way, a little.
-        read = self._scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
+        read = self.scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
         if self._is_learned:  # its rim is not the cube's, and its margins are capped
             network = regression.surface(caution=caution)
         else:
             rims = fitted_rims(regression.points, read.clamp(-3, 5), self._trends())
             # Repeats measure what the windows have missed. Pairs can only outline it.
-            outline = None if self._repeated else regression.outline()
+            outline = None if self.problem.spare else regression.outline()
             network = regression.surface(
                 caution=caution, rims=rims, cores=regression.cores(), outline=outline
             )
         local = _table(network, self.scale, smooth=not (network.windows or network.density))
-        unread = [*self._unread, *self._repeated[self._learned :]]
-        points, scores = _joined(
-            [(regression.points, read), *((u, self._scores(u, y)) for u, y in unread)]
-        )
-        guessed = [] if self.guess is None else [self.guess]
-        if (rough := self._roughness) is None:
-            return [*guessed, local, ranked(scores)]
+        chain = [local] if self.guess is None else [self.guess, local]
+        scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])
+        if self.roughness is None:
+            return [*chain, ranked(scores)]
         # The hunt crowds the pairs where they score high, which must not raise the rest.
-        mean, scatter = in_chunks(
-            lambda rows: torch.stack(rough(points[rows]), 1), len(points), 8192
-        ).T
-        pooled = ranked((scores - mean) / (1 + scatter.square()).sqrt())
-        return [*guessed, local, _table(rough), pooled]
+        points = torch.cat([regression.points, *(points for points, _ in self.unread)])
+        return [*chain, _table(self.roughness), ranked(self.roughness.evened(points, scores))]
 
     def _trends(self) -> list[Trend]:
         """The regression's and any guess's, as either is less sure where it bends."""
@@ -230,7 +198,7 @@ class Law:
 
         return [self.regression.trend, guessed]
 
-    def _regressed(self, points: Tensor, values: Tensor) -> Tensor:
+    def regressed(self, points: Tensor, values: Tensor) -> Tensor:
         if (guess := self.guess) is not None:
             return in_chunks(
                 lambda rows: guess.spread_score(values[rows], points[rows].unbind(1)),
@@ -238,12 +206,6 @@ class Law:
                 2**15,
             )
         return values if self.scale is None else self.scale.spread(values)
-
-
-def _joined(parts: list[tuple[Tensor, Tensor]], shuffled: bool = False) -> tuple[Tensor, Tensor]:
-    points, y = map(torch.cat, zip(*parts, strict=True))
-    order = torch.randperm(len(y)) if shuffled else slice(None)
-    return points[order], y[order]
 
 
 def _table(
@@ -255,30 +217,3 @@ def _table(
     nodes = Nodes.graded(surface.dimensions)
     values = in_chunks(lambda rows: surface.bound(nodes.points[rows]), len(nodes), 2048)
     return QuantileTable(nodes.surface(values), surface.knots, scale)
-
-
-def ranked(scores: Tensor) -> QuantileTable:
-    """The law of all the scores together, as far as `TAIL_PAIRS` of them lie beyond.
-
-    Only this rests on no model, so it is what vouches for a far tail. A miss rate α is held under
-    1.3 α with 90% confidence, which takes a margin only where few scores are beyond.
-    """
-    top = max(norm.isf(min(TAIL_PAIRS / len(scores), 0.5)), 0.5)
-    knots = np.r_[np.arange(-2, top - 0.1, 0.25), top]
-    beyond = norm.sf(knots) * len(scores)
-    bound = (1.3 * beyond - 1.3 * np.sqrt(1.3 * beyond)) / len(scores)
-    lowest = np.quantile(scores.numpy(), (1 - bound).clip(0, 1), method="higher")
-    shrunk = _pooled(scores, torch.from_numpy(knots)).numpy()
-    quantiles = np.maximum.accumulate(np.maximum(shrunk, lowest))
-    # Further out, the scores keep the shift that they last had.
-    knots, quantiles = (np.r_[each[0] - TOP, each, each[-1] + TOP] for each in (knots, quantiles))
-    surface = GridSurface([], torch.from_numpy(quantiles).float()[None])
-    return QuantileTable(surface, torch.from_numpy(knots))
-
-
-def _pooled(scores: Tensor, knots: Tensor) -> Tensor:
-    """Of scores that should be standard normal: z + d (1 − s²/d²)₊ for a departure d ± s."""
-    z = knots.numpy()
-    departure = np.quantile(scores.numpy(), norm.cdf(z)) - z
-    variance = norm.cdf(z) * norm.sf(z) / norm.pdf(z) ** 2 / len(scores)
-    return torch.from_numpy(z + departure * (1 - variance / (departure**2 + 1e-18)).clip(0))

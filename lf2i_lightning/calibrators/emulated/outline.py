@@ -24,7 +24,7 @@ _SHARES = (0.32, 0.12)
 def fitted_outline(points: Tensor, blind: Tensor, left: Tensor) -> HoleOutline | None:
     """`blind` are the residuals of a fit with no window; `left`, those that the windows leave.
 
-    The latter are NaN in a window's core. Each network leaves some pairs out, and is judged on those.
+    The latter are NaN in a window's core. Each network is judged on pairs that it has not seen.
     """
     points, blind, left = points[:MOST_ROWS], standard(blind[:MOST_ROWS]), left[:MOST_ROWS]
     dimensions, folds = points.shape[1], torch.arange(len(points)) % _MEMBERS

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lf2i_lightning.calibrators.base import Coordinates
 from lf2i_lightning.calibrators.nulls.quantiles import TOP
 from lf2i_lightning.calibrators.nulls.surfaces import Lookup, network_inputs, tiled_lookup
+from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.networks.fitting import perceptron
 
@@ -48,6 +49,15 @@ class Roughness(nn.Module, Saveable):
         outputs = self.trusted(torch.stack([member(inputs) for member in self.members]))
         means, scatters = mean_and_scatter(outputs)
         return means.mean(0), scatters.square().mean(0).sqrt()
+
+    def evened(self, points: Tensor, scores: Tensor) -> Tensor:
+        """`scores`, less the mean and the scatter that the fit's error gives them."""
+
+        def of(rows: slice) -> Tensor:
+            mean, scatter = self(points[rows])
+            return (scores[rows] - mean) / (1 + scatter.square()).sqrt()
+
+        return in_chunks(of, len(scores), 8192)
 
     def margin(self, points: Tensor) -> Tensor:
         (mean, scatter), (confidence, tolerated) = self(points), self.caution

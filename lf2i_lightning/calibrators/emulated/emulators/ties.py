@@ -13,7 +13,8 @@ from lf2i_lightning.calibrators.emulated.emulators.atoms import Expansion
 from lf2i_lightning.calibrators.emulated.emulators.basis import spread
 from lf2i_lightning.calibrators.emulated.emulators.pursuit import Pursuit
 from lf2i_lightning.calibrators.emulated.emulators.spreads import (
-    log_sizes,
+    ROWS,
+    log_scales,
     scale_step,
     shares,
     whitener,
@@ -23,7 +24,6 @@ Untie = Callable[[Tensor, Tensor], Tensor]
 _MOST_LAGS, _MOST_TURNS, _MOST_TERMS = 4, 3, 80
 # The Z by which half of the rows must confirm what the others suggest.
 _CONFIRMED = 4
-_ROWS = 2048
 # As atanh ρ.
 _TIGHTEST = 5
 
@@ -61,14 +61,14 @@ class Lags:
     @classmethod
     def fitted(cls, noise: Tensor, pursuit: Pursuit) -> "Lags | None":
         """As many lags as depend on θ."""
-        unit = spread(noise[:_ROWS])
+        unit = spread(noise[:ROWS])
         partials: list[Expansion] = []
         ahead = behind = noise / unit
         for _ in range(min(_MOST_LAGS, noise.shape[1] - 1)):
             ahead, behind = ahead[:, 1:], behind[:, :-1]
             # Their scales are in the ratio exp(atanh ρ).
             sums, differences = ahead + behind, ahead - behind
-            partial = pursuit.fit(log_sizes(sums) - log_sizes(differences), 0)
+            partial = pursuit.fit(log_scales(sums) - log_scales(differences), 0)
             for rounds in (1, 0):
                 if not _is_plausible(partial):
                     return cls(unit, partials) if partials else None
@@ -76,7 +76,7 @@ class Lags:
                 stretch = now.exp()
                 both = torch.stack([sums / stretch, differences], 1)
                 both *= (1 + stretch.square())[:, None].sqrt()
-                share, slope = shares(both, spread(both[:_ROWS].flatten(0, 1)))
+                share, slope = shares(both, spread(both[:ROWS].flatten(0, 1)))
                 partial = pursuit.fit(now + (share[:, 0] - share[:, 1]) / slope.mean(0), rounds)
             partials.append(partial)
             ahead, behind = _stage(ahead, behind, partial(pursuit.table).float())
@@ -122,7 +122,7 @@ class Turn:
 def _changing_axes(noise: Tensor, pursuit: Pursuit) -> Tensor | None:
     """Those of the covariance's largest change along any simple trend in θ."""
     whitening, half, width = whitener(noise), len(noise) // 2, noise.shape[1]
-    white = (noise - noise[:_ROWS].median(0).values) @ whitening
+    white = (noise - noise[:ROWS].median(0).values) @ whitening
     white /= (1 + white.square().mean(1, keepdim=True) / 4).sqrt()
     trends = pursuit.trends()
 

@@ -5,6 +5,8 @@ a skew or a shared factor. Counts are first turned into normal scores, and other
 taken by their logarithm.
 """
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,11 +19,11 @@ from lf2i_lightning.calibrators.emulated.emulators.spreads import (
     FREEDOM,
     ShotNoise,
     location_step,
-    log_sizes,
+    log_scales,
     scale_step,
     whitener,
 )
-from lf2i_lightning.calibrators.emulated.emulators.ties import untied
+from lf2i_lightning.calibrators.emulated.emulators.ties import Untie, untied
 
 _MOST_ROWS, _MOST_CELLS = 60_000, 3_000_000
 # The share of each column's values, at each end, that the first fit of a location holds in.
@@ -45,9 +47,16 @@ class TransportEmulator:
         )
         self._order = torch.cat([counted.nonzero(), (~counted).nonzero()])[:, 0]
         self._counted = int(counted.sum())
-        noise = self._standardise(self._opened(data, table), pursuit)
-        self._whitener = whitener(noise)
-        self._ties, self._noise = untied(noise, pursuit)
+        self._pursuit = pursuit
+        self._noise = self._standardise(self._opened(data, table), pursuit)
+
+    @cached_property
+    def _whitener(self) -> Tensor:
+        return whitener(self._noise)
+
+    @cached_property
+    def _untied(self) -> tuple[list[Untie], Tensor]:
+        return untied(self._noise, self._pursuit)
 
     def _standardise(self, y: Tensor, pursuit: Pursuit) -> Tensor:
         """Fits the location and the scale by turns, and gives the noise that they leave."""
@@ -55,7 +64,7 @@ class TransportEmulator:
         ends = np.quantile(y[:5000].numpy(), [_WILD, 1 - _WILD], 0)
         self._location = pursuit.fit(y.clamp(*torch.from_numpy(ends)), 1)
         location, self._shot = self._location(table), ShotNoise()
-        self._scale = pursuit.fit(log_sizes((y - location).float()), 0)
+        self._scale = pursuit.fit(log_scales((y - location).float()), 0)
         log_scale = self._scale(table).float()
         for rounds in (3, 1, 0, None):
             noise = _noise(y, location, log_scale.exp())
@@ -90,8 +99,9 @@ class TransportEmulator:
         chosen = torch.from_numpy(
             np.random.default_rng(seed).integers(rows, size=len(points) * count)
         )
-        noise = self._noise.index_select(0, chosen).view(len(points), count, width)
-        if self._ties:
+        ties, noise = self._untied
+        noise = noise.index_select(0, chosen).view(len(points), count, width)
+        if ties:
             noise = noise @ torch.linalg.inv_ex(self._untying(table)).inverse
         location, scale = self._parts(table)
         y = noise.mul_(scale[:, None]).double().add_(location[:, None])
@@ -122,7 +132,7 @@ class TransportEmulator:
     def _untying(self, table: Tensor) -> Tensor:
         """`(rows, width, width)`: the ties' maps as one matrix."""
         matrix = torch.eye(self._noise.shape[1]).expand(table.shape[1], -1, -1)
-        for untie in self._ties:
+        for untie in self._untied[0]:
             matrix = untie(matrix, table)
         return matrix
 
