@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
+from lf2i_lightning.calibrators.bends import Bends
 from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
 
 _FIXED = -1
@@ -62,21 +63,22 @@ def trend_prior(network: QuantileNetwork) -> WeightPrior:
     )
 
 
-def window_prior(network: QuantileNetwork, quadratic: Tensor) -> WeightPrior:
-    """Of a window that starts a little wider than `quadratic`, whose sharpness sets the sizes."""
-    shapes, sharpness = network.window_shapes, float(quadratic[1:].norm())
-    curved = (torch.arange(len(quadratic)) > network.dimensions).long()
-    across = 0.03 * sharpness * torch.randn(len(quadratic)) * (1 - curved)
-    bends = torch.randn(shapes["inner"]) / network.dimensions**0.5
+def window_prior(network: QuantileNetwork, start: Bends) -> WeightPrior:
+    """Of a window that begins as `start`, whose sharpness sets the sizes."""
+    shapes, (quadratic,), (inner,) = network.window_shapes, start.quadratic, start.inner
+    sharpness = 1.4 * float(torch.cat([quadratic[0, 1:], start.outer[0, 0]]).norm())
+    curved = (torch.arange(quadratic.shape[1]) > network.dimensions).long()
     component = torch.arange(2)[:, None]
+    # A second component that is exactly zero would stay so.
+    nudge = 0.03 * sharpness * torch.randn(len(curved)) * (1 - curved) * component
     return (
         WeightPrior.of(
             shapes["quadratic"],
             sharpness * (1 - 0.7 * curved),
             2 * component + curved,
-            start=torch.stack([0.7 * quadratic, across]),
+            start=quadratic + nudge,
         )
-        + WeightPrior.of(shapes["inner"], 0.7, 0, start=bends, mean=bends)
-        + WeightPrior.of(shapes["outer"], 0.5 * sharpness, component)
+        + WeightPrior.of(shapes["inner"], 0.7, 0, start=inner, mean=inner)
+        + WeightPrior.of(shapes["outer"], 0.5 * sharpness, component, start=start.outer[0])
         + WeightPrior.of(shapes["height"], 1.0, torch.arange(shapes["height"][0])[:, None])
     )

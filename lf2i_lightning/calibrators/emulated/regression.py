@@ -10,6 +10,7 @@ import torch
 from scipy.stats import norm
 from torch import Tensor
 
+from lf2i_lightning.calibrators.bends import bent
 from lf2i_lightning.calibrators.emulated.outline import fitted_outline
 from lf2i_lightning.calibrators.emulated.posterior import Pooled, WeightPosterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
@@ -133,7 +134,9 @@ class Regression:
             if evidence < _CONFIRMED or depth < _SHALLOWEST:
                 return
             network = self._changed(windows=self.windows + 1)
-            grown._posterior.extend(network, window_prior(network, quadratic))
+            grown._posterior.extend(
+                network, window_prior(network, bent(points, residual, quadratic))
+            )
             grown._posterior.climb(self._pooled, _WINDOW_STEPS, 8)
             gain = gain_over(grown.predict, self.predict, self.points, self.y)
             # A window is bent to the very noise that it is judged on, so its weights pay in full.

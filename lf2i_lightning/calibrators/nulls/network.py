@@ -30,7 +30,7 @@ from lf2i_lightning.core.saveable import Saveable
 LOWEST, STEP, ANCHOR = -1.0, 0.5, 4
 #: The usual size of each polynomial in z that shapes r: a scale, a skew, and two more.
 _SHAPES = (0.5, 0.2, 0.1, 0.07)
-_BENDS, _BUMPS = 14, 4
+BENDS, _BUMPS = 14, 4
 # The share of an axis, next to each face, over which a boundary layer may have a shape of its own.
 _LAYER = 0.05
 # Draws of the posterior are followed this far, so that they change Q linearly.
@@ -99,8 +99,8 @@ class QuantileNetwork(Saveable):
         }
         self.window_shapes = {
             "quadratic": (2, terms),
-            "inner": (_BENDS, 1 + dimensions),
-            "outer": (2, _BENDS),
+            "inner": (BENDS, 1 + dimensions),
+            "outer": (2, BENDS),
             "height": (outputs, _BUMPS),
         }
         gap, knot = torch.arange(len(base) - 1)[:, None], torch.arange(len(base))

@@ -1,0 +1,141 @@
+"""The search for how a hole bends, once a part of it has been found.
+
+A window is ω(u) = (1 + |g(u)|²)⁻², where each component of g is a quadratic plus a sum of sines.
+With one component it is a sheet, and with two a tube. A fit from the part that is known would end
+at the first sharp turn. So many windows start there, wide, and climb their matched filter as they
+narrow; and the best go on with more sines.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from lf2i_lightning.calibrators.nulls.network import BENDS, quadratics
+from lf2i_lightning.calibrators.windows import MOST_ROWS, standard, window
+from lf2i_lightning.core.batching import in_chunks
+from lf2i_lightning.networks.fitting import descend
+
+# Each round's windows, their sines, its steps, and their length.
+_ROUNDS = ((96, 2, 200, 0.03), (24, 5, 300, 0.03), (8, BENDS, 400, 0.02), (4, BENDS, 300, 0.01))
+# The share of the pairs in a window, at the start of a round and at its end.
+_WIDEST, _NARROWEST = 0.25, 0.06
+# Only scores past this count. Half of a batch are such pairs, which makes a step far less noisy.
+_HIGH, _BATCH = 1.5, 512
+_FREQUENCY = 1.6
+# The least Z that can tell a shape, and the Z² that sines gain on noise alone.
+_FAINTEST, _BY_CHANCE = 8.0, 150.0
+# In Z, for each unit of a sine's weight and of a product's.
+_SINE_PRICE, _PRODUCT_PRICE = 1.0, 3.0
+# A sine's weight moves this much slower than the rest.
+_SLOWER = 0.3
+
+
+@dataclass(frozen=True)
+class Bends:
+    """Windows along a first axis, with the weights that `QuantileNetwork` gives these names."""
+
+    quadratic: Tensor
+    inner: Tensor
+    outer: Tensor
+
+    def __getitem__(self, chosen: Tensor | slice) -> "Bends":
+        return Bends(self.quadratic[chosen], self.inner[chosen], self.outer[chosen])
+
+    def scaled(self, factors: Tensor) -> "Bends":
+        return Bends(factors * self.quadratic, self.inner, factors * self.outer)
+
+    def squares(self, terms: Tensor) -> Tensor:
+        """|g|² `(windows, rows)`, from the `quadratics` of some points."""
+        sines = (self.inner @ terms[: self.inner.shape[2]]).sin()
+        return (self.quadratic @ terms + self.outer @ sines).square().sum(1)
+
+    def with_sines(self, count: int) -> "Bends":
+        """The strongest few stay, and the others are drawn anew."""
+        windows, _, inputs = self.inner.shape
+        kept = self.outer.norm(dim=1).argsort(descending=True)[:, : max(count // 3, 2)]
+        shape = windows, count - kept.shape[1]
+        waves = normalize(torch.randn(*shape, inputs - 1), dim=2) * (0.5 + torch.rand(*shape, 1))
+        fresh = torch.cat([2 * math.pi * torch.rand(*shape, 1), _FREQUENCY * waves], 2)
+        inner = torch.cat([self.inner.take_along_dim(kept[..., None], 1), fresh], 1)
+        outer = pad(self.outer.take_along_dim(kept[:, None], 2), (0, shape[1]))
+        return Bends(self.quadratic.clone(), inner, outer)
+
+
+def bent(points: Tensor, residual: Tensor, quadratic: Tensor) -> Bends:
+    """One window for the hole that `quadratic` matches: that itself, unless one does far better."""
+    dimensions, residual = points.shape[1], residual[:MOST_ROWS].float()
+    terms, excess = quadratics(points[:MOST_ROWS].T), (residual - _HIGH).relu() + 1e-6
+    sines = torch.randn(1, BENDS, 1 + dimensions) / dimensions**0.5
+    # A fit does best from a window that is a little too wide.
+    plain = Bends(pad(0.7 * quadratic[None, None], (0, 0, 0, 1)), sines, torch.zeros(1, 2, BENDS))
+    to_beat = float(_matches(plain, terms, residual)[0])
+    if dimensions == 1 or to_beat < _FAINTEST:
+        return plain
+    high = terms[:, torch.multinomial(excess, len(excess) // 2, replacement=True)]
+    pairs = float(len(excess) * excess.mean() ** 2 / excess.var())
+    bends = _starts(points[:MOST_ROWS], excess, quadratic, _ROUNDS[0][0])
+    for count, waves, steps, rate in _ROUNDS:
+        bends = _climbed(bends[:count].with_sines(waves), terms, high, pairs, steps, rate)
+        scale = _radius(bends.squares(terms[:, :8192]), _NARROWEST)[..., None] ** -0.5
+        bends = bends.scaled(scale)
+        matches, order = _matches(bends, terms, residual).sort(descending=True)
+        best, bends = bends[order[:1]], bends.scaled(1 / scale)[order]
+    return best if matches[0] ** 2 > to_beat**2 + _BY_CHANCE else plain
+
+
+def _matches(bends: Bends, terms: Tensor, residual: Tensor) -> Tensor:
+    """Each window's matched filter Z."""
+    squares = in_chunks(lambda rows: bends.squares(terms[:, rows]).T, len(residual), 2048)
+    bumps = squares.add_(1).reciprocal_().square_()
+    return standard(residual) @ bumps / bumps.std(0) / len(residual) ** 0.5
+
+
+def _starts(points: Tensor, excess: Tensor, quadratic: Tensor, count: int) -> Bends:
+    """Planes through high pairs, tilted from the quadratic's; some crossed by one; and itself."""
+    dimensions = points.shape[1]
+    through = points[torch.multinomial(window(points, quadratic) * excess, count)].requires_grad_()
+    with torch.enable_grad():
+        (normal,) = torch.autograd.grad((quadratic @ quadratics(through.T)).sum(), through)
+    tilt = 1.4 * torch.rand(count, 1) * normalize(torch.randn(count, dimensions))
+    first, second = normalize(normalize(normal) + tilt), torch.randn(count, dimensions)
+    second = normalize(second - first * (first * second).sum(1, keepdim=True))
+    normals = torch.stack([first, second * (torch.arange(count) % 2)[:, None]], 1)
+    offsets = -normals @ quadratics(through.detach().T)[1 : 1 + dimensions].T[..., None]
+    planes = pad(torch.cat([offsets, normals], 2), (0, len(quadratic) - 1 - dimensions))
+    planes[::12, 0] = quadratic / quadratic[1:].norm()
+    return Bends(planes, torch.zeros(count, 0, 1 + dimensions), torch.zeros(count, 2, 0))
+
+
+def _climbed(
+    bends: Bends, terms: Tensor, high: Tensor, pairs: float, steps: int, rate: float
+) -> Bends:
+    """`high` are drawn from `terms` by their excess, and are worth so many `pairs`."""
+    quadratic, inner, slow = weights = bends.quadratic, bends.inner, bends.outer / _SLOWER
+    shares = iter(torch.logspace(math.log10(_WIDEST), math.log10(_NARROWEST), steps).tolist())
+    products = slice(inner.shape[2], None)
+
+    def loss(rows: Tensor) -> Tensor:
+        others, now = (
+            torch.randint(terms.shape[1], rows.shape),
+            Bends(quadratic, inner, _SLOWER * slow),
+        )
+        squares = now.squares(torch.cat([high[:, rows], terms[:, others]], 1))
+        spread = squares[:, len(rows) :].mean(1, keepdim=True)
+        unit = _radius((squares[:, len(rows) :] / spread).detach(), next(shares)) * spread
+        inside, everywhere = (1 + squares / unit).square().reciprocal().chunk(2, 1)
+        z = pairs**0.5 * (inside.mean(1) - everywhere.mean(1)) / everywhere.std(1)
+        price = _SINE_PRICE * now.outer.abs().sum((1, 2))
+        price = price + _PRODUCT_PRICE * quadratic[..., products].abs().sum((1, 2))
+        return (price / spread[:, 0].sqrt() - z).sum()
+
+    descend([each.requires_grad_() for each in weights], loss, high.shape[1], steps, rate, _BATCH)
+    return Bends(quadratic.detach(), inner.detach(), _SLOWER * slow.detach())
+
+
+def _radius(squares: Tensor, share: float) -> Tensor:
+    """The |g|² within which about that `share` of the rows lie, `(windows, 1)`."""
+    nearest = squares.topk(max(int(2 * share * squares.shape[1]), 1), largest=False, sorted=False)
+    return nearest.values.sqrt().mean(1, keepdim=True).square() + 1e-12
