@@ -110,6 +110,16 @@ def hole(name: str) -> lf.Procedure:
     return lf.calibrate(OWN[name]["statistic"], space, theta=theta, x=x)
 
 
+def rough(name: str) -> lf.Procedure:
+    """x is biased in fine stripes, along too many axes for a lattice."""
+
+    def simulate(theta, rng):
+        return padded(rng.normal(theta + 0.3 * np.sin(200 * np.asarray(theta)[:, :1]), 0.2))
+
+    space = lf.Space(dict.fromkeys("abcd", (-1, 1)))
+    return lf.calibrate(OWN[name]["statistic"], space, simulator=simulate, budget=8000)
+
+
 def uneven(name: str) -> lf.Procedure:
     """The pairs leave the corners of a declared space of four parameters thin."""
     rng, space = np.random.default_rng(0), lf.Space(dict.fromkeys("abcd", (-3, 3)))
@@ -221,6 +231,11 @@ def runs(table: pd.DataFrame) -> dict:
             hole,
             padded([[0.2, -0.1], [0.5, -0.3], [-0.6, 0.4], [0.7, 0.6]]).tolist(),
             [[0, 0], [0.4, -0.5], [-0.5, 0.6], [0.6, 0.5]],
+        ),
+        "rough": (
+            rough,
+            padded([[0.2, -0.1, 0, 0], [0.5, -0.3, 0.9, -0.9]]).tolist(),
+            [[0, 0, 0, 0], [0.1, -0.5, 1, -1]],
         ),
         "mlp": (f"{GAUSSIAN} {SHORT} estimator=mlp", *pair),
         "odds": (f"{GAUSSIAN} {SHORT} estimator=odds statistic=bff", *pair),

@@ -13,6 +13,7 @@ PARTS = {
         lambda points, lower, upper: 3.4 * (points - 0.5) + 0 * lower,
     ),
     "windows": ("emulated.regression.MOST_WINDOWS", 0),
+    "bends": ("bends._FAINTEST", 1e9),
     "ramps": ("emulated.law.fitted_rims", lambda *arguments: None),
     "margin": ("emulated.law.CONFIDENCE", 0),
     "hunt": ("emulated.Emulated.upfront", 1.0),

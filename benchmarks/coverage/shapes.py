@@ -49,6 +49,16 @@ def spiral(draw, dimensions):
     return distance
 
 
+def wave(draw, dimensions):
+    across, along = axes(draw, dimensions)[:2]
+    height, frequency = draw.uniform(0.4, 0.5), draw.uniform(2.5, 3)
+    return lambda u: abs(u @ across - 0.1 - height * np.sin(frequency * u @ along + 0.5))
+
+
+def drape(draw, dimensions):
+    return lambda u: abs(u[:, 0] - 0.5 * np.sin(3 * u[:, 1]) + 0.4 * u[:, 2] * u[:, 3])
+
+
 def louder(draw, dimensions):
     excess = draw.uniform(0.4, 0.55)
     return lambda errors, depth, rng: errors * (1 + excess * depth)
@@ -70,4 +80,6 @@ PROBLEMS = [
     _problem(2, ring, outliers, 4, 4),
     _problem(3, cross, louder, 3, 2),
     _problem(4, spiral, shifted, 4, 4),
+    _problem(5, wave, louder, 4, 2),
+    _problem(6, drape, louder, 5, 2),
 ]

@@ -19,7 +19,13 @@ from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.networks.fitting import descend
 
 # Each round's windows, their sines, its steps, and their length.
-_ROUNDS = ((96, 2, 200, 0.03), (24, 5, 300, 0.03), (8, BENDS, 400, 0.02), (4, BENDS, 300, 0.01))
+_ROUNDS = (
+    (128, 2, 200, 0.03),
+    (32, 5, 300, 0.03),
+    (12, 8, 400, 0.02),
+    (6, BENDS, 400, 0.02),
+    (2, BENDS, 400, 0.007),
+)
 # The share of the pairs in a window, at the start of a round and at its end.
 _WIDEST, _NARROWEST = 0.25, 0.06
 # Only scores past this count. Half of a batch are such pairs, which makes a step far less noisy.
@@ -28,7 +34,7 @@ _FREQUENCY = 1.6
 # The least Z that can tell a shape, and the Z² that sines gain on noise alone.
 _FAINTEST, _BY_CHANCE = 8.0, 150.0
 # In Z, for each unit of a sine's weight and of a product's.
-_SINE_PRICE, _PRODUCT_PRICE = 1.0, 3.0
+_SINE_PRICE, _PRODUCT_PRICE = 0.5, 3.0
 # A sine's weight moves this much slower than the rest.
 _SLOWER = 0.3
 
@@ -81,9 +87,11 @@ def bent(points: Tensor, residual: Tensor, quadratic: Tensor) -> Bends:
         bends = _climbed(bends[:count].with_sines(waves), terms, high, pairs, steps, rate)
         scale = _radius(bends.squares(terms[:, :8192]), _NARROWEST)[..., None] ** -0.5
         bends = bends.scaled(scale)
-        matches, order = _matches(bends, terms, residual).sort(descending=True)
-        best, bends = bends[order[:1]], bends.scaled(1 / scale)[order]
-    return best if matches[0] ** 2 > to_beat**2 + _BY_CHANCE else plain
+        matches = _matches(bends, terms, residual)
+        # Sheets and tubes are ranked apart, as a tube is quicker to match a part of either.
+        order = 2 * matches.view(-1, 2).argsort(0, descending=True) + torch.arange(2)
+        best, bends = bends[matches.argmax()[None]], bends.scaled(1 / scale)[order.flatten()]
+    return best if matches.max() ** 2 > to_beat**2 + _BY_CHANCE else plain
 
 
 def _matches(bends: Bends, terms: Tensor, residual: Tensor) -> Tensor:
@@ -94,7 +102,7 @@ def _matches(bends: Bends, terms: Tensor, residual: Tensor) -> Tensor:
 
 
 def _starts(points: Tensor, excess: Tensor, quadratic: Tensor, count: int) -> Bends:
-    """Planes through high pairs, tilted from the quadratic's; some crossed by one; and itself."""
+    """Planes through high pairs, tilted from the quadratic's; every other crossed by one; and itself."""
     dimensions = points.shape[1]
     through = points[torch.multinomial(window(points, quadratic) * excess, count)].requires_grad_()
     with torch.enable_grad():

@@ -172,11 +172,7 @@ class Law:
             network = regression.surface(caution=caution)
         else:
             rims = fitted_rims(regression.points, read.clamp(-3, 5), self._trends())
-            # Repeats measure what the windows have missed. Pairs can only outline it.
-            outline = None if self.problem.spare else regression.outline()
-            network = regression.surface(
-                caution=caution, rims=rims, cores=regression.cores(), outline=outline
-            )
+            network = regression.surface(caution=caution, rims=rims, cores=regression.cores())
         local = _table(network, self.scale, smooth=not (network.windows or network.density))
         chain = [local] if self.guess is None else [self.guess, local]
         scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])

@@ -11,11 +11,9 @@ from scipy.stats import norm
 from torch import Tensor
 
 from lf2i_lightning.calibrators.bends import bent
-from lf2i_lightning.calibrators.emulated.outline import fitted_outline
 from lf2i_lightning.calibrators.emulated.posterior import Pooled, WeightPosterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
 from lf2i_lightning.calibrators.nulls.network import ANCHOR, LOWEST, STEP, QuantileNetwork
-from lf2i_lightning.calibrators.nulls.outline import HoleOutline
 from lf2i_lightning.calibrators.nulls.scales import scattered_scores
 from lf2i_lightning.calibrators.windows import MOST_ROWS, best_window, matched_filter, window
 from lf2i_lightning.core.batching import chunks, in_chunks
@@ -32,7 +30,7 @@ _START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
 _OPENING = 6000
 # The shares of the pairs that mark a window's middle, its widened core and the end of its flank;
 # and how far out in |g| each may lie, or a small window would grow manyfold.
-_CORE_SHARES, _CORE_REACHES = (0.005, 0.04, 0.15), (0, 0.6, 3)
+_CORE_SHARES, _CORE_REACHES = (0.005, 0.06, 0.25), (0, 1.0, 8)
 _CHUNK = 8192
 
 
@@ -126,7 +124,7 @@ class Regression:
             grown = self._with(start._posterior)
             order = torch.randperm(len(self.y))[: 2 * MOST_ROWS]
             points = self.points[order]
-            residual = grown._residual(points, self.y[order])
+            residual = grown.scores(points, self.y[order]).clamp(-0.5, 3.5)
             cut = min(2 * len(order) // 3, MOST_ROWS)
             quadratic = best_window(points[:cut], residual[:cut])
             evidence = matched_filter(points[cut:], residual[cut:], quadratic)
@@ -186,22 +184,6 @@ class Regression:
         distances = network.distances(weights, network.inputs(self.points[:_START]))
         ends = (each.quantile(torch.tensor(_CORE_SHARES)) for each in distances)
         return [each.minimum(each[0] + torch.tensor(_CORE_REACHES)).tolist() for each in ends]
-
-    def outline(self) -> HoleOutline | None:
-        """Of any part of a hole that the windows have missed."""
-        if not self.windows:
-            return None
-        network, weights = self._posterior.network, self._posterior.weights.float()[:, None]
-        points, y = self.points[:MOST_ROWS], self.y[:MOST_ROWS]
-        blind, left = (each._residual(points, y) for each in (self._with(self._opening), self))
-        distances = network.distances(weights, network.inputs(points))
-        for distance, (_, edge, _) in zip(distances, self.cores(), strict=True):
-            left[distance < edge] = torch.nan
-        return fitted_outline(points, blind, left)
-
-    def _residual(self, points: Tensor, y: Tensor) -> Tensor:
-        """The scores, as far as they tell of too little coverage."""
-        return self.scores(points, y).clamp(-0.5, 3.5)
 
     def predict(self, points: Tensor) -> Prediction:
         network, weights = self._posterior.network, self._posterior.weights.float()[:, None]

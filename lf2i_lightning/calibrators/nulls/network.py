@@ -21,7 +21,6 @@ import torch
 from torch import Tensor, nn
 
 from lf2i_lightning.calibrators.base import Coordinates
-from lf2i_lightning.calibrators.nulls.outline import HoleOutline
 from lf2i_lightning.calibrators.nulls.rims import Rims
 from lf2i_lightning.calibrators.nulls.surfaces import FACE, Lookup, tiled_lookup
 from lf2i_lightning.core.saveable import Saveable
@@ -61,7 +60,7 @@ class QuantileNetwork(Saveable):
     the labels are at u. So is the nearness of each face of the first `layered` axes. `added` is
     how far each window moved the fit along its middle, in z. `cores` widen the windows: each is
     the |g| of a window's middle, that up to which counts as the middle, and that from which on
-    nothing changes. Within an `outline`, the middle of the deepest window counts too.
+    nothing changes.
     """
 
     stepped = False
@@ -80,9 +79,8 @@ class QuantileNetwork(Saveable):
         added: Sequence[float] = (),
         layered: int = 0,
         cores: Sequence[Sequence[float]] = (),
-        outline: HoleOutline | None = None,
     ) -> None:
-        self.added, self.layered, self.cores, self.outline = added, layered, cores, outline
+        self.added, self.layered, self.cores = added, layered, cores
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
         self.weights, self.deviations, self.caution, self.rims = weights, deviations, caution, rims
         self.knots = LOWEST + STEP * torch.arange(len(base), dtype=torch.float64)
@@ -124,11 +122,7 @@ class QuantileNetwork(Saveable):
         self, weights: Tensor, inputs: Tensor, widened: bool = True
     ) -> tuple[Tensor, Tensor]:
         """Q and its slope dQ/dz, each `(knots, rows)`."""
-        return self._quantiles(*self._terms(weights, inputs, widened))
-
-    def _quantiles(
-        self, trend: Tensor, constant: Tensor, windows: list[_Window]
-    ) -> tuple[Tensor, Tensor]:
+        trend, constant, windows = self._terms(weights, inputs, widened)
         for g, height in windows:
             trend = trend + _times(height, _bumps(g))
         location, shape = trend[:1] + constant[:1], trend[1:]
@@ -183,22 +177,7 @@ class QuantileNetwork(Saveable):
         """Q with its margin, `(rows, knots)`."""
         quantiles, slope, error = self.predict(points)
         confidence, tolerated, most = self.caution
-        quantiles = quantiles + slope * (confidence * error - tolerated).clamp(0, most)
-        if self.outline is not None:
-            quantiles = (
-                quantiles + self.outline(points) * (self._deepest(points) - quantiles).relu()
-            )
-        return quantiles.T
-
-    def _deepest(self, points: Tensor) -> Tensor:
-        """Q, were each point in the middle of the window that added most."""
-        assert self.weights is not None
-        trend, constant, windows = self._terms(self.weights[:, None], self.inputs(points))
-        number = list(self.added).index(max(self.added))
-        g, height = windows[number]
-        windows[number] = torch.full_like(g[:1], self.cores[number][0]), height
-        quantiles, slope = self._quantiles(trend, constant, windows)
-        return quantiles + slope * _MISSHAPEN * self.added[number]
+        return (quantiles + slope * (confidence * error - tolerated).clamp(0, most)).T
 
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
         return tiled_lookup(self.bound, points, len(self.base))

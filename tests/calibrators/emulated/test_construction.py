@@ -185,6 +185,22 @@ class Exact:
         return x, torch.ones(len(x), 1, 1)
 
 
+def test_only_the_part_of_the_space_that_is_rough_is_widened():
+    def bias(theta):
+        return 0.6 * np.sin(400 * theta[:, 1]) * (theta[:, 0] - 0.6).clip(0) / 0.4
+
+    def simulate(theta, rng):
+        return np.pad(rng.normal(bias(np.asarray(theta)))[:, None], [(0, 0), (0, 130)])
+
+    space = box(2, half=1)
+    procedure = lf.calibrate(lambda x, theta: x[:, 0], space, simulator=simulate, budget=100_000)
+    probes = space.from_unit(with_faces(2000, 2, 0))
+    coverage = norm.cdf(procedure.critical_value(np.zeros(131), probes, 0.9) - bias(probes))
+    assert norm.cdf(norm.ppf(0.9) - bias(probes)).min() < 0.76
+    assert coverage.min() >= 0.88
+    assert coverage[probes[:, 0] < 0.3].mean() <= 0.915
+
+
 def test_a_law_too_rough_to_fit_is_covered_by_its_measured_roughness():
     def bias(theta):
         return 0.35 * np.sin(300 * theta[:, 0]) * np.sin(200 * theta[:, 1])
