@@ -70,28 +70,25 @@ def line_log_likelihood(data, theta):
     return _poisson(data, _line_counts(theta))
 
 
-# Dwarf galaxy dispersion: the spread of the stars' velocities, seen through a measurement error
-# that can exceed it. The galaxy's own velocity is a nuisance.
+# Muon lifetime: the delays between a muon stopping in a target and the next pulse, within a gate.
+# The share of accidental pulses is a nuisance, and their flat tail mimics a longer life.
 
-STARS = 40
-VELOCITY_ERROR = 2.0  # km/s
-
-
-def simulate_dwarf(theta, rng):
-    """The measured line-of-sight velocity of one member star, in km/s."""
-    spread = np.hypot(theta[:, :1], VELOCITY_ERROR)
-    return theta[:, 1:] + spread * rng.standard_normal((len(theta), 1))
+STOPS = 60
+GATE = 10.0  # microseconds
 
 
-def dwarf_sufficient(x):
-    velocities = x.reshape(len(x), STARS)
-    return np.stack([velocities.mean(1), velocities.var(1)], axis=-1)
+def simulate_muon(theta, rng):
+    """The delay of one pulse, in microseconds."""
+    lifetime, accidentals = theta[:, :1], theta[:, 1:]
+    quantile, kind = rng.random((2, len(theta), 1))
+    decay = -lifetime * np.log1p(quantile * np.expm1(-GATE / lifetime))
+    return np.where(kind < accidentals, GATE * quantile, decay)
 
 
-def dwarf_log_likelihood(data, theta):
-    variance = theta[..., 0] ** 2 + VELOCITY_ERROR**2
-    scatter = data[..., 1] + (data[..., 0] - theta[..., 1]) ** 2
-    return -0.5 * STARS * (scatter / variance + np.log(variance))
+def muon_log_likelihood(data, theta):
+    lifetime, accidentals = theta[..., :1], theta[..., 1:]
+    decay = np.exp(-data / lifetime) / (-lifetime * np.expm1(-GATE / lifetime))
+    return np.log((1 - accidentals) * decay + accidentals / GATE).sum(-1)
 
 
 # Neutrino mixing angle: a long-baseline beam, at leading order and in vacuum. Muon disappearance
@@ -162,14 +159,13 @@ PROBLEMS = [
         probes=[(6.4, 90.0), (6.7, 150.0), (6.25, 45.0), (6.9, 110.0), (6.4, 0.0)],
     ),
     Problem(
-        name="dwarf galaxy dispersion",
-        bounds={"dispersion": (0.0, 15.0), "velocity": (-10.0, 10.0)},
-        simulate=simulate_dwarf,
-        log_likelihood=dwarf_log_likelihood,
-        probes=[(0.0, 1.0), (1.5, -4.0), (4.0, 5.0), (7.0, 0.0), (11.0, -2.0)],
+        name="muon lifetime",
+        bounds={"lifetime": (0.2, 3.0), "accidentals": (0.0, 0.4)},
+        simulate=simulate_muon,
+        log_likelihood=muon_log_likelihood,
+        probes=[(0.2, 0.15), (0.55, 0.3), (0.9, 0.0), (1.5, 0.2), (2.2, 0.1)],
         interest=1,
-        n=STARS,
-        sufficient=dwarf_sufficient,
+        n=STOPS,
     ),
     Problem(
         name="neutrino mixing angle",

@@ -114,6 +114,30 @@ def normal_likelihood(data, theta):
     return -1000 * (squares / theta[..., 1] ** 2 / 2 + np.log(theta[..., 1]))
 
 
+# Dwarf galaxy dispersion: the spread of the stars' velocities, seen through a measurement error
+# that can exceed it. The galaxy's own velocity is a nuisance.
+
+STARS = 40
+VELOCITY_ERROR = 2.0  # km/s
+
+
+def simulate_dwarf(theta, rng):
+    """The measured line-of-sight velocity of one member star, in km/s."""
+    spread = np.hypot(theta[:, :1], VELOCITY_ERROR)
+    return theta[:, 1:] + spread * rng.standard_normal((len(theta), 1))
+
+
+def dwarf_sufficient(x):
+    velocities = x.reshape(len(x), STARS)
+    return np.stack([velocities.mean(1), velocities.var(1)], axis=-1)
+
+
+def dwarf_log_likelihood(data, theta):
+    variance = theta[..., 0] ** 2 + VELOCITY_ERROR**2
+    scatter = data[..., 1] + (data[..., 0] - theta[..., 1]) ** 2
+    return -0.5 * STARS * (scatter / variance + np.log(variance))
+
+
 PROBLEMS = [
     Problem(
         "decades",
@@ -225,5 +249,15 @@ PROBLEMS = [
             "data.calibration=30000",
             "data.diagnostics=5000",
         ],
+    ),
+    Problem(
+        name="dwarf galaxy dispersion",
+        bounds={"dispersion": (0.0, 15.0), "velocity": (-10.0, 10.0)},
+        simulate=simulate_dwarf,
+        log_likelihood=dwarf_log_likelihood,
+        probes=[(0.0, 1.0), (1.5, -4.0), (4.0, 5.0), (7.0, 0.0), (11.0, -2.0)],
+        interest=1,
+        n=STARS,
+        sufficient=dwarf_sufficient,
     ),
 ]
