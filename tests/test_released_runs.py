@@ -105,7 +105,7 @@ OWN = {
     "priors": {"estimator": Shifted()},
     "raised": {"statistic": distance},
     "ranks": {"statistic": Doubled(Nearest(), KINDS)},
-    "rough": {"statistic": squared_distance},
+    "rough": {"statistic": total_distance},
     "sbi": {"model": FlowMatchingField(1.3)},
     "uneven": {"statistic": total_distance},
     "zuko": {"model": AffineFlow(1.8)},

@@ -114,7 +114,7 @@ def rough(name: str) -> lf.Procedure:
     """x is biased in fine stripes, along too many axes for a lattice."""
 
     def simulate(theta, rng):
-        return padded(rng.normal(theta + 0.3 * np.sin(200 * np.asarray(theta)[:, :1]), 0.2))
+        return rng.normal(theta + 0.3 * np.sin(200 * np.asarray(theta)[:, :1]), 0.2)
 
     space = lf.Space(dict.fromkeys("abcd", (-1, 1)))
     return lf.calibrate(OWN[name]["statistic"], space, simulator=simulate, budget=8000)
@@ -234,7 +234,7 @@ def runs(table: pd.DataFrame) -> dict:
         ),
         "rough": (
             rough,
-            padded([[0.2, -0.1, 0, 0], [0.5, -0.3, 0.9, -0.9]]).tolist(),
+            [[0.2, -0.1, 0, 0], [0.5, -0.3, 0.9, -0.9]],
             [[0, 0, 0, 0], [0.1, -0.5, 1, -1]],
         ),
         "mlp": (f"{GAUSSIAN} {SHORT} estimator=mlp", *pair),

@@ -102,7 +102,7 @@ def _matches(bends: Bends, terms: Tensor, residual: Tensor) -> Tensor:
 
 
 def _starts(points: Tensor, excess: Tensor, quadratic: Tensor, count: int) -> Bends:
-    """Planes through high pairs, tilted from the quadratic's; every other crossed by one; and itself."""
+    """Planes through high pairs, tilted from the quadratic, and that itself. Odd ones are tubes."""
     dimensions = points.shape[1]
     through = points[torch.multinomial(window(points, quadratic) * excess, count)].requires_grad_()
     with torch.enable_grad():

@@ -212,8 +212,8 @@ class SimulatedPairs:
     def strata(self, reduce: Reduce, upfront: float) -> Iterator[StratumPairs]:
         for n, categories in product(self._sizes, category_combinations(self.space)):
             first = min(self.pairs, max(int(upfront * self.pairs), 500))
-            purpose = "calibration", n or 0, *categories.values()
-            theta = self._design(min(first, _MOST_POINTS), *purpose, at=categories)
+            points, which = min(first, _MOST_POINTS), (n or 0, *categories.values())
+            theta = self._design(points, "calibration", *which, at=categories)
             theta = theta[np.arange(first) % len(theta)]
             shapes: list[Shape] = []
             draw = partial(self._sample, reduce, n, shapes)

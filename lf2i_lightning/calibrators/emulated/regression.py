@@ -25,6 +25,7 @@ _CONFIRMED = 2.5
 # In z: one point at the 90% level. The trend and the margin see to anything less.
 _SHALLOWEST = 0.06
 MOST_WINDOWS, _FEWEST_FOR_A_WINDOW = 6, 4000
+_FEW_POINTS = 1000
 _START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
 # The opening is a fit to this many pairs, which show a trend's sweep and none of its detail.
 _OPENING = 6000
@@ -122,13 +123,15 @@ class Regression:
                 self._opening.climb(Pooled.of(self.points[:_OPENING], self.y[:_OPENING]), 10, 3)
             start = self._with(self._posterior if self.windows else self._opening)
             grown = self._with(start._posterior)
-            order = torch.randperm(len(self.y))[: 2 * MOST_ROWS]
-            points = self.points[order]
-            residual = grown.scores(points, self.y[order]).clamp(-0.5, 3.5)
-            cut = min(2 * len(order) // 3, MOST_ROWS)
-            quadratic = best_window(points[:cut], residual[:cut])
-            evidence = matched_filter(points[cut:], residual[cut:], quadratic)
-            depth = evidence / (window(points[cut:], quadratic).std() * len(order[cut:]) ** 0.5)
+            pooled, order = self._pooled, torch.randperm(len(self.y))[: 3 * MOST_ROWS // 2]
+            points = pooled.points[pooled.row[order]]
+            residual = grown.scores(points, pooled.y[order]).clamp(-0.5, 3.5)
+            # Pairs at one of many θ stay together, or any roughness would confirm itself.
+            dealt = pooled.row[order] if len(pooled.points) > _FEW_POINTS else order
+            held = (torch.rand(len(self.y)) < 1 / 3)[dealt]
+            quadratic = best_window(points[~held], residual[~held])
+            evidence = matched_filter(points[held], residual[held], quadratic)
+            depth = evidence / (window(points[held], quadratic).std() * held.sum().sqrt())
             if evidence < _CONFIRMED or depth < _SHALLOWEST:
                 return
             network = self._changed(windows=self.windows + 1)

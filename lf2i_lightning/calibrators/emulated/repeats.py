@@ -22,7 +22,7 @@ from lf2i_lightning.calibrators.nulls.surfaces import network_inputs
 from lf2i_lightning.networks.fitting import descend
 
 # κ and δ of the margin (m + κ τ − δ)₊. δ is two points at the 68% level.
-_CONFIDENCE, _TOLERATED = 3.0, 0.055
+_CONFIDENCE, _TOLERATED = 2.75, 0.055
 _MEMBERS, _WIDTH, _EPOCHS, _BATCH = 4, 32, 30, 256
 # Errors that are tested for: the share of the groups that have one, and its variance over v.
 _SHARES, _SIZES = (0.0003, 0.003, 0.03, 0.3, 1.0), (0.1, 0.5, 2.5, 12.0)
