@@ -17,7 +17,7 @@ PARTS = {
     "ramps": ("emulated.law.fitted_rims", lambda *arguments: None),
     "margin": ("emulated.law.CONFIDENCE", 0),
     "hunt": ("emulated.Emulated.upfront", 1.0),
-    "roughness": ("emulated.repeats._CONFIDENCE", -1e3),
+    "roughness": ("emulated.repeats.Repeats.roughness", lambda repeats, caution: None),
 }
 
 

@@ -1,9 +1,20 @@
 """The default calibrator on large budgets."""
 
+import numpy as np
+from scipy.stats import norm
+
 import lf2i_lightning as lf
+from benchmarks import calibration_cases as cases
+from benchmarks import exact_coverage
+from lf2i_lightning.calibrators.emulated import Emulated
+from lf2i_lightning.core.designs import with_faces
+from lf2i_lightning.core.pairs import Pairs
+from lf2i_lightning.inference.check import check
+from tests.calibrators import test_calibrators as quick
+from tests.calibrators.emulated import test_construction as construction
 from tests.calibrators.emulated.test_construction import in_a_hole, require_repaired
 from tests.calibrators.test_calibrators import feldman_cousins, noisy
-from tests.problems import LINE, shrunk, shrunk_coverage
+from tests.problems import LINE, box, shrunk, shrunk_coverage
 
 
 def test_three_sigma_from_a_cheap_simulator():
@@ -21,3 +32,50 @@ def test_feldman_cousins_table():
 
 def test_a_simulator_repairs_a_hole_that_follows_no_axis(tmp_path):
     require_repaired(tmp_path, simulator=in_a_hole, budget=60_000)
+
+
+def test_on_off_holds_at_every_nuisance_value_and_averaging_does_not():
+    theta, x = cases.CASES["on_off_mu"].pairs(30_000, 0)
+    space = lf.Space(cases.ON_OFF, interest=["mu"])
+    procedure = lf.calibrate(cases.on_off_waldo, space, theta=theta, x=x)
+    coverage, length = exact_coverage.on_off(procedure)
+    assert coverage.min() >= 0.89
+    assert length.mean() <= 2.30
+
+    pooled = Emulated(nuisances="average")
+    procedure = lf.calibrate(cases.on_off_waldo, space, theta=theta, x=x, calibrator=pooled)
+    assert exact_coverage.on_off(procedure)[0].min() < 0.8
+    # The hole is a corner, which the 5,000 pairs held back see only by luck.
+    assert check(procedure, Pairs(*cases.CASES["on_off_mu"].pairs(30_000, 1))).verdict == "fail"
+
+
+def test_only_the_part_of_the_space_that_is_rough_is_widened():
+    def bias(theta):
+        return 0.6 * np.sin(400 * theta[:, 1]) * (theta[:, 0] - 0.6).clip(0) / 0.4
+
+    def simulate(theta, rng):
+        return np.pad(rng.normal(bias(np.asarray(theta)))[:, None], [(0, 0), (0, 130)])
+
+    space = box(2, half=1)
+    procedure = lf.calibrate(lambda x, theta: x[:, 0], space, simulator=simulate, budget=100_000)
+    probes = space.from_unit(with_faces(2000, 2, 0))
+    coverage = norm.cdf(procedure.critical_value(np.zeros(131), probes, 0.9) - bias(probes))
+    assert norm.cdf(norm.ppf(0.9) - bias(probes)).min() < 0.76
+    assert coverage.min() >= 0.88
+    assert coverage[probes[:, 0] < 0.3].mean() <= 0.915
+
+
+def test_a_one_sided_statistic_with_too_many_nuisances_for_a_lattice():
+    construction.test_a_one_sided_statistic_with_nuisances_is_covered_and_not_far_more(3)
+
+
+def test_a_face_on_which_the_statistic_is_always_zero_with_wider_x():
+    construction.test_a_face_on_which_the_statistic_is_always_zero_is_never_rejected(6)
+
+
+def test_five_nuisances_at_their_estimate():
+    quick.test_five_nuisances("plug_in")
+
+
+def test_coverage_holds_where_the_labels_of_a_wide_x_thin_out():
+    quick.test_coverage_holds_where_the_labels_thin_out("arc_wide_x")

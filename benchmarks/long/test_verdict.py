@@ -17,8 +17,9 @@ def test_a_small_hole_fails(dimensions, repeats):
     quick.test_a_small_hole_fails(dimensions, repeats)
 
 
-def test_what_a_pass_says_it_would_have_found_is_found_in_four_dimensions():
-    quick.test_what_a_pass_says_it_would_have_found_is_found(4)
+@pytest.mark.parametrize("dimensions", [2, 4])
+def test_what_a_pass_says_it_would_have_found_is_found(dimensions):
+    quick.test_what_a_pass_says_it_would_have_found_is_found(dimensions)
 
 
 def test_a_shortfall_at_one_repeated_theta_fails_among_many_that_hold():

@@ -17,6 +17,7 @@ from scipy.special import ndtri
 
 from lf2i_lightning.calibrators.windows import best_window, window
 from lf2i_lightning.core.designs import sobol, with_faces
+from lf2i_lightning.core.distinct import distinct
 from lf2i_lightning.core.seeds import seeded
 
 # By the number of axes: the bins along each, and the boxes' widths in bins.
@@ -115,7 +116,7 @@ def _tallies(cell: np.ndarray, cells: int, marked: list[np.ndarray]) -> np.ndarr
 
 
 def _repeats(theta: np.ndarray, marked: list[np.ndarray], share: float) -> Iterator[Windows]:
-    points, point, repeats = np.unique(theta, axis=0, return_inverse=True, return_counts=True)
+    points, point, repeats = (each.numpy() for each in distinct(torch.from_numpy(theta)))
     if len(fixed := np.flatnonzero(repeats >= _FEWEST_REPEATS)):
         sums, every = _tallies(point, len(points), marked)[fixed], tuple(range(theta.shape[1]))
         yield Windows(

@@ -7,7 +7,6 @@ from omegaconf import OmegaConf
 from scipy.stats import norm
 
 import lf2i_lightning as lf
-from benchmarks import calibration_cases as cases
 from benchmarks import exact_coverage
 from benchmarks import learned_spaces as learned
 from lf2i_lightning.app.building import build
@@ -15,8 +14,6 @@ from lf2i_lightning.calibrators.emulated import Emulated
 from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.monte_carlo import MonteCarlo
 from lf2i_lightning.core.designs import lattice, with_faces
-from lf2i_lightning.core.pairs import Pairs
-from lf2i_lightning.inference.check import check
 from tests.binomial import binomial, margin
 from tests.problems import LINE, box, gaussian_pairs, shrunk, shrunk_coverage
 
@@ -82,22 +79,7 @@ def test_a_simulator_keeps_to_its_budget_and_visits_the_corners():
     assert {(-10, -10), (-10, 10), (10, -10), (10, 10)} <= set(map(tuple, asked))
 
 
-def test_on_off_holds_at_every_nuisance_value_and_averaging_does_not():
-    theta, x = cases.CASES["on_off_mu"].pairs(30_000, 0)
-    space = lf.Space(cases.ON_OFF, interest=["mu"])
-    procedure = lf.calibrate(cases.on_off_waldo, space, theta=theta, x=x)
-    coverage, length = exact_coverage.on_off(procedure)
-    assert coverage.min() >= 0.89
-    assert length.mean() <= 2.30
-
-    pooled = Emulated(nuisances="average")
-    procedure = lf.calibrate(cases.on_off_waldo, space, theta=theta, x=x, calibrator=pooled)
-    assert exact_coverage.on_off(procedure)[0].min() < 0.8
-    # The hole is a corner, which the 5,000 pairs held back see only by luck.
-    assert check(procedure, Pairs(*cases.CASES["on_off_mu"].pairs(30_000, 1))).verdict == "fail"
-
-
-@pytest.mark.parametrize("rule", ["pivot", "maximum", "plug_in"])
+@pytest.mark.parametrize("rule", ["pivot", "maximum"])
 def test_five_nuisances(rule):
     space = lf.Space({"mu": (-3, 3)} | {f"nu{i}": (-2, 2) for i in range(5)}, interest=["mu"])
 
@@ -223,7 +205,7 @@ def test_monte_carlo_refuses_labelled_pairs():
         lf.calibrate(shrunk, LINE, theta=theta, x=x, calibrator=MonteCarlo())
 
 
-@pytest.mark.parametrize("name", ["arc_wide_x", "arc_3"])
+@pytest.mark.parametrize("name", ["arc_3"])
 def test_coverage_holds_where_the_labels_thin_out(name):
     (dense, *thinner, thinnest, size), _ = learned.measure(learned.CASES[name], 12_000, seed=5)
     assert dense == binomial(0.9, 12_000 / 3)

@@ -31,7 +31,7 @@ def test_false_alarms_are_rare_even_at_the_tolerance():
     assert (verdicts(1, lambda theta, rng: edge) == "fail").sum() <= 2
 
 
-@pytest.mark.parametrize(("dimensions", "repeats"), [(1, 100), (2, 10)])
+@pytest.mark.parametrize(("dimensions", "repeats"), [(1, 100)])
 def test_a_small_hole_fails(dimensions, repeats):
     assert (verdicts(dimensions, hole, repeats=repeats) == "fail").mean() >= 0.9
 
@@ -104,7 +104,7 @@ def shapes(theta, rng):
     return [gauge <= np.quantile(gauge, 0.05) for gauge in gauges]
 
 
-@pytest.mark.parametrize("dimensions", [1, 2])
+@pytest.mark.parametrize("dimensions", [1])
 def test_what_a_pass_says_it_would_have_found_is_found(dimensions):
     rng, names = np.random.default_rng(dimensions), list("abcd")
     theta = rng.random((6000, dimensions))

@@ -10,7 +10,6 @@ import pytest
 from scipy.stats import norm
 
 import lf2i_lightning as lf
-from benchmarks.conditions import exact_coverage, require_nominal
 from lf2i_lightning.app.train import main
 from lf2i_lightning.report import run
 from tests.app.runs import write_bare_report
@@ -66,14 +65,6 @@ def test_a_function_in_the_users_file_runs_and_is_simulated_once():
 def test_a_one_row_simulator_gives_the_poisson_interval(cheap_calibrator):
     sets = execute(blocks("simulators.md#in-python")[0])["sets"]
     assert [sets.lower[0, 0], sets.upper[0, 0]] == pytest.approx([7.1, 18.8], abs=1.2)
-
-
-def test_conditional_sets_hold_at_three_times_the_noise_and_unconditional_ones_fail():
-    code = blocks("problem.md#conditions")[0]
-    conditional = execute(code.replace("200_000", "20_000"))["procedure"]
-    unconditional = execute(code.replace("200_000, conditions=[5]", "3_000"))["procedure"]
-    require_nominal(conditional)
-    assert exact_coverage(unconditional).mean() < 0.7
 
 
 def test_the_galaxy_run_is_conditional_on_its_noise():

@@ -114,6 +114,15 @@ class Law:
         law.regression.grow(expects_base)
         return law
 
+    @property
+    def caution(self) -> tuple[float, float]:
+        """κ and δ."""
+        return CONFIDENCE, min(self._usual_error, _TOLERATED)
+
+    @property
+    def _usual_error(self) -> float:
+        return _TOLERATED * (_TOLERATED_PAIRS / len(self.regression.y)) ** 0.5
+
     def learn(self, points: Tensor, y: Tensor) -> None:
         self.regression.learn(*self._read(points, y))
         self.regression.grow()
@@ -160,12 +169,12 @@ class Law:
         """The chain from the value to its normal score, with its margin."""
         regression = self.regression
         pairs = len(regression.y)
-        usual, most = _TOLERATED * (_TOLERATED_PAIRS / pairs) ** 0.5, TOP
+        most = TOP
         if self._is_learned:
             most = _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1)
-        caution = CONFIDENCE, min(usual, _TOLERATED), most
+        caution = *self.caution, most
         if for_worst_case:
-            caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * usual)
+            caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * self._usual_error)
         # Each pair has pulled the fit its own way, a little.
         read = self.scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
         if self._is_learned:  # its rim is not the cube's, and its margins are capped

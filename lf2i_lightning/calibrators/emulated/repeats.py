@@ -21,8 +21,8 @@ from lf2i_lightning.calibrators.nulls.roughness import Roughness, mean_and_scatt
 from lf2i_lightning.calibrators.nulls.surfaces import network_inputs
 from lf2i_lightning.networks.fitting import descend
 
-# κ and δ of the margin (m + κ τ − δ)₊. δ is two points at the 68% level.
-_CONFIDENCE, _TOLERATED = 2.75, 0.055
+# In z: two points at the 68% level. A group that is surely off by less is not worth following.
+_SLIGHT = 0.055
 _MEMBERS, _WIDTH, _EPOCHS, _BATCH = 4, 32, 30, 256
 # Errors that are tested for: the share of the groups that have one, and its variance over v.
 _SHARES, _SIZES = (0.0003, 0.003, 0.03, 0.3, 1.0), (0.1, 0.5, 2.5, 12.0)
@@ -75,12 +75,12 @@ class Repeats:
     def least_covered(self, roughness: Roughness | None) -> Tensor:
         """The points, by how surely they fall short in spite of any margin."""
         margin = 0 if roughness is None else roughness.margin(self.points)
-        excess = (self.shift - margin - _TOLERATED) / self.variance.sqrt()
+        excess = (self.shift - margin - _SLIGHT) / self.variance.sqrt()
         return self.points[excess.amax(0).argsort(descending=True)]
 
-    def roughness(self) -> Roughness:
+    def roughness(self, caution: tuple[float, float]) -> Roughness:
         """Each member leaves some groups out, which say how much of what they learn is real."""
-        surface = Roughness(self.points.shape[1], _MEMBERS, _WIDTH, (_CONFIDENCE, _TOLERATED))
+        surface = Roughness(self.points.shape[1], _MEMBERS, _WIDTH, caution)
         inputs, members = network_inputs(self.points), list(surface.members)
         folds = torch.randperm(len(inputs)).tensor_split(_MEMBERS)
         seen = [torch.cat([*folds[:i], *folds[i + 1 :]]) for i in range(_MEMBERS)]

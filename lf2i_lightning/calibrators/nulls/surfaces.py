@@ -50,7 +50,7 @@ class GridSurface(Saveable):
         factor = 2 if len(axes) == 3 else 3
         for i, axis in enumerate(self.axes):
             if self.stepped:
-                values = _over_peaks(values, i)
+                values = np.maximum.accumulate(_over_peaks(values, i), -1)
                 continue
             steps = np.linspace(0, len(axis) - 1, factor * (len(axis) - 1) + 1)
             axes[i] = np.interp(steps, np.arange(len(axis)), axis)
