@@ -126,10 +126,8 @@ def _climbed(
     products = slice(inner.shape[2], None)
 
     def loss(rows: Tensor) -> Tensor:
-        others, now = (
-            torch.randint(terms.shape[1], rows.shape),
-            Bends(quadratic, inner, _SLOWER * slow),
-        )
+        now = Bends(quadratic, inner, _SLOWER * slow)
+        others = torch.randint(terms.shape[1], rows.shape)
         squares = now.squares(torch.cat([high[:, rows], terms[:, others]], 1))
         spread = squares[:, len(rows) :].mean(1, keepdim=True)
         unit = _radius((squares[:, len(rows) :] / spread).detach(), next(shares)) * spread

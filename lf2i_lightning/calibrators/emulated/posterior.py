@@ -77,7 +77,7 @@ class _Bins:
 
 
 @dataclass(frozen=True)
-class Pooled:
+class Grouped:
     """Pairs by their distinct `points`, at each of which the network need only be run once."""
 
     points: Tensor
@@ -87,7 +87,7 @@ class Pooled:
     row: Tensor
 
     @classmethod
-    def of(cls, points: Tensor, y: Tensor) -> "Pooled":
+    def of(cls, points: Tensor, y: Tensor) -> "Grouped":
         points, row, counts = distinct(points)
         row, order = row.sort()
         return cls(points, counts.float(), y[order], row)
@@ -120,7 +120,7 @@ class WeightPosterior:
         """Keep this share of the trend, until the next `climb`. Its error stays what it was."""
         self.weights, self._share = self.network.shrunk(self.weights, share), share
 
-    def climb(self, pairs: Pooled, steps: int, settling: int = 2) -> None:
+    def climb(self, pairs: Grouped, steps: int, settling: int = 2) -> None:
         """Stops sooner, once a step promises little against the noise in the mode.
 
         No prior narrows while `settling`, as a unit that has not yet found its use would be lost.

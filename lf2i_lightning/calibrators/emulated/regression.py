@@ -11,7 +11,7 @@ from scipy.stats import norm
 from torch import Tensor
 
 from lf2i_lightning.calibrators.bends import bent
-from lf2i_lightning.calibrators.emulated.posterior import Pooled, WeightPosterior
+from lf2i_lightning.calibrators.emulated.posterior import Grouped, WeightPosterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
 from lf2i_lightning.calibrators.nulls.network import ANCHOR, LOWEST, STEP, QuantileNetwork
 from lf2i_lightning.calibrators.nulls.scales import scattered_scores
@@ -96,7 +96,7 @@ class Regression:
         self._added: tuple[float, ...] = ()
         self._opening = copy.copy(self._posterior)
         # Priors narrowed on a part of the pairs would lose what only the whole can show.
-        self._posterior.climb(Pooled.of(points[:_START], self.y[:_START]), 3, 3)
+        self._posterior.climb(Grouped.of(points[:_START], self.y[:_START]), 3, 3)
         self._refit()
 
     @property
@@ -120,14 +120,14 @@ class Regression:
         """
         while self.windows < MOST_WINDOWS and len(self.y) >= _FEWEST_FOR_A_WINDOW:
             if not (expects_base or self._opening.determined):
-                self._opening.climb(Pooled.of(self.points[:_OPENING], self.y[:_OPENING]), 10, 3)
+                self._opening.climb(Grouped.of(self.points[:_OPENING], self.y[:_OPENING]), 10, 3)
             start = self._with(self._posterior if self.windows else self._opening)
             grown = self._with(start._posterior)
-            pooled, order = self._pooled, torch.randperm(len(self.y))[: 3 * MOST_ROWS // 2]
-            points = pooled.points[pooled.row[order]]
-            residual = grown.scores(points, pooled.y[order]).clamp(-0.5, 3.5)
+            grouped, order = self._grouped, torch.randperm(len(self.y))[: 3 * MOST_ROWS // 2]
+            points = grouped.points[grouped.row[order]]
+            residual = grown.scores(points, grouped.y[order]).clamp(-0.5, 3.5)
             # Pairs at one of many θ stay together, or any roughness would confirm itself.
-            dealt = pooled.row[order] if len(pooled.points) > _FEW_POINTS else order
+            dealt = grouped.row[order] if len(grouped.points) > _FEW_POINTS else order
             held = (torch.rand(len(self.y)) < 1 / 3)[dealt]
             quadratic = best_window(points[~held], residual[~held])
             evidence = matched_filter(points[held], residual[held], quadratic)
@@ -138,7 +138,7 @@ class Regression:
             grown._posterior.extend(
                 network, window_prior(network, bent(points, residual, quadratic))
             )
-            grown._posterior.climb(self._pooled, _WINDOW_STEPS, 8)
+            grown._posterior.climb(self._grouped, _WINDOW_STEPS, 8)
             gain = gain_over(grown.predict, self.predict, self.points, self.y)
             # A window is bent to the very noise that it is judged on, so its weights pay in full.
             if gain < CLEAR + max(grown.determined - self.determined, 0):
@@ -202,8 +202,8 @@ class Regression:
         return in_chunks(of, len(y), _CHUNK)
 
     def _refit(self) -> None:
-        self._pooled = Pooled.of(self.points, self.y)
-        self._posterior.climb(self._pooled, _STEPS, 0)
+        self._grouped = Grouped.of(self.points, self.y)
+        self._posterior.climb(self._grouped, _STEPS, 0)
 
     def _changed(self, **changes: Any) -> QuantileNetwork:
         return QuantileNetwork(**self._posterior.network.arguments() | changes)

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lf2i_lightning.calibrators.emulated.posterior import Pooled
+from lf2i_lightning.calibrators.emulated.posterior import Grouped
 from lf2i_lightning.calibrators.emulated.repeats import Repeats
 from lf2i_lightning.core.seeds import seeded
 
@@ -38,11 +38,11 @@ def test_one_group_that_is_far_off_shows_an_error_and_is_followed_first():
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), min_size=1), st.integers(0, 11))
-def test_pooling_keeps_each_value_with_its_point(rows, cut):
+def test_grouping_keeps_each_value_with_its_point(rows, cut):
     points = torch.tensor(rows).float()
-    pooled = Pooled.of(points, points @ torch.tensor([1.0, 10.0]))
-    assert len(pooled.points) == len(set(rows))
-    assert pooled.counts.sum() == len(rows)
-    y, own = pooled.of_rows(part := slice(min(cut, len(pooled.points)), len(pooled.points)))
-    assert torch.equal(pooled.points[part][own] @ torch.tensor([1.0, 10.0]), y)
-    assert len(y) == pooled.counts[part].sum()
+    grouped = Grouped.of(points, points @ torch.tensor([1.0, 10.0]))
+    assert len(grouped.points) == len(set(rows))
+    assert grouped.counts.sum() == len(rows)
+    y, own = grouped.of_rows(part := slice(min(cut, len(grouped.points)), len(grouped.points)))
+    assert torch.equal(grouped.points[part][own] @ torch.tensor([1.0, 10.0]), y)
+    assert len(y) == grouped.counts[part].sum()
