@@ -14,10 +14,11 @@ PARTS = {
     ),
     "windows": ("emulated.regression.MOST_WINDOWS", 0),
     "bends": ("bends._FAINTEST", 1e9),
+    "outskirts": ("emulated.regression._WIDER_IN_OUTSKIRTS", 1.0),
     "ramps": ("emulated.law.fitted_rims", lambda *arguments: None),
     "margin": ("emulated.law.CONFIDENCE", 0),
     "hunt": ("emulated.Emulated.upfront", 1.0),
-    "roughness": ("emulated.repeats.Repeats.roughness", lambda repeats, caution: None),
+    "roughness": ("emulated.repeats.Repeats.roughness", lambda *arguments: None),
 }
 
 

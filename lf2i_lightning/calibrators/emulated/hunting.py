@@ -46,7 +46,7 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
         if repeats := _repeats(law, rounds):
             if left % 2:  # no window has quite the shape of its hole
                 is_rough = law.regression.windows or repeats.show_an_error()
-                law.roughness = repeats.roughness(law.caution) if is_rough else None
+                law.roughness = repeats.roughness(*law.caution) if is_rough else None
             worst = repeats.least_covered(law.roughness)
     law.unread += rounds[learned:]
 

@@ -1,6 +1,7 @@
 """The law of a value given θ: a first guess, a regression on real pairs, and their pooled ranks."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -177,11 +178,11 @@ class Law:
             caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * self._usual_error)
         # Each pair has pulled the fit its own way, a little.
         read = self.scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
-        if self._is_learned:  # its rim is not the cube's, and its margins are capped
-            network = regression.surface(caution=caution)
-        else:
-            rims = fitted_rims(regression.points, read.clamp(-3, 5), self._trends())
-            network = regression.surface(caution=caution, rims=rims, cores=regression.cores())
+        # A stepped guess scores its ties too low, and a slightly lower quantile can lose one whole.
+        has_ties = self.guess is not None and self.guess.surface.stepped
+        # A learned space's rim is not the cube's, and its margins are capped.
+        widening = {} if self._is_learned else self._widening(read)
+        network = regression.surface(caution=caution, only_raises=has_ties, **widening)
         local = _table(network, self.scale, smooth=not (network.windows or network.density))
         chain = [local] if self.guess is None else [self.guess, local]
         scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])
@@ -190,6 +191,17 @@ class Law:
         # The hunt crowds the pairs where they score high, which must not raise the rest.
         points = torch.cat([regression.points, *(points for points, _ in self.unread)])
         return [*chain, _table(self.roughness), ranked(self.roughness.evened(points, scores))]
+
+    def _widening(self, scores: Tensor) -> dict[str, Any]:
+        """For where a fit is too sure of itself: at the rims, and round a hole."""
+        regression = self.regression
+        # With few axes the corners have ramps, and with a simulator the hunt goes there.
+        is_blind = self.problem.dimensions > MAX_GRID_DIMENSIONS and not self.problem.spare
+        return {
+            "rims": fitted_rims(regression.points, scores.clamp(-3, 5), self._trends()),
+            "cores": regression.cores(),
+            "outskirts": regression.outskirts() if is_blind else [],
+        }
 
     def _trends(self) -> list[Trend]:
         """The regression's and any guess's, as either is less sure where it bends."""

@@ -13,7 +13,13 @@ from torch import Tensor
 from lf2i_lightning.calibrators.bends import bent
 from lf2i_lightning.calibrators.emulated.posterior import Grouped, WeightPosterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
-from lf2i_lightning.calibrators.nulls.network import ANCHOR, LOWEST, STEP, QuantileNetwork
+from lf2i_lightning.calibrators.nulls.network import (
+    ANCHOR,
+    LOWEST,
+    STEP,
+    QuantileNetwork,
+    remoteness,
+)
 from lf2i_lightning.calibrators.nulls.scales import scattered_scores
 from lf2i_lightning.calibrators.windows import MOST_ROWS, best_window, matched_filter, window
 from lf2i_lightning.core.batching import chunks, in_chunks
@@ -31,7 +37,9 @@ _START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
 _OPENING = 6000
 # The shares of the pairs that mark a window's middle, its widened core and the end of its flank;
 # and how far out in |g| each may lie, or a small window would grow manyfold.
-_CORE_SHARES, _CORE_REACHES = (0.005, 0.06, 0.25), (0, 1.0, 8)
+_CORE_SHARES, _CORE_REACHES = (0.005, 0.05, 0.2), (0, 0.8, 6)
+# The outermost shares of the pairs in which a window begins to widen further, and has done so.
+_OUTSKIRTS, _WIDER_IN_OUTSKIRTS = (0.12, 0.02), 4.0
 _CHUNK = 8192
 
 
@@ -187,6 +195,11 @@ class Regression:
         distances = network.distances(weights, network.inputs(self.points[:_START]))
         ends = (each.quantile(torch.tensor(_CORE_SHARES)) for each in distances)
         return [each.minimum(each[0] + torch.tensor(_CORE_REACHES)).tolist() for each in ends]
+
+    def outskirts(self) -> list[float]:
+        """Where a hole runs into a corner, too few pairs tell which way it goes."""
+        ends = remoteness(self.points[:_START].T).quantile(1 - torch.tensor(_OUTSKIRTS))
+        return [*ends.tolist(), _WIDER_IN_OUTSKIRTS]
 
     def predict(self, points: Tensor) -> Prediction:
         network, weights = self._posterior.network, self._posterior.weights.float()[:, None]

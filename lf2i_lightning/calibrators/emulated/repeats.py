@@ -21,8 +21,8 @@ from lf2i_lightning.calibrators.nulls.roughness import Roughness, mean_and_scatt
 from lf2i_lightning.calibrators.nulls.surfaces import network_inputs
 from lf2i_lightning.networks.fitting import descend
 
-# In z: two points at the 68% level. A group that is surely off by less is not worth following.
-_SLIGHT = 0.055
+# In z: a point and a half at the 68% level. Less is worth neither a hunt nor a margin.
+_SLIGHT = 0.045
 _MEMBERS, _WIDTH, _EPOCHS, _BATCH = 4, 32, 30, 256
 # Errors that are tested for: the share of the groups that have one, and its variance over v.
 _SHARES, _SIZES = (0.0003, 0.003, 0.03, 0.3, 1.0), (0.1, 0.5, 2.5, 12.0)
@@ -78,8 +78,9 @@ class Repeats:
         excess = (self.shift - margin - _SLIGHT) / self.variance.sqrt()
         return self.points[excess.amax(0).argsort(descending=True)]
 
-    def roughness(self, caution: tuple[float, float]) -> Roughness:
+    def roughness(self, confidence: float, tolerated: float) -> Roughness:
         """Each member leaves some groups out, which say how much of what they learn is real."""
+        caution = confidence, max(tolerated, _SLIGHT)
         surface = Roughness(self.points.shape[1], _MEMBERS, _WIDTH, caution)
         inputs, members = network_inputs(self.points), list(surface.members)
         folds = torch.randperm(len(inputs)).tensor_split(_MEMBERS)

@@ -60,7 +60,8 @@ class QuantileNetwork(Saveable):
     the labels are at u. So is the nearness of each face of the first `layered` axes. `added` is
     how far each window moved the fit along its middle, in z. `cores` widen the windows: each is
     the |g| of a window's middle, that up to which counts as the middle, and that from which on
-    nothing changes.
+    nothing changes. `outskirts` widen them more towards the corners: they are the `remoteness`
+    at which that starts and ends, and by what factor. With `only_raises`, none is under the `base`.
     """
 
     stepped = False
@@ -79,8 +80,11 @@ class QuantileNetwork(Saveable):
         added: Sequence[float] = (),
         layered: int = 0,
         cores: Sequence[Sequence[float]] = (),
+        outskirts: Sequence[float] = (),
+        only_raises: bool = False,
     ) -> None:
-        self.added, self.layered, self.cores = added, layered, cores
+        self.only_raises = only_raises
+        self.added, self.layered, self.cores, self.outskirts = added, layered, cores, outskirts
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
         self.weights, self.deviations, self.caution, self.rims = weights, deviations, caution, rims
         self.knots = LOWEST + STEP * torch.arange(len(base), dtype=torch.float64)
@@ -177,7 +181,8 @@ class QuantileNetwork(Saveable):
         """Q with its margin, `(rows, knots)`."""
         quantiles, slope, error = self.predict(points)
         confidence, tolerated, most = self.caution
-        return (quantiles + slope * (confidence * error - tolerated).clamp(0, most)).T
+        bound = (quantiles + slope * (confidence * error - tolerated).clamp(0, most)).T
+        return bound.maximum(self.base) if self.only_raises else bound
 
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
         return tiled_lookup(self.bound, points, len(self.base))
@@ -200,8 +205,19 @@ class QuantileNetwork(Saveable):
         squares = quadratics(points) if self.windows else points
         found = [_window(squares, *windows[i : i + 4]) for i in range(0, len(windows), 4)]
         for i, core in enumerate(self.cores if widened else ()):
-            found[i] = _widened(found[i][0], *core), found[i][1]
+            found[i] = _widened(found[i][0] / self._widening(points), *core), found[i][1]
         return trend, constant, found
+
+    def _widening(self, points: Tensor) -> Tensor | float:
+        if not self.outskirts:
+            return 1.0
+        start, end, factor = self.outskirts
+        return factor ** ((remoteness(points) - start) / (end - start + 1e-9)).clamp(0, 1)
+
+
+def remoteness(points: Tensor) -> Tensor:
+    """From the cube's centre, for `(dimensions, rows)`."""
+    return (points - 0.5).norm(dim=0)
 
 
 def _drawn(nudged: Tensor) -> Tensor:

@@ -63,6 +63,12 @@ def test_widening_a_window_lowers_no_quantile(seed):
     assert rise.min() >= 0
     assert seed or rise.max() > 0
 
+    cores, is_central = [[0.1, 0.7, 3]], (points - 0.5).norm(dim=1) < 0.4
+    wider = network(**fit, cores=cores, outskirts=[0.4, 0.6, 4]).bound(points)
+    assert torch.equal(wider[is_central], network(**fit, cores=cores).bound(points)[is_central])
+    assert (wider >= network(**fit).bound(points)).all()
+    assert seed or not torch.equal(wider, network(**fit, cores=cores).bound(points))
+
 
 def test_a_scale_over_decades_is_covered_down_to_its_lower_face():
     rng = np.random.default_rng(0)
