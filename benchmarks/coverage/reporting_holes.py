@@ -42,19 +42,6 @@ def saddle(draw, dimensions):
     return lambda u: abs(u @ normal - offset - twist * (u @ first) * (u @ second))
 
 
-def coil(draw, dimensions):
-    frame, centre = axes(draw, dimensions), draw.uniform(-0.15, 0.15, dimensions)
-    radius, pitch = draw.uniform(0.4, 0.5), draw.uniform(2.2, 2.8)
-
-    def distance(u):
-        local = (u - centre) @ frame.T
-        turn = pitch * local[:, 0]
-        local[:, 1:3] -= radius * np.column_stack([np.cos(turn), np.sin(turn)])
-        return np.linalg.norm(local[:, 1:], axis=1)
-
-    return distance
-
-
 def dish(draw, dimensions):
     """A paraboloid of two dimensions, thin in all the others."""
     frame, centre = axes(draw, dimensions), draw.uniform(-0.2, 0.2, dimensions)
@@ -64,6 +51,21 @@ def dish(draw, dimensions):
         local = (u - centre) @ frame.T
         outward = np.hypot(local[:, 1], local[:, 2])
         across = (local[:, 0] + bottom - bend * outward**2) / np.hypot(1, 2 * bend * outward)
+        return np.hypot(across, np.linalg.norm(local[:, 3:], axis=1))
+
+    return distance
+
+
+def hourglass(draw, dimensions):
+    """A hyperboloid of one sheet and two dimensions, thin in all the others."""
+    frame, centre = axes(draw, dimensions), draw.uniform(-0.2, 0.2, dimensions)
+    waist, flare = draw.uniform(0.3, 0.4), draw.uniform(0.55, 0.75)
+
+    def distance(u):
+        local = (u - centre) @ frame.T
+        radius = np.hypot(waist, flare * local[:, 0])
+        slope = flare**2 * local[:, 0] / radius
+        across = (np.hypot(local[:, 1], local[:, 2]) - radius) / np.hypot(1, slope)
         return np.hypot(across, np.linalg.norm(local[:, 3:], axis=1))
 
     return distance
@@ -113,6 +115,7 @@ FAMILIES = [
     partial(hole, ball, bias, 6, 0.01, power=4),
     partial(hole, ring, pile_up, 4, 0.03, power=4),
     partial(hole, saddle, dropouts, 5, 0.02),
-    partial(hole, coil, bias, 4, 0.02, power=4),
+    None,
     partial(hole, dish, blur, 5, 0.03, power=4),
+    partial(hole, hourglass, bias, 4, 0.02, power=4),
 ]

@@ -295,10 +295,29 @@ def tube(draw, dimensions):
     return distance
 
 
+def coil(draw, dimensions):
+    frame, centre = axes(draw, dimensions), draw.uniform(-0.15, 0.15, dimensions)
+    radius, pitch = draw.uniform(0.4, 0.5), draw.uniform(2.2, 2.8)
+
+    def distance(u):
+        local = (u - centre) @ frame.T
+        turn = pitch * local[:, 0]
+        local[:, 1:3] -= radius * np.column_stack([np.cos(turn), np.sin(turn)])
+        return np.linalg.norm(local[:, 1:], axis=1)
+
+    return distance
+
+
 def outliers(draw, dimensions):
     """Some fits land on a wrong solution."""
     rate = draw.uniform(0.28, 0.36)
     return lambda errors, depth, rng: errors * (1 + 3 * (rng.random(depth.shape) < rate * depth))
+
+
+def bias(draw, dimensions):
+    """A blend pulls the estimate one way."""
+    pull = axes(draw, dimensions)[0] * draw.uniform(1.15, 1.35) * dimensions**0.25
+    return lambda errors, depth, rng: errors + np.sqrt(depth) * pull
 
 
 def tube_hole(draw):
@@ -307,6 +326,10 @@ def tube_hole(draw):
 
 def slab_hole(draw):
     return hole(slab, outliers, 5, 0.02, draw)
+
+
+def coil_hole(draw):
+    return hole(coil, bias, 4, 0.02, draw, power=4)
 
 
 PROBLEMS: list[Problem] = [
@@ -323,4 +346,5 @@ PROBLEMS: list[Problem] = [
     Problem("held-pairs-10", "pairs", **turn_on(np.random.default_rng([7130, 0, 10]))),
     Problem("held-pairs-11", "pairs", **meson_mixing(np.random.default_rng([7130, 0, 11]))),
     Problem("held-pairs-15", "pairs", **recoils(np.random.default_rng([7130, 0, 15]))),
+    Problem("held-hole-09", "hole", **coil_hole(np.random.default_rng([7130, 1, 9]))),
 ]
