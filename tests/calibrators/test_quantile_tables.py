@@ -1,3 +1,5 @@
+import numpy as np
+import pytest
 import torch
 from torch.special import ndtr
 
@@ -21,3 +23,27 @@ def test_smoothing_keeps_a_law_that_bunches_up_on_one_face():
     threshold = table.quantile(torch.tensor(0.475).double(), [u])
     coverage = ndtr(z[(value(z, u) <= threshold).sum(1) - 1])
     assert (coverage - 0.683).abs().max() < 0.03
+
+
+def test_two_tied_values_that_cross_are_accepted_whole_and_scored_evenly():
+    """T is u or 1.01 − u, and the first grows less likely, so their steps move with u too."""
+    nodes = Nodes.on([np.linspace(0, 1, 41)])
+
+    def values(u):
+        return torch.cat([u, 1.01 - u], 1)
+
+    def weights(u):
+        return torch.cat([0.8 - 0.5 * u, 0.2 + 0.5 * u], 1)
+
+    squash = Squash(0.0, 1.0)
+    quantiles = fine_quantiles(squash(values(nodes.points)), weights(nodes.points))
+    table = QuantileTable.from_fine(nodes, quantiles, squash)
+    u = torch.linspace(0, 1, 20_001)[:, None]
+    for level in (0.3, 0.43, 0.55):
+        z = torch.special.ndtri(torch.full((len(u),), level, dtype=torch.float64))
+        accepted = values(u) <= table.quantile(z, u.T)[:, None]
+        assert (weights(u) * accepted).sum(1).min() >= level - 0.015
+    with seeded(0):
+        drawn = values(u).gather(1, torch.multinomial(weights(u), 1))[:, 0]
+        scores = table.spread_score(drawn, u.T)
+    assert float(scores.mean()) == pytest.approx(0, abs=0.05)

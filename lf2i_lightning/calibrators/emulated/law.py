@@ -178,11 +178,9 @@ class Law:
             caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * self._usual_error)
         # Each pair has pulled the fit its own way, a little.
         read = self.scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
-        # A stepped guess scores its ties too low, and a slightly lower quantile can lose one whole.
-        has_ties = self.guess is not None and self.guess.surface.stepped
         # A learned space's rim is not the cube's, and its margins are capped.
         widening = {} if self._is_learned else self._widening(read)
-        network = regression.surface(caution=caution, only_raises=has_ties, **widening)
+        network = regression.surface(caution=caution, **widening)
         local = _table(network, self.scale, smooth=not (network.windows or network.density))
         chain = [local] if self.guess is None else [self.guess, local]
         scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])

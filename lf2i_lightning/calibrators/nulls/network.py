@@ -61,7 +61,7 @@ class QuantileNetwork(Saveable):
     how far each window moved the fit along its middle, in z. `cores` widen the windows: each is
     the |g| of a window's middle, that up to which counts as the middle, and that from which on
     nothing changes. `outskirts` widen them more towards the corners: they are the `remoteness`
-    at which that starts and ends, and by what factor. With `only_raises`, none is under the `base`.
+    at which that starts and ends, and by what factor.
     """
 
     stepped = False
@@ -81,9 +81,7 @@ class QuantileNetwork(Saveable):
         layered: int = 0,
         cores: Sequence[Sequence[float]] = (),
         outskirts: Sequence[float] = (),
-        only_raises: bool = False,
     ) -> None:
-        self.only_raises = only_raises
         self.added, self.layered, self.cores, self.outskirts = added, layered, cores, outskirts
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
         self.weights, self.deviations, self.caution, self.rims = weights, deviations, caution, rims
@@ -181,8 +179,7 @@ class QuantileNetwork(Saveable):
         """Q with its margin, `(rows, knots)`."""
         quantiles, slope, error = self.predict(points)
         confidence, tolerated, most = self.caution
-        bound = (quantiles + slope * (confidence * error - tolerated).clamp(0, most)).T
-        return bound.maximum(self.base) if self.only_raises else bound
+        return (quantiles + slope * (confidence * error - tolerated).clamp(0, most)).T
 
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
         return tiled_lookup(self.bound, points, len(self.base))

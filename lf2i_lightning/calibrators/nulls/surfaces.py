@@ -61,6 +61,8 @@ class GridSurface(Saveable):
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
         """With `lowest`, a stepped surface takes the smallest value around each point."""
         axes, flat = self._fine
+        if lowest and self.stepped:  # with no peak lifted
+            flat = self.values.flatten()
         extreme = torch.minimum if lowest else torch.maximum
         start, strides, fractions = torch.tensor(0), [], []
         stride = len(flat)
