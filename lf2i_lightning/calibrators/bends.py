@@ -31,8 +31,8 @@ _WIDEST, _NARROWEST = 0.25, 0.06
 # Only scores past this count. Half of a batch are such pairs, which makes a step far less noisy.
 _HIGH, _BATCH = 1.5, 512
 _FREQUENCY = 1.6
-# The least Z that can tell a shape, and the Z² that sines gain on noise alone.
-_FAINTEST, _BY_CHANCE = 8.0, 150.0
+# The least Z that can tell a shape. Sines raise any Z² a little: by this factor, and this much.
+_FAINTEST, _BETTER, _BY_CHANCE = 8.0, 1.25, 150.0
 # In Z, for each unit of a sine's weight and of a product's.
 _SINE_PRICE, _PRODUCT_PRICE = 0.5, 3.0
 # A sine's weight moves this much slower than the rest.
@@ -75,9 +75,9 @@ def bent(points: Tensor, residual: Tensor, quadratic: Tensor) -> Bends:
     dimensions, residual = points.shape[1], residual[:MOST_ROWS].float()
     terms, excess = quadratics(points[:MOST_ROWS].T), (residual - _HIGH).relu() + 1e-6
     sines = torch.randn(1, BENDS, 1 + dimensions) / dimensions**0.5
-    # A fit does best from a window that is a little too wide.
-    plain = Bends(pad(0.7 * quadratic[None, None], (0, 0, 0, 1)), sines, torch.zeros(1, 2, BENDS))
+    plain = Bends(pad(quadratic[None, None], (0, 0, 0, 1)), sines, torch.zeros(1, 2, BENDS))
     to_beat = float(_matches(plain, terms, residual)[0])
+    plain = plain.scaled(torch.tensor(0.7))  # a fit does best from a window that is too wide
     if dimensions == 1 or to_beat < _FAINTEST:
         return plain
     high = terms[:, torch.multinomial(excess, len(excess) // 2, replacement=True)]
@@ -91,7 +91,7 @@ def bent(points: Tensor, residual: Tensor, quadratic: Tensor) -> Bends:
         # Sheets and tubes are ranked apart, as a tube is quicker to match a part of either.
         order = 2 * matches.view(-1, 2).argsort(0, descending=True) + torch.arange(2)
         best, bends = bends[matches.argmax()[None]], bends.scaled(1 / scale)[order.flatten()]
-    return best if matches.max() ** 2 > to_beat**2 + _BY_CHANCE else plain
+    return best if matches.max() ** 2 > _BETTER * to_beat**2 + _BY_CHANCE else plain
 
 
 def _matches(bends: Bends, terms: Tensor, residual: Tensor) -> Tensor:

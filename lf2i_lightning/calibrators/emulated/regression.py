@@ -37,7 +37,7 @@ _START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
 _OPENING = 6000
 # The shares of the pairs that mark a window's middle, its widened core and the end of its flank;
 # and how far out in |g| each may lie, or a small window would grow manyfold.
-_CORE_SHARES, _CORE_REACHES = (0.005, 0.05, 0.2), (0, 0.8, 6)
+_CORE_SHARES, _CORE_REACHES = (0.005, 0.04, 0.15), (0, 0.6, 3)
 # The outermost shares of the pairs in which a window begins to widen further, and has done so.
 _OUTSKIRTS, _WIDER_IN_OUTSKIRTS = (0.12, 0.02), 4.0
 _CHUNK = 8192
@@ -102,6 +102,7 @@ class Regression:
         self._floor, self._posterior = floor, WeightPosterior(network, trend_prior(network), floor)
         self.points, self.y = points, y.float()
         self._added: tuple[float, ...] = ()
+        self._is_bent = False
         self._opening = copy.copy(self._posterior)
         # Priors narrowed on a part of the pairs would lose what only the whole can show.
         self._posterior.climb(Grouped.of(points[:_START], self.y[:_START]), 3, 3)
@@ -143,16 +144,18 @@ class Regression:
             if evidence < _CONFIRMED or depth < _SHALLOWEST:
                 return
             network = self._changed(windows=self.windows + 1)
-            grown._posterior.extend(
-                network, window_prior(network, bent(points, residual, quadratic))
-            )
+            bends = bent(points, residual, quadratic)
+            grown._posterior.extend(network, window_prior(network, bends))
             grown._posterior.climb(self._grouped, _WINDOW_STEPS, 8)
             gain = gain_over(grown.predict, self.predict, self.points, self.y)
             # A window is bent to the very noise that it is judged on, so its weights pay in full.
             if gain < CLEAR + max(grown.determined - self.determined, 0):
                 return
             self._added = (*self._added, grown._raised_over(start, points[:_START]))
-            self._posterior = grown._posterior
+            self._posterior, self._is_bent = (
+                grown._posterior,
+                self._is_bent or bool(bends.outer.any()),
+            )
 
     def _with(self, posterior: WeightPosterior) -> "Regression":
         other = copy.copy(self)
@@ -197,7 +200,9 @@ class Regression:
         return [each.minimum(each[0] + torch.tensor(_CORE_REACHES)).tolist() for each in ends]
 
     def outskirts(self) -> list[float]:
-        """Where a hole runs into a corner, too few pairs tell which way it goes."""
+        """Where a hole that bends runs into a corner, too few pairs tell which way it goes."""
+        if not self._is_bent:
+            return []
         ends = remoteness(self.points[:_START].T).quantile(1 - torch.tensor(_OUTSKIRTS))
         return [*ends.tolist(), _WIDER_IN_OUTSKIRTS]
 
