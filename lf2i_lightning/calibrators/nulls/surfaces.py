@@ -36,11 +36,18 @@ class GridSurface(Saveable):
     """`values` `(nodes, channels)` on the lattice of `axes`, increasing along the channels.
 
     A `stepped` surface takes the largest value around a point, and not a blend: a threshold that
-    fell just short of a tied value would reject all of its probability.
+    fell just short of a tied value would reject all of its probability. With `nested`, a peak
+    that is lifted between nodes lifts the channels above it too.
     """
 
-    def __init__(self, axes: Sequence[np.ndarray], values: Tensor, stepped: bool = False) -> None:
-        self.axes, self.values, self.stepped = axes, values, stepped
+    def __init__(
+        self,
+        axes: Sequence[np.ndarray],
+        values: Tensor,
+        stepped: bool = False,
+        nested: bool = False,
+    ) -> None:
+        self.axes, self.values, self.stepped, self.nested = axes, values, stepped, nested
 
     @cached_property
     def _fine(self) -> tuple[list[Tensor], Tensor]:
@@ -50,7 +57,8 @@ class GridSurface(Saveable):
         factor = 2 if len(axes) == 3 else 3
         for i, axis in enumerate(self.axes):
             if self.stepped:
-                values = np.maximum.accumulate(_over_peaks(values, i), -1)
+                values = _over_peaks(values, i)
+                values = np.maximum.accumulate(values, -1) if self.nested else values
                 continue
             steps = np.linspace(0, len(axis) - 1, factor * (len(axis) - 1) + 1)
             axes[i] = np.interp(steps, np.arange(len(axis)), axis)
@@ -219,7 +227,7 @@ class Nodes:
     def surface(self, values: Tensor, stepped: bool = False) -> Surface:
         if self.axes is None:
             return NetworkSurface.through(self.points, values.float())
-        return GridSurface(self.axes, values.float(), stepped)
+        return GridSurface(self.axes, values.float(), stepped, nested=True)
 
     def highest(self, values: Tensor) -> Tensor:
         """Of each node of a lattice and its neighbours."""
