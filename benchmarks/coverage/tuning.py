@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.spatial import KDTree
 
-from benchmarks.coverage import retired, shapes
+from benchmarks.coverage import retired, samples, shapes
 from benchmarks.coverage.problem import Problem
 
 
@@ -510,6 +510,7 @@ PROBLEMS: list[Problem] = [
     onoff(16),
     unstudentised(17),
     channels(18),
+    *samples.PROBLEMS,
     *shapes.PROBLEMS,
     *retired.PROBLEMS,
 ]

@@ -49,9 +49,12 @@ class Pursuit:
         """For rows of unequal noise, with `terms` among its candidates."""
         if log_weights.std() < _EVEN:
             return self
-        other = Pursuit(self._atoms, self.table, (log_weights - log_weights.mean()).double().exp())
+        other = self.afresh(log_weights)
         other.offer(terms)
         return other
+
+    def afresh(self, log_weights: Tensor) -> "Pursuit":
+        return Pursuit(self._atoms, self.table, (log_weights - log_weights.mean()).double().exp())
 
     def trends(self) -> Tensor:
         """The simplest atoms, made orthonormal and without the constant: `(trends, rows)`."""

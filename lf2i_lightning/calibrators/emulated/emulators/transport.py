@@ -15,6 +15,7 @@ from lf2i_lightning.calibrators.emulated.emulators.atoms import Atoms
 from lf2i_lightning.calibrators.emulated.emulators.columns import ColumnScales
 from lf2i_lightning.calibrators.emulated.emulators.counts import Counts
 from lf2i_lightning.calibrators.emulated.emulators.pursuit import Pursuit
+from lf2i_lightning.calibrators.emulated.emulators.skews import Skews
 from lf2i_lightning.calibrators.emulated.emulators.spreads import (
     FREEDOM,
     ShotNoise,
@@ -55,8 +56,13 @@ class TransportEmulator:
         return whitener(self._noise)
 
     @cached_property
+    def _skews(self) -> Skews | None:
+        return Skews.fitted(self._noise, self._pursuit)
+
+    @cached_property
     def _untied(self) -> tuple[list[Untie], Tensor]:
-        return untied(self._noise, self._pursuit)
+        noise = self._skews.forward(self._noise, self._pursuit.table) if self._skews else self._noise
+        return untied(noise, self._pursuit)
 
     def _standardise(self, y: Tensor, pursuit: Pursuit) -> Tensor:
         """Fits the location and the scale by turns, and gives the noise that they leave."""
@@ -103,6 +109,8 @@ class TransportEmulator:
         noise = noise.index_select(0, chosen).view(len(points), count, width)
         if ties:
             noise = noise @ torch.linalg.inv_ex(self._untying(table)).inverse
+        if self._skews:
+            noise = self._skews.back(noise, table)
         location, scale = self._parts(table)
         y = noise.mul_(scale[:, None]).double().add_(location[:, None])
         counts, others = y.tensor_split([self._counted], 2)

@@ -1,0 +1,101 @@
+"""A change of shape with θ that the columns share, such as a skew or the weight of a tail.
+
+Each column is cut at its own quantiles eₖ, which over all θ have the normal scores zₖ. At one θ,
+
+    P(ε ≤ eₖ | θ) = Φ(zₖ + Σₘ cₘ(θ) pₘ(zₖ))
+
+for a few polynomials p. Every value of a row tells about c, where T tells about its law only once.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.special import ndtr
+
+from lf2i_lightning.calibrators.emulated.emulators.atoms import Expansion
+from lf2i_lightning.calibrators.emulated.emulators.basis import spread
+from lf2i_lightning.calibrators.emulated.emulators.pursuit import Pursuit
+from lf2i_lightning.calibrators.emulated.emulators.spreads import ROWS
+
+_KNOTS = torch.linspace(-3.6, 3.6, 19)
+_DEGREE = 6
+# Each of Fisher's steps, by the rounds of its pursuit.
+_STEPS = (0, 2, 1, 0, 0)
+_LEAST_GAP = 0.02
+
+
+def _moves(scores: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
+    """Each bin's probability `(rows, bins)`, and its slope along each of `shifts` `(knots, m)`."""
+    mass = pad(pad(ndtr(scores), (1, 0)), (0, 1), value=1).diff().clamp(min=1e-6)
+    density = (-scores.square() / 2).exp() / math.sqrt(2 * math.pi)
+    return mass, pad(density[..., None] * shifts, (0, 0, 1, 1)).diff(dim=1)
+
+
+def _polynomials() -> Tensor:
+    """`(knots, m)`, with unit information."""
+    powers = _KNOTS[:, None] ** torch.arange(_DEGREE + 1)
+    (mass,), (slopes,) = _moves(_KNOTS[None], powers)
+    return powers @ torch.linalg.cholesky(slopes.T / mass @ slopes).inverse().T
+
+
+_POLYNOMIALS = _polynomials()
+
+
+def _scores(coefficients: Tensor) -> Tensor:
+    """Of the cuts, `(rows, knots)`. They rise from the middle one, whatever a polynomial does."""
+    scores, middle = _KNOTS + coefficients.float() @ _POLYNOMIALS.T, len(_KNOTS) // 2
+    rising = pad(scores.diff().clamp(min=_LEAST_GAP).cumsum(1), (1, 0))
+    return rising + (scores - rising)[:, middle, None]
+
+
+@dataclass(frozen=True)
+class Skews:
+    """`cuts` `(columns, knots)` are of asinh(ε / `unit`), along which even a heavy tail is straight."""
+
+    unit: Tensor
+    cuts: Tensor
+    trend: Expansion
+
+    @classmethod
+    def fitted(cls, noise: Tensor, pursuit: Pursuit) -> "Skews | None":
+        """None unless the shape of `noise` `(rows, columns)` changes."""
+        unit = spread(noise[:ROWS])
+        y = (noise / unit).asinh().T.contiguous()
+        cuts = torch.from_numpy(np.quantile(y.numpy(), ndtr(_KNOTS).numpy(), 1).T).contiguous()
+        if (cuts.diff() <= 0).any():
+            return None
+        cells = torch.searchsorted(cuts, y).T
+        shares = torch.zeros(len(noise), len(_KNOTS) + 1)
+        shares.scatter_add_(1, cells, torch.full(cells.shape, 1 / len(y)))
+        now = torch.zeros(len(noise), _DEGREE + 1)
+        for rounds in _STEPS:
+            mass, slopes = _moves(_scores(now), _POLYNOMIALS)
+            relative = slopes / mass[..., None]
+            # Where a tail is all but empty, its own information would make a stray value a leap.
+            information = (relative.mT @ slopes + torch.eye(_DEGREE + 1)) / 2
+            step = torch.linalg.solve(information, (shares[:, None] @ relative)[:, 0])
+            trend = pursuit.fit(now + step, rounds)
+            if len(trend.terms) == 1:
+                return None
+            now = trend(pursuit.table).float()
+        return cls(unit, cuts, trend)
+
+    def forward(self, noise: Tensor, table: Tensor) -> Tensor:
+        """Normal scores of `noise` `(rows, columns)`, whose rows are the `table`'s."""
+        y, scores = (noise / self.unit).asinh().T.contiguous(), _scores(self.trend(table)).T
+        cell = torch.searchsorted(self.cuts[:, 1:-1].contiguous(), y)
+        share = (y - self.cuts.gather(1, cell)) / self.cuts.diff().gather(1, cell)
+        return scores.gather(0, cell).addcmul_(share, scores.diff(dim=0).gather(0, cell)).T.contiguous()
+
+    def back(self, normal: Tensor, table: Tensor) -> Tensor:
+        """`normal` is `(points, draws, columns)`."""
+        scores, flat = _scores(self.trend(table)), normal.flatten(1)
+        cell = torch.searchsorted(scores[:, 1:-1].contiguous(), flat)
+        share = ((flat - scores.gather(1, cell)) / scores.diff().gather(1, cell)).view_as(normal)
+        cell = cell.view_as(normal) + len(_KNOTS) * torch.arange(len(self.cuts))
+        y = self.cuts.take(cell).lerp_(self.cuts.take(cell + 1), share)
+        return y.clamp_(-15, 15).sinh_().mul_(self.unit)
