@@ -16,8 +16,10 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.emulated.emulation import emulate
+from lf2i_lightning.calibrators.emulated.guesses import Guess
 from lf2i_lightning.calibrators.emulated.hunting import hunt, simulated
 from lf2i_lightning.calibrators.emulated.law import Law
+from lf2i_lightning.calibrators.emulated.recombining import sharpened
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
 from lf2i_lightning.calibrators.nulls.surfaces import NearestSurface, Nodes
@@ -103,7 +105,11 @@ def _hunted(
 ) -> Law:
     """The law of a value, on the pairs at hand and then on the rest of the budget."""
     sample = problem.sample
-    law = Law.best(problem, problem.points(sample), values_of(sample), guess, scores)
+    law = Law.best(
+        problem, problem.points(sample), values_of(sample), guess and Guess([guess]), scores
+    )
+    if not (law.guess or scores or law.regression.windows or problem.spare):
+        law = sharpened(law)
     hunt(law, values_of)
     return law
 

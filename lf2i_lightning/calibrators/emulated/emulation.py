@@ -85,7 +85,7 @@ def _emulated(problem: Problem, field: str, tabulated: bool, profiled: bool) -> 
         """For each draw: T, then ν̂ if it is needed."""
         at = snapped[chosen]
         draws = emulator.draw(at, count, problem.seed + emulator.noisy * chosen.start)
-        values, summaries = _evaluate(problem, field, draws, at)
+        values, summaries = evaluate(problem, field, draws, at)
         columns = [squash(values).float()]
         if profile is not None:
             coefficients = profile.coefficients(summaries).unflatten(0, (-1, count))
@@ -175,7 +175,7 @@ def _layout(dimensions: int, total: float, atoms: Tensor | None) -> tuple[Nodes,
 
 
 @torch.no_grad()
-def _evaluate(
+def evaluate(
     problem: Problem, field: str, draws: Tensor, points: Tensor
 ) -> tuple[Tensor, Summaries]:
     """T `(nodes, draws)` for emulated `(nodes or 1, draws, width)`, and their summaries."""

@@ -1,5 +1,6 @@
 """The law of a value given θ: a first guess, a regression on real pairs, and their pooled ranks."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from scipy.stats import norm
 from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulators.mixture import label_density
+from lf2i_lightning.calibrators.emulated.guesses import Guess, Move
 from lf2i_lightning.calibrators.emulated.pooling import ranked
 from lf2i_lightning.calibrators.emulated.regression import (
     CLEAR,
@@ -26,11 +28,9 @@ from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, Nodes
 from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.batching import in_chunks
 
-# A guess is gross past this error in z, or if it holds this share of the pairs impossible.
-_GROSS, _IMPOSSIBLE = 0.4, 0.005
-# A guess stands if the pairs move it by Σ δz² under this many times what noise would. Past that it
-# must not clearly lose to the pairs alone, and must gain `_DOUBT` nats for each unit of the move.
-_CHANCE, _DOUBT = 2, 0.01
+# A guess that is moved by more than chance must not clearly lose to the pairs alone, and must gain
+# this many nats for each unit of the move.
+_DOUBT = 0.01
 #: κ and δ of the margin (κ σ − δ)₊. δ, in z, is the shortfall that is put up with: 0.1 is two
 #: points at the 90% level. It shrinks with σ once the pairs are many.
 CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
@@ -57,7 +57,7 @@ class Law:
         problem: Problem,
         points: Tensor,
         values: Tensor,
-        guess: QuantileTable | None = None,
+        guess: Guess | None = None,
         scores: bool = False,
     ) -> None:
         self.problem, self.guess = problem, guess
@@ -90,30 +90,42 @@ class Law:
         problem: Problem,
         points: Tensor,
         values: Tensor,
-        guess: QuantileTable | None,
+        guess: Guess | None,
         scores: bool = False,
     ) -> "Law":
         """From the pairs alone or from the guess, whichever is more to be trusted; with windows.
 
-        The pairs' correction of a guess is shrunk by the share of it that their noise explains.
         Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
         that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
         """
-        law = cls(problem, points, values, guess, scores)
-        expects_base = False
+        law, expects_base = cls(problem, points, values, guess, scores), False
         if guess is not None:
-            own, correction = law.regression, law._correction()
-            moved = len(own.y) * correction**2
-            is_gross = correction > _GROSS or law._impossible(own.y).float().mean() > _IMPOSSIBLE
-            stands = scores or guess.surface.stepped or moved < _CHANCE * own.determined
-            if is_gross or not stands:
+            move = law.move()
+            if move.is_gross or not (scores or guess.stepped or move.is_chance):
                 direct = cls(problem, points, values, scores=scores)
                 # A guess that the pairs find wrong is worse where they are too few to tell.
-                law = law if law._gain_over(direct, values) > _DOUBT * moved - CLEAR else direct
-            own.shrink(moved / (moved + own.determined))
-            expects_base = law.guess is not None and moved < own.determined
+                law = law if law._gain_over(direct, values) > _DOUBT * move.size - CLEAR else direct
+            if law.guess is not None:
+                law.regression.shrink(move.share)
+                expects_base = move.share < 0.5
         law.regression.grow(expects_base)
         return law
+
+    def move(self) -> Move:
+        """Of the guess, by the regression: from the median up."""
+        regression = self.regression
+        own = regression.predict(regression.points[:4096])
+        square = float((own.quantiles - own.knots[:, None])[own.knots >= 0].square().mean())
+        impossible = float(Guess.rules_out(regression.y).float().mean())
+        return Move(len(regression.y), square, regression.determined, impossible)
+
+    def as_guess(self) -> Guess:
+        network = self.regression.surface(caution=(*self.caution, TOP))
+        return Guess([*self._before, _table(network, self.scale)])
+
+    @property
+    def _before(self) -> Sequence[QuantileTable]:
+        return self.guess.tables if self.guess else []
 
     @property
     def caution(self) -> tuple[float, float]:
@@ -133,17 +145,9 @@ class Law:
             self.unread.append((points[_MOST_REGRESSED:], y[_MOST_REGRESSED:]))
         return points[:_MOST_REGRESSED], y[:_MOST_REGRESSED]
 
-    def _correction(self) -> float:
-        """How far the regression moves the guess: a root mean square in z, from the median up."""
-        own = self.regression.predict(self.regression.points[:4096])
-        return float((own.quantiles - own.knots[:, None])[own.knots >= 0].square().mean().sqrt())
-
-    def _impossible(self, y: Tensor) -> Tensor:
-        """Beyond the guess's last quantile, where no finite threshold on its scores holds them."""
-        return y >= (self.guess.knots[-1] - 1e-3 if self.guess else torch.inf)
-
     def scores(self, points: Tensor, y: Tensor) -> Tensor:
-        return self.regression.scores(points, y).masked_fill(self._impossible(y), TOP)
+        scores = self.regression.scores(points, y)
+        return scores.masked_fill(self.guess.rules_out(y), TOP) if self.guess else scores
 
     def _gain_over(self, direct: "Law", values: Tensor) -> float:
         """In nats, as expected on new pairs."""
@@ -160,7 +164,7 @@ class Law:
         own = self.regression.predict(points)
         value = own.quantiles.double()
         if self.guess is not None:
-            value = self.guess.quantile(value, points.unbind(1))
+            value = self.guess.quantile(value, points)
         y = scale(value if self.scale is None else self.scale.undo(value)).float()
         return Prediction(
             own.knots, y, (y[-1:] - y[:1]) / (STEP * (len(y) - 1)) + 1e-6, scale.floor
@@ -182,7 +186,7 @@ class Law:
         widening = {} if self._is_learned else self._widening(read)
         network = regression.surface(caution=caution, **widening)
         local = _table(network, self.scale, smooth=not (network.windows or network.density))
-        chain = [local] if self.guess is None else [self.guess, local]
+        chain = [*self._before, local]
         scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])
         if self.roughness is None:
             return [*chain, ranked(scores)]
@@ -203,23 +207,11 @@ class Law:
 
     def _trends(self) -> list[Trend]:
         """The regression's and any guess's, as either is less sure where it bends."""
-        if (guess := self.guess) is None:
-            return [self.regression.trend]
-
-        def guessed(points: Tensor) -> tuple[Tensor, Tensor]:
-            at = points.unbind(1)
-            low, high = (guess.scaled_quantile(torch.tensor(z).double(), at) for z in (0.5, 1.5))
-            return (low + high) / 2, (high - low).clamp(min=1e-3)
-
-        return [self.regression.trend, guessed]
+        return [each.trend for each in (self.regression, self.guess) if each is not None]
 
     def regressed(self, points: Tensor, values: Tensor) -> Tensor:
-        if (guess := self.guess) is not None:
-            return in_chunks(
-                lambda rows: guess.spread_score(values[rows], points[rows].unbind(1)),
-                len(values),
-                2**15,
-            )
+        if self.guess is not None:
+            return self.guess.scores(points, values)
         return values if self.scale is None else self.scale.spread(values)
 
 

@@ -54,7 +54,7 @@ def _scores(coefficients: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Skews:
-    """`cuts` `(columns, knots)` are of asinh(ε / `unit`), along which even a heavy tail is straight."""
+    """`cuts` `(columns, knots)` are of asinh(ε / `unit`), which tames any tail."""
 
     unit: Tensor
     cuts: Tensor
@@ -89,7 +89,11 @@ class Skews:
         y, scores = (noise / self.unit).asinh().T.contiguous(), _scores(self.trend(table)).T
         cell = torch.searchsorted(self.cuts[:, 1:-1].contiguous(), y)
         share = (y - self.cuts.gather(1, cell)) / self.cuts.diff().gather(1, cell)
-        return scores.gather(0, cell).addcmul_(share, scores.diff(dim=0).gather(0, cell)).T.contiguous()
+        return (
+            scores.gather(0, cell)
+            .addcmul_(share, scores.diff(dim=0).gather(0, cell))
+            .T.contiguous()
+        )
 
     def back(self, normal: Tensor, table: Tensor) -> Tensor:
         """`normal` is `(points, draws, columns)`."""

@@ -61,7 +61,9 @@ class TransportEmulator:
 
     @cached_property
     def _untied(self) -> tuple[list[Untie], Tensor]:
-        noise = self._skews.forward(self._noise, self._pursuit.table) if self._skews else self._noise
+        noise = (
+            self._skews.forward(self._noise, self._pursuit.table) if self._skews else self._noise
+        )
         return untied(noise, self._pursuit)
 
     def _standardise(self, y: Tensor, pursuit: Pursuit) -> Tensor:
