@@ -37,7 +37,8 @@ class GridSurface(Saveable):
 
     A `stepped` surface takes the largest value around a point, and not a blend: a threshold that
     fell just short of a tied value would reject all of its probability. With `nested`, a peak
-    that is lifted between nodes lifts the channels above it too.
+    that is lifted between nodes lifts the channels above it too. With `capped`, it rises no
+    further than its node's next value, which is the one that it crosses. New surfaces have both.
     """
 
     def __init__(
@@ -46,8 +47,10 @@ class GridSurface(Saveable):
         values: Tensor,
         stepped: bool = False,
         nested: bool = False,
+        capped: bool = False,
     ) -> None:
-        self.axes, self.values, self.stepped, self.nested = axes, values, stepped, nested
+        self.axes, self.values, self.stepped = axes, values, stepped
+        self.nested, self.capped = nested, capped
 
     @cached_property
     def _fine(self) -> tuple[list[Tensor], Tensor]:
@@ -55,9 +58,10 @@ class GridSurface(Saveable):
         axes = list(self.axes)
         values = self.values.numpy().reshape(*map(len, axes), -1)
         factor = 2 if len(axes) == 3 else 3
+        caps = _next_values(values) if self.stepped and self.capped else np.inf
         for i, axis in enumerate(self.axes):
             if self.stepped:
-                values = _over_peaks(values, i)
+                values = np.minimum(_over_peaks(values, i), caps)
                 values = np.maximum.accumulate(values, -1) if self.nested else values
                 continue
             steps = np.linspace(0, len(axis) - 1, factor * (len(axis) - 1) + 1)
@@ -109,6 +113,13 @@ def _over_peaks(values: np.ndarray, axis: int) -> np.ndarray:
     peak = (rise[1:-2] >= 0) & (rise[2:-1] <= 0)
     peak[[0, -1]] = False
     return np.moveaxis(values + peak * slope.clip(0), 0, axis)
+
+
+def _next_values(values: np.ndarray) -> np.ndarray:
+    """The least of each node's channels that is larger; past the largest, no bound."""
+    above = np.concatenate([values[..., 1:], np.full_like(values[..., :1], np.inf)], -1)
+    steps = np.where(above > values, above, np.inf)
+    return np.minimum.accumulate(steps[..., ::-1], -1)[..., ::-1]
 
 
 class NetworkSurface(nn.Module, Saveable):
@@ -227,7 +238,7 @@ class Nodes:
     def surface(self, values: Tensor, stepped: bool = False) -> Surface:
         if self.axes is None:
             return NetworkSurface.through(self.points, values.float())
-        return GridSurface(self.axes, values.float(), stepped, nested=True)
+        return GridSurface(self.axes, values.float(), stepped, nested=True, capped=True)
 
     def highest(self, values: Tensor) -> Tensor:
         """Of each node of a lattice and its neighbours."""
