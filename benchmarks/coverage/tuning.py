@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.spatial import KDTree
 
-from benchmarks.coverage import retired, samples, shapes
+from benchmarks.coverage import retired, samples, shapes, systematics
 from benchmarks.coverage.problem import Problem
 
 
@@ -512,5 +512,6 @@ PROBLEMS: list[Problem] = [
     channels(18),
     *samples.PROBLEMS,
     *shapes.PROBLEMS,
+    *systematics.PROBLEMS,
     *retired.PROBLEMS,
 ]

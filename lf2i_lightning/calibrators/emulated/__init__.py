@@ -21,6 +21,7 @@ from lf2i_lightning.calibrators.emulated.hunting import hunt, simulated
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.emulated.recombining import sharpened
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
+from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
 from lf2i_lightning.calibrators.nulls.surfaces import NearestSurface, Nodes
 from lf2i_lightning.calibrators.nulls.tables import TableNull, ranks, worst_case
@@ -68,8 +69,8 @@ class Emulated(Calibrator):
                 return TableNull(tables, profile, len(tables))
             return TableNull(_worst(law, problem))
 
-        first = [guess] if guess else Law(problem, points, sample.value).tables()
-        pivot = TableNull(first, profile, len(first))
+        pivot = TableNull([guess], profile, 1) if guess else _pivot(problem, profile)
+        first = pivot.tables
         # A stepped table holds the score's ties. Any other law needs them scattered.
         scores = partial(_scores, pivot, problem, spread=not pivot.ragged)
         law = _hunted(problem, scores, emulation.pivoted, scores=True)
@@ -86,6 +87,15 @@ class Emulated(Calibrator):
         # `null` has the margin of a worst case already.
         tables = [*null.tables, *_worst(law, problem, cautious=False)]
         return WorstOf([null, TableNull(tables, null.profile, null.profiled)])
+
+
+def _pivot(problem: Problem, profile: Profile | None) -> TableNull:
+    """T's score at ν̂, and then that one's. The second makes up for an estimate that is blurred."""
+    sample, points = problem.sample, problem.points(problem.sample)
+    tables = Law(problem, points, sample.value).tables()
+    scores = _scores(TableNull(tables, profile, len(tables)), problem, sample, spread=True)
+    tables.append(Law(problem, points, scores, scores=True).table())
+    return TableNull(tables, profile, len(tables))
 
 
 def _scores(null: TableNull, problem: Problem, sample: Sample, spread: bool) -> Tensor:

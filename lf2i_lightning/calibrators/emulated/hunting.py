@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.emulated.repeats import Repeats
+from lf2i_lightning.calibrators.nulls.network import ANCHOR, QuantileNetwork
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.core.designs import near_faces
@@ -22,6 +23,10 @@ _FOLLOWING = 0.3
 # The shortest and the longest step from such a group, as powers of ten of an axis.
 _STEPS = (-3.0, -1.0)
 _FEWEST = 16
+# The nuisances that are tried for each aim, from a cube this much wider and then moved onto it.
+_TRIES, _STRETCH = 32, 5
+# The share of the groups, which crowd where coverage is least, whose margins a worst case heeds.
+_BORNE_OUT = 0.97
 
 
 def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
@@ -39,7 +44,7 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
         points = problem.points(sample)
         rounds.append((points, law.regressed(points, values_of(sample))))
         # Only a hole moves the fit enough to learn early. The last rounds test the final fit.
-        if left == 3 or (left == 5 and law.regression.windows):
+        if left == 3 or (left == 5 and (law.regression.windows or problem.nuisances)):
             points, y = map(torch.cat, zip(*rounds[learned:], strict=True))
             order, learned = torch.randperm(len(y)), len(rounds)
             law.learn(points[order], y[order])
@@ -49,6 +54,10 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
                 law.roughness = repeats.roughness(*law.caution) if is_rough else None
             worst = repeats.least_covered(law.roughness)
     law.unread += rounds[learned:]
+    if problem.nuisances and law.roughness is not None:
+        # A worst case seeks out wherever the networks stray, far from any group.
+        hunted = torch.cat([points[::size] for points, _ in rounds])
+        law.roughness.most = float(law.roughness.margin(hunted).quantile(_BORNE_OUT))
 
 
 def _repeats(law: Law, rounds: list[tuple[Tensor, Tensor]]) -> Repeats | None:
@@ -80,7 +89,25 @@ def _aims(law: Law, worst: Tensor | None, count: int, seed: int) -> Tensor:
         variance = torch.zeros_like(variance)
     weights = (variance / (variance.mean() + 1e-12)).clamp(max=20) + 0.5
     aimed = candidates[torch.multinomial(weights, count - following, replacement=True)]
+    if law.problem.nuisances:
+        aimed[::2] = _least_favourable(network, aimed[::2], law.problem.known)
     return aimed if worst is None else torch.cat([aimed, _following(worst, following)])
+
+
+def _least_favourable(network: QuantileNetwork, points: Tensor, known: int) -> Tensor:
+    """With the nuisances that may set the worst case: of some tries, the highest bound's.
+
+    Among many, those lie in corners, which no even design comes near.
+    """
+    tries = points[:, None].repeat(1, _TRIES, 1)
+    tries[..., known:] = (_STRETCH * (torch.rand_like(tries[..., known:]) - 0.5) + 0.5).clamp(0, 1)
+
+    def bound(rows: slice) -> Tensor:
+        quantiles, slope, error = network.predict(tries.flatten(0, 1)[rows])
+        return quantiles[ANCHOR] + 2 * slope[ANCHOR] * error
+
+    bounds = in_chunks(bound, len(points) * _TRIES, 2048).view(len(points), -1)
+    return tries[torch.arange(len(points)), bounds.argmax(1)]
 
 
 def _following(worst: Tensor, count: int) -> Tensor:

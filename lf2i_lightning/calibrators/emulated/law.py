@@ -1,6 +1,5 @@
 """The law of a value given θ: a first guess, a regression on real pairs, and their pooled ranks."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -119,13 +118,9 @@ class Law:
         impossible = float(Guess.rules_out(regression.y).float().mean())
         return Move(len(regression.y), square, regression.determined, impossible)
 
-    def as_guess(self) -> Guess:
-        network = self.regression.surface(caution=(*self.caution, TOP))
-        return Guess([*self._before, _table(network, self.scale)])
-
-    @property
-    def _before(self) -> Sequence[QuantileTable]:
-        return self.guess.tables if self.guess else []
+    def table(self) -> QuantileTable:
+        """The regression and its margin alone, for another law to build on."""
+        return _table(self.regression.surface(caution=(*self.caution, TOP)), self.scale)
 
     @property
     def caution(self) -> tuple[float, float]:
@@ -186,7 +181,7 @@ class Law:
         widening = {} if self._is_learned else self._widening(read)
         network = regression.surface(caution=caution, **widening)
         local = _table(network, self.scale, smooth=not (network.windows or network.density))
-        chain = [*self._before, local]
+        chain = [*self.guess.tables, local] if self.guess else [local]
         scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])
         if self.roughness is None:
             return [*chain, ranked(scores)]

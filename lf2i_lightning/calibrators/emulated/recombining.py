@@ -14,6 +14,7 @@ from scipy.stats import rankdata
 from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulation import evaluate
+from lf2i_lightning.calibrators.emulated.guesses import Guess
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.batching import in_chunks
@@ -34,7 +35,7 @@ def sharpened(law: Law) -> Law:
     points = problem.points(problem.sample)
     if not _suits(problem) or (pairs := _recombined(law, points)) is None:
         return law
-    guessed = Law(problem, points, problem.sample.value, Law(problem, *pairs).as_guess())
+    guessed = Law(problem, points, problem.sample.value, Guess([Law(problem, *pairs).table()]))
     if not (move := guessed.move()).is_chance:
         return law
     guessed.regression.shrink(move.share)

@@ -26,6 +26,8 @@ class Roughness(nn.Module, Saveable):
 
     centre: Tensor
     stepped = False
+    #: The largest margin. It is not saved, as only a worst case sets it, and that is tabulated.
+    most = TOP
     knots = torch.tensor([-TOP, TOP], dtype=torch.float64)
 
     def __init__(
@@ -61,7 +63,7 @@ class Roughness(nn.Module, Saveable):
 
     def margin(self, points: Tensor) -> Tensor:
         (mean, scatter), (confidence, tolerated) = self(points), self.caution
-        return (mean + confidence * scatter - tolerated).clamp(min=0)
+        return (mean + confidence * scatter - tolerated).clamp(0, self.most)
 
     def bound(self, points: Tensor) -> Tensor:
         """`(rows, knots)`."""

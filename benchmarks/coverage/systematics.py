@@ -1,0 +1,52 @@
+"""Tuning problems with many nuisances that x measures poorly, and on which T's law depends much."""
+
+import numpy as np
+
+from benchmarks.coverage.problem import Problem
+
+
+def detectors(draw):
+    """A common signal in eleven detectors of unknown noise. T trusts each one's few samples."""
+    samples = 3
+
+    def simulate(theta, rng):
+        noise = theta[:, 1:, None] * rng.standard_normal((len(theta), 11, samples))
+        return (theta[:, :1, None] + noise).reshape(len(theta), -1)
+
+    def statistic(x, theta):
+        x = x.reshape(len(x), 11, samples)
+        weights = samples / (x.var(2, ddof=1) + 0.3)
+        deficit = (weights * (theta - x.mean(2))).sum(1)
+        return deficit.clip(0) ** 2 / weights.sum(1)
+
+    noises = {f"noise{i}": (low, 3 * low) for i, low in enumerate(draw.uniform(0.4, 1.2, 11))}
+    return {"signal": (0, 2)} | noises, simulate, statistic
+
+
+def templates(draw):
+    """A line over low counts, with eleven loosely measured systematics that T only half allows for."""
+    bins = np.linspace(0, 1, 10)
+    line, background = np.exp(-((bins - 0.6) ** 2) / 0.03), 14 * np.exp(-2.5 * bins)
+    effects = draw.uniform(0.05, 0.15, (9, 1)) * np.cos(np.pi * np.arange(9)[:, None] * bins)
+
+    def expected(signal, pulls):
+        gain = np.exp(pulls[:, :2] @ [[0.15], [0.1]])
+        return signal * gain * line, background * np.exp(pulls[:, 2:] @ effects)
+
+    def simulate(theta, rng):
+        counts = rng.poisson(sum(expected(theta[:, :1], theta[:, 1:])))
+        return np.c_[counts, rng.normal(theta[:, 1:])]
+
+    def statistic(x, theta):
+        signal, rest = expected(theta, x[:, 10:] / 2)
+        weights = line / (signal + rest)
+        deficit = (weights * (signal + rest - x[:, :10])).sum(1)
+        return deficit.clip(0) ** 2 / (weights * line).sum(1)
+
+    return {"signal": (0, 12)} | {f"pull{i}": (-2, 2) for i in range(11)}, simulate, statistic
+
+
+PROBLEMS: list[Problem] = [
+    Problem(family.__name__, "nuisances", *family(np.random.default_rng([41, number])), interest=1)
+    for number, family in enumerate((detectors, templates))
+]
