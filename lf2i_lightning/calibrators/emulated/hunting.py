@@ -44,7 +44,7 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
         points = problem.points(sample)
         rounds.append((points, law.regressed(points, values_of(sample))))
         # Only a hole moves the fit enough to learn early. The last rounds test the final fit.
-        if left == 3 or (left == 5 and (law.regression.windows or problem.nuisances)):
+        if left == 3 or (left == 5 and law.regression.windows):
             points, y = map(torch.cat, zip(*rounds[learned:], strict=True))
             order, learned = torch.randperm(len(y)), len(rounds)
             law.learn(points[order], y[order])

@@ -35,8 +35,9 @@ _DOUBT = 0.01
 CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 # A worst case already takes the fit's errors at their highest, and applies everywhere, so there
 # the margin is smaller, and no shortfall is put up with. And σ is capped at its usual size, or
-# the least sure value of the nuisances would set every threshold.
-_CONFIDENCE_OF_WORST = 2.0
+# the least sure value of the nuisances would set every threshold. It is smaller again where a hunt
+# has simulated that case itself.
+_CONFIDENCE_OF_WORST, _CONFIDENCE_OF_HUNTED = 2.0, 1.0
 # σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
 # volume grows as a power of the threshold, so this cap on the margin is split among the axes.
 _MOST_IN_LEARNED_SPACE = 0.8
@@ -174,7 +175,8 @@ class Law:
             most = _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1)
         caution = *self.caution, most
         if for_worst_case:
-            caution = _CONFIDENCE_OF_WORST, 0, min(most, _CONFIDENCE_OF_WORST * self._usual_error)
+            confidence = _CONFIDENCE_OF_HUNTED if self.problem.spare else _CONFIDENCE_OF_WORST
+            caution = confidence, 0, min(most, confidence * self._usual_error)
         # Each pair has pulled the fit its own way, a little.
         read = self.scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
         # A learned space's rim is not the cube's, and its margins are capped.
