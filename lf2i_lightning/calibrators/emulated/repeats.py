@@ -23,6 +23,7 @@ from lf2i_lightning.networks.fitting import descend
 
 # In z: a point and a half at the 68% level. Less is worth neither a hunt nor a margin.
 _SLIGHT = 0.045
+_RIM = 0.15
 _MEMBERS, _WIDTH, _EPOCHS, _BATCH = 4, 32, 30, 256
 # Errors that are tested for: the share of the groups that have one, and its variance over v.
 _SHARES, _SIZES = (0.0003, 0.003, 0.03, 0.3, 1.0), (0.1, 0.5, 2.5, 12.0)
@@ -81,7 +82,7 @@ class Repeats:
     def roughness(self, confidence: float, tolerated: float) -> Roughness:
         """Each member leaves some groups out, which say how much of what they learn is real."""
         caution = confidence, max(tolerated, _SLIGHT)
-        surface = Roughness(self.points.shape[1], _MEMBERS, _WIDTH, caution)
+        surface = Roughness(self.points.shape[1], _MEMBERS, _WIDTH, caution, _RIM)
         inputs, members = network_inputs(self.points), list(surface.members)
         folds = torch.randperm(len(inputs)).tensor_split(_MEMBERS)
         seen = [torch.cat([*folds[:i], *folds[i + 1 :]]) for i in range(_MEMBERS)]

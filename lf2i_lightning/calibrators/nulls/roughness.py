@@ -22,7 +22,11 @@ def mean_and_scatter(outputs: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Roughness(nn.Module, Saveable):
-    """A surface that raises every normal score by (m + κ τ − δ)₊. `caution` is (κ, δ)."""
+    """A surface that raises every normal score by (m + κ τ − δ)₊. `caution` is (κ, δ).
+
+    Within `rim` of a face, τ is at least what it is that far in. Groups on the face all meet a
+    ripple at one phase, so they show no scatter, and would hide what lies just beside them.
+    """
 
     centre: Tensor
     stepped = False
@@ -31,10 +35,15 @@ class Roughness(nn.Module, Saveable):
     knots = torch.tensor([-TOP, TOP], dtype=torch.float64)
 
     def __init__(
-        self, dimensions: int, members: int, width: int, caution: tuple[float, float]
+        self,
+        dimensions: int,
+        members: int,
+        width: int,
+        caution: tuple[float, float],
+        rim: float = 0.0,
     ) -> None:
         super().__init__()
-        self.dimensions, self.caution = dimensions, caution
+        self.dimensions, self.caution, self.rim = dimensions, caution, rim
         self.members = nn.ModuleList(
             perceptron(3 * dimensions, width, width, 2) for _ in range(members)
         )
@@ -63,6 +72,9 @@ class Roughness(nn.Module, Saveable):
 
     def margin(self, points: Tensor) -> Tensor:
         (mean, scatter), (confidence, tolerated) = self(points), self.caution
+        inner = points.clamp(self.rim, 1 - self.rim)
+        near = (inner != points).any(1)
+        scatter[near] = scatter[near].maximum(self(inner[near])[1])
         return (mean + confidence * scatter - tolerated).clamp(0, self.most)
 
     def bound(self, points: Tensor) -> Tensor:
