@@ -7,6 +7,9 @@ CALIBRATOR = "lf2i_lightning.calibrators"
 #: What to replace, and with what.
 PARTS = {
     "emulator": ("emulated.emulation._field", lambda problem: None),
+    "links": ("emulated.emulators.links._OTHERS", ()),
+    "skews": ("emulated.emulators.skews.Skews.fitted", lambda *arguments: None),
+    "recombining": ("emulated.sharpened", lambda law: law),
     "direct": ("emulated.law._DOUBT", -1e12),
     "warp": (
         "nulls.network.warped",

@@ -24,7 +24,7 @@ def detectors(draw):
 
 
 def templates(draw):
-    """A line over low counts, with eleven loosely measured systematics that T only half allows for."""
+    """A line over low counts, with eleven loose systematics that T only half allows for."""
     bins = np.linspace(0, 1, 10)
     line, background = np.exp(-((bins - 0.6) ** 2) / 0.03), 14 * np.exp(-2.5 * bins)
     effects = draw.uniform(0.05, 0.15, (9, 1)) * np.cos(np.pi * np.arange(9)[:, None] * bins)

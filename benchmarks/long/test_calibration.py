@@ -1,11 +1,13 @@
 """The default calibrator on large budgets."""
 
 import numpy as np
+import pytest
 from scipy.stats import norm
 
 import lf2i_lightning as lf
 from benchmarks import calibration_cases as cases
 from benchmarks import exact_coverage
+from benchmarks.coverage import ours, tuning
 from lf2i_lightning.calibrators.emulated import Emulated
 from lf2i_lightning.core.designs import with_faces
 from lf2i_lightning.core.pairs import Pairs
@@ -47,6 +49,14 @@ def test_on_off_holds_at_every_nuisance_value_and_averaging_does_not():
     assert exact_coverage.on_off(procedure)[0].min() < 0.8
     # The hole is a corner, which the 5,000 pairs held back see only by luck.
     assert check(procedure, Pairs(*cases.CASES["on_off_mu"].pairs(30_000, 1))).verdict == "fail"
+
+
+@pytest.mark.parametrize("name", ["onoff", "templates"])
+def test_the_worst_case_over_nuisances_is_not_far_too_wide(name):
+    (problem,) = (each for each in tuning.PROBLEMS if each.name == name)
+    figures = ours.figures(problem, ours.calibrate(problem, 0, simulator=True))
+    assert figures.least[1] >= 0.88
+    assert figures.mean[1] <= 0.93
 
 
 def test_only_the_part_of_the_space_that_is_rough_is_widened():

@@ -47,3 +47,12 @@ def test_two_tied_values_that_cross_are_accepted_whole_and_scored_evenly():
         drawn = values(u).gather(1, torch.multinomial(weights(u), 1))[:, 0]
         scores = table.spread_score(drawn, u.T)
     assert float(scores.mean()) == pytest.approx(0, abs=0.05)
+
+
+def test_a_peak_in_a_low_quantile_does_not_lift_the_high_ones():
+    nodes = Nodes.on([np.linspace(0, 1, 9)])
+    lowest = torch.tensor([-9.0, -9, -9, -5, -1, -5, -9, -9, -9])[:, None]
+    values = torch.cat([lowest, torch.tensor([0.0, 1.0]).expand(9, -1)], 1)
+    lookup = nodes.surface(values, stepped=True).at([torch.linspace(0, 1, 101)])
+    assert lookup(torch.tensor(0)).max() == 0
+    assert (lookup(torch.tensor(2)) == 1).all()

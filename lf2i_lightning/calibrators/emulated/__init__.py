@@ -1,6 +1,7 @@
 """The default calibrator. `docs/method.md` gives the construction in formulas.
 
-1. `emulation`: a first guess at the law of T given θ, from an emulator of x.
+1. `emulation`: a first guess at the law of T given θ, from an emulator of x. Where none fits,
+   `recombining` may give one, from the independent parts of neighbouring pairs.
 2. `law`: a Bayesian regression of it on real pairs, raised by the fit's own uncertainty.
 3. With nuisances, the same for T's p-value at their estimate, and then the worst case over them.
 4. `hunting`: with a simulator, more pairs where coverage may be least, and the regression again.
@@ -60,7 +61,7 @@ class Emulated(Calibrator):
             return ranks(Sample.join([sample, *more]).value)
 
         profiled = bool(problem.nuisances) and self.rule in ("pivot", "plug_in")
-        emulation, points = emulate(problem, profiled), problem.points(sample)
+        emulation = emulate(problem, profiled)
         guess, profile = emulation.table, emulation.profile
         if not profiled or self.rule == "plug_in":
             law = _hunted(problem, lambda pairs: pairs.value, guess)
@@ -110,14 +111,12 @@ def _scores(null: TableNull, problem: Problem, sample: Sample, spread: bool) -> 
 def _hunted(
     problem: Problem,
     values_of: Callable[[Sample], Tensor],
-    guess: QuantileTable | None,
+    table: QuantileTable | None,
     scores: bool = False,
 ) -> Law:
     """The law of a value, on the pairs at hand and then on the rest of the budget."""
-    sample = problem.sample
-    law = Law.best(
-        problem, problem.points(sample), values_of(sample), guess and Guess([guess]), scores
-    )
+    sample, guess = problem.sample, Guess([table]) if table else None
+    law = Law.best(problem, problem.points(sample), values_of(sample), guess, scores)
     if not (law.guess or scores or law.regression.windows or problem.spare):
         law = sharpened(law)
     hunt(law, values_of)

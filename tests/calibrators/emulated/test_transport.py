@@ -9,6 +9,7 @@ from scipy import stats
 
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators.emulated.emulators.atoms import Atoms
+from lf2i_lightning.calibrators.emulated.emulators.counts import Counts
 from lf2i_lightning.calibrators.emulated.emulators.pursuit import Pursuit
 from lf2i_lightning.calibrators.emulated.emulators.transport import TransportEmulator
 from lf2i_lightning.core.seeds import seeded
@@ -51,6 +52,36 @@ def test_a_skewed_law_keeps_its_tail_over_two_decades_of_scale():
     for u in (0.0, 0.3, 1.0):
         beyond = draws(emulator, u) > stats.expon(scale=0.01 + u).isf(0.05)
         assert beyond.mean() == pytest.approx(0.05, abs=0.015)
+
+
+def test_a_power_law_in_counts_takes_only_its_own_terms():
+    log_energy = np.linspace(0, 3, 10)
+
+    def expected(u):
+        return (1 + 50 * u[:, :1]) * np.exp(-2 * u[:, 1:] * log_energy)
+
+    rng, atoms = np.random.default_rng(0), Atoms(TICKS.repeat(1, 2) + torch.tensor([0.01, 0]))
+    u, corner = rng.random((8000, 2)), np.array([[1.0, 1.0]])
+    counts = torch.from_numpy(rng.poisson(expected(u)).astype(float))
+    means = Counts(Pursuit(atoms, atoms(torch.from_numpy(u))), counts).means
+    assert len(means.trend.terms) <= 4
+    assert means(atoms(torch.from_numpy(corner))).numpy() == pytest.approx(
+        expected(corner), rel=0.15
+    )
+
+
+def test_a_tail_that_all_columns_share_follows_theta():
+    emulator = emulator_of(lambda u, rng: rng.standard_t(1.5 + 10 * u, (len(u), 8)))
+    for u in (0.02, 1.0):
+        beyond = abs(draws(emulator, u)) > stats.t(1.5 + 10 * u).isf(0.01)
+        assert beyond.mean() == pytest.approx(0.02, abs=0.006)
+
+
+def test_the_skew_of_some_columns_is_not_given_to_the_others():
+    def simulate(u, rng):
+        return np.c_[stats.skewnorm(8 * u - 4).rvs((len(u), 3), rng), rng.normal(size=(len(u), 2))]
+
+    assert abs(stats.skew(draws(emulator_of(simulate), 1.0))[3:]).max() < 0.15
 
 
 def test_a_series_has_the_memory_of_its_theta():

@@ -40,6 +40,7 @@ _LOGIT = _Link(
     lambda eta, n: n * (eta.clamp(-25, 25) - n.log()).clamp(max=25).sigmoid(),
     lambda variance: variance,
 )
+_OTHERS = _IDENTITY, _LOGIT
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def simplest_means(pursuit: Pursuit, data: Tensor, trials: Tensor) -> Means:
     fits = [climbed(_ANGLE, Means(_ANGLE, rough, trials).unheld(table), pursuit, 1, 0, 0)]
     start = fits[0](table)
     variance = _variance(start, trials)
-    for link in (_IDENTITY, _LOGIT):
+    for link in _OTHERS:
         noise = variance / link.slope(variance).square()
         loudness = (noise / noise.log().mean(0).exp()).mean(1)
         fits.append(climbed(link, start, pursuit.afresh(-loudness.log() / 2), 4, 0))

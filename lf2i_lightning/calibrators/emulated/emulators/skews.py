@@ -8,10 +8,11 @@ for a few polynomials p. Every value of a row tells about c, where T tells about
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.stats import chi2
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.special import ndtr
@@ -25,7 +26,11 @@ _KNOTS = torch.linspace(-3.6, 3.6, 19)
 _DEGREE = 6
 # Each of Fisher's steps, by the rounds of its pursuit.
 _STEPS = (0, 2, 1, 0, 0)
-_LEAST_GAP = 0.02
+_LEAST_GAP, _DAMPING = 0.02, 0.3
+# The share of the rows, at each end of a trend, that may not take it further.
+_OUTERMOST = 0.005
+# How often columns that are alike may be taken not to be.
+_UNLIKE = 1e-4
 
 
 def _moves(scores: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,6 +57,15 @@ def _scores(coefficients: Tensor) -> Tensor:
     return rising + (scores - rising)[:, middle, None]
 
 
+def _is_shared(cells: Tensor, coefficients: Tensor) -> bool:
+    """By a score test of whether some columns would take more of the change, and others less."""
+    mass, slopes = _moves(_scores(coefficients), _POLYNOMIALS)
+    scores = ((slopes @ coefficients[..., None])[..., 0] / mass).gather(1, cells)
+    scores -= scores.mean(1, keepdim=True)
+    misfit = (scores.sum(0).square() / scores.square().sum(0)).sum()
+    return bool(misfit < chi2.isf(_UNLIKE, cells.shape[1]))
+
+
 @dataclass(frozen=True)
 class Skews:
     """`cuts` `(columns, knots)` are of asinh(ε / `unit`), which tames any tail."""
@@ -62,7 +76,7 @@ class Skews:
 
     @classmethod
     def fitted(cls, noise: Tensor, pursuit: Pursuit) -> "Skews | None":
-        """None unless the shape of `noise` `(rows, columns)` changes."""
+        """None unless the shape of `noise` `(rows, columns)` changes, and alike in each column."""
         unit = spread(noise[:ROWS])
         y = (noise / unit).asinh().T.contiguous()
         cuts = torch.from_numpy(np.quantile(y.numpy(), ndtr(_KNOTS).numpy(), 1).T).contiguous()
@@ -76,13 +90,16 @@ class Skews:
             mass, slopes = _moves(_scores(now), _POLYNOMIALS)
             relative = slopes / mass[..., None]
             # Where a tail is all but empty, its own information would make a stray value a leap.
-            information = (relative.mT @ slopes + torch.eye(_DEGREE + 1)) / 2
+            information = relative.mT @ slopes + _DAMPING * torch.eye(_DEGREE + 1)
             step = torch.linalg.solve(information, (shares[:, None] @ relative)[:, 0])
             trend = pursuit.fit(now + step, rounds)
             if len(trend.terms) == 1:
                 return None
+            # A step leaves little noise where the trend has strayed, so there it would stay.
+            ends = np.quantile(trend(pursuit.table).numpy(), [_OUTERMOST, 1 - _OUTERMOST], 0)
+            trend = replace(trend, limits=torch.from_numpy(ends))
             now = trend(pursuit.table).float()
-        return cls(unit, cuts, trend)
+        return cls(unit, cuts, trend) if _is_shared(cells, now) else None
 
     def forward(self, noise: Tensor, table: Tensor) -> Tensor:
         """Normal scores of `noise` `(rows, columns)`, whose rows are the `table`'s."""
