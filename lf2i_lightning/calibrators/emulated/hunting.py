@@ -34,6 +34,7 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
     problem, spare = law.problem, law.problem.spare
     size, worst = math.ceil(spare ** (1 / 3)), None
     rounds: list[tuple[Tensor, Tensor]] = []
+    scores: list[Tensor] = []
     learned = 0
     for left in range(min(ROUNDS, spare), 0, -1):
         count, seed = spare // left, stream(problem.seed, "round", left)
@@ -48,23 +49,24 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
             points, y = map(torch.cat, zip(*rounds[learned:], strict=True))
             order, learned = torch.randperm(len(y)), len(rounds)
             law.learn(points[order], y[order])
-        if repeats := _repeats(law, rounds):
+            scores = []
+        scores += [law.scores(*each) for each in rounds[len(scores) :]]
+        hunted = torch.cat([points for points, _ in rounds])
+        if repeats := _repeats(problem, hunted, torch.cat(scores)):
             if left % 2:  # no window has quite the shape of its hole
                 is_rough = law.regression.windows or repeats.show_an_error()
-                law.roughness = repeats.roughness(*law.caution) if is_rough else None
+                law.roughness = repeats.roughness(law.caution) if is_rough else None
             worst = repeats.least_covered(law.roughness)
     law.unread += rounds[learned:]
     if problem.nuisances and law.roughness is not None:
         # A worst case seeks out wherever the networks stray, far from any group.
-        hunted = torch.cat([points[::size] for points, _ in rounds])
-        law.roughness.most = float(law.roughness.margin(hunted).quantile(_BORNE_OUT))
+        law.roughness.most = float(law.roughness.margin(hunted[::size]).quantile(_BORNE_OUT))
 
 
-def _repeats(law: Law, rounds: list[tuple[Tensor, Tensor]]) -> Repeats | None:
+def _repeats(problem: Problem, points: Tensor, scores: Tensor) -> Repeats | None:
     """None for a few values of θ, such as an integer's, between which nothing can hide."""
-    points, y = map(torch.cat, zip(*rounds, strict=True))
-    theta, groups, _ = distinct(points[:, law.problem.parameter_axes])
-    return Repeats.of(points, law.scores(points, y), groups) if len(theta) >= _FEWEST else None
+    theta, groups, _ = distinct(points[:, problem.parameter_axes])
+    return Repeats.of(points, scores, groups) if len(theta) >= _FEWEST else None
 
 
 def simulated(problem: Problem, points: Tensor, seed: int) -> Sample:

@@ -152,10 +152,8 @@ class Regression:
             if gain < CLEAR + max(grown.determined - self.determined, 0):
                 return
             self._added = (*self._added, grown._raised_over(start, points[:_START]))
-            self._posterior, self._is_bent = (
-                grown._posterior,
-                self._is_bent or bool(bends.outer.any()),
-            )
+            self._posterior = grown._posterior
+            self._is_bent |= bool(bends.outer.any())
 
     def _with(self, posterior: WeightPosterior) -> "Regression":
         other = copy.copy(self)

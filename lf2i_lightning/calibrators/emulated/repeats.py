@@ -21,8 +21,9 @@ from lf2i_lightning.calibrators.nulls.roughness import Roughness, mean_and_scatt
 from lf2i_lightning.calibrators.nulls.surfaces import network_inputs
 from lf2i_lightning.networks.fitting import descend
 
-# In z: a point and a half at the 68% level. Less is worth neither a hunt nor a margin.
+# In z: a point and a half at the 68% level. Less is not worth a hunt.
 _SLIGHT = 0.045
+# The share of an axis over which the groups on its face lower the fit of τ.
 _RIM = 0.15
 _MEMBERS, _WIDTH, _EPOCHS, _BATCH = 4, 32, 30, 256
 # Errors that are tested for: the share of the groups that have one, and its variance over v.
@@ -79,9 +80,8 @@ class Repeats:
         excess = (self.shift - margin - _SLIGHT) / self.variance.sqrt()
         return self.points[excess.amax(0).argsort(descending=True)]
 
-    def roughness(self, confidence: float, tolerated: float) -> Roughness:
+    def roughness(self, caution: tuple[float, float]) -> Roughness:
         """Each member leaves some groups out, which say how much of what they learn is real."""
-        caution = confidence, max(tolerated, _SLIGHT)
         surface = Roughness(self.points.shape[1], _MEMBERS, _WIDTH, caution, _RIM)
         inputs, members = network_inputs(self.points), list(surface.members)
         folds = torch.randperm(len(inputs)).tensor_split(_MEMBERS)
