@@ -1,8 +1,8 @@
-"""Real rows, carried from their own θ to any other:  x = location(θ) + scale(θ) · ties(θ) ε.
+"""Real rows, carried from their own θ to any other:  x = location + scale · skews(ties · ε).
 
 Each row's ε is kept as it is, so whatever does not depend on θ needs no model, be it a heavy tail,
-a skew or a shared factor. Counts are first turned into normal scores, and other columns may be
-taken by their logarithm.
+a skew or a shared factor; the other four follow θ. Counts are first turned into normal scores, and
+other columns may be taken by their logarithm.
 """
 
 from functools import cached_property
