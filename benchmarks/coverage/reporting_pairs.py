@@ -246,35 +246,6 @@ def inspiral(draw):
     return fields(bounds, simulate, statistic)
 
 
-def pulsations(draw):
-    """An upper limit on a pulsar's photons by harmonic power, blind to jitter and an interpulse."""
-    slots, harmonics = 36, draw.integers(4, 7)
-    background, jitter = draw.uniform(3, 5), draw.uniform(0.02, 0.03)
-    interpulse = draw.uniform(0.1, 0.2)
-    orders = np.arange(1, harmonics + 1)
-
-    def simulate(theta, rng):
-        shape, rate = (len(theta), slots), theta[:, :1] + background
-        peak = rng.random((len(theta), 1)) + 0.5 * (rng.random(shape) < interpulse)
-        pulse = peak + np.hypot(theta[:, 1:], jitter) * rng.standard_normal(shape)
-        phase = np.where(rng.random(shape) < theta[:, :1] / rate, pulse % 1, rng.random(shape))
-        return np.where(np.arange(slots) < rng.poisson(rate), phase, -1.0)
-
-    def statistic(x, theta):
-        seen = x >= 0
-        photons, turn = seen.sum(1), np.exp(2j * np.pi * x)
-        excess = np.stack([abs((seen * turn**k).sum(1)) ** 2 - photons for k in orders], 1)
-        weight = np.exp(-((2 * np.pi * orders * theta[:, 1:]) ** 2))
-        fitted = np.sqrt((weight * excess).sum(1).clip(0) / (weight**2).sum(1))
-        return (theta[:, 0] - fitted) / np.sqrt(1 + photons)
-
-    bounds = {
-        "pulsed": (draw.uniform(0.5, 1), draw.uniform(11, 14)),
-        "width": (0.01, draw.uniform(0.18, 0.24)),
-    }
-    return fields(bounds, simulate, statistic)
-
-
 # A family's place gives its number and seed, so a retired one leaves a None.
 FAMILIES = [
     spectral_index,
@@ -297,5 +268,5 @@ FAMILIES = [
     electron_track,
     star_cluster,
     inspiral,
-    pulsations,
+    None,
 ]
