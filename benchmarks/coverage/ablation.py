@@ -10,6 +10,7 @@ PARTS = {
     "links": ("emulated.emulators.links._OTHERS", ()),
     "skews": ("emulated.emulators.skews.Skews.fitted", lambda *arguments: None),
     "recombining": ("emulated.sharpened", lambda law: law),
+    "rehearsal": ("emulated.rehearsed", lambda law: None),
     "direct": ("emulated.law._DOUBT", -1e12),
     "warp": (
         "nulls.network.warped",

@@ -6,6 +6,7 @@
 3. With nuisances, the same for T's p-value at their estimate, and then the worst case over them.
 4. `hunting`: with a simulator, more pairs where coverage may be least, and the regression again.
    They repeat each θ, which measures any error too fine for it, and raises the thresholds there.
+   For labelled pairs along many axes, `rehearsal` does that with the emulator.
 """
 
 from collections.abc import Callable
@@ -21,10 +22,11 @@ from lf2i_lightning.calibrators.emulated.guesses import Guess
 from lf2i_lightning.calibrators.emulated.hunting import hunt, simulated
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.emulated.recombining import sharpened
+from lf2i_lightning.calibrators.emulated.rehearsal import rehearsed
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
-from lf2i_lightning.calibrators.nulls.surfaces import NearestSurface, Nodes
+from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, NearestSurface, Nodes
 from lf2i_lightning.calibrators.nulls.tables import TableNull, ranks, worst_case
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.sparsity import margin_or_nothing
@@ -117,8 +119,11 @@ def _hunted(
     """The law of a value, on the pairs at hand and then on the rest of the budget."""
     sample, guess = problem.sample, Guess([table]) if table else None
     law = Law.best(problem, problem.points(sample), values_of(sample), guess, scores)
-    if not (law.guess or scores or law.regression.windows or problem.spare):
-        law = sharpened(law)
+    if not (law.guess or scores or problem.spare) and problem.space.support is None:
+        if problem.dimensions > MAX_GRID_DIMENSIONS:
+            law.roughness = rehearsed(law)
+        elif not law.regression.windows:
+            law = sharpened(law)
     hunt(law, values_of)
     return law
 

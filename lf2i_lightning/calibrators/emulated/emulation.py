@@ -35,6 +35,8 @@ _NARROW = 8
 _ENOUGH_ROWS, _MOST_ROWS = 60_000, 400_000
 # Microseconds to spend on draws, and the fewest and most draws that this may buy.
 _EFFORT, _DRAWS = 5e6, (300_000, 3_000_000)
+# Real pairs can do without an emulator, so data that defeat its algebra only lose that.
+_BREAKDOWNS = np.linalg.LinAlgError, torch.linalg.LinAlgError
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,7 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
     """There is no table where x is too wide to emulate, or the cube too large for a lattice."""
     field, tabulated = _field(problem), _suits_a_lattice(problem)
     if field is not None and (tabulated or profiled):
-        # Real pairs can do without a guess, so data that defeat its algebra only lose that.
-        with suppress(np.linalg.LinAlgError, torch.linalg.LinAlgError):
+        with suppress(*_BREAKDOWNS):
             return _emulated(problem, field, tabulated, profiled)
     if not profiled:
         return Emulation()
@@ -61,11 +62,31 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
     return Emulation(profile=Profile.fitted(problem, field, rows, problem.points(sample)))
 
 
+def emulated_values(problem: Problem, at: Tensor, count: int) -> Tensor | None:
+    """Independent draws of T, `(len(at), count)`; None where there is no emulator."""
+
+    def draw(chosen: slice) -> Tensor:
+        draws = emulator.draw(at[chosen], count, problem.seed + chosen.start)
+        return evaluate(problem, field, draws, at[chosen])[0]
+
+    if not (field := _field(problem) or ""):
+        return None
+    with suppress(*_BREAKDOWNS):
+        points, rows = _pairs(problem, field)
+        emulator = TransportEmulator(points, _drawn(problem, field, rows), problem.ticks())
+        return in_chunks(draw, len(at), 256, "Emulating the null")
+    return None
+
+
+def _drawn(problem: Problem, field: str, rows: Tensor) -> Tensor:
+    """All columns but the conditions, which are given."""
+    given = problem.conditions.columns if field == "x" else ()
+    return rows[:, [column for column in range(rows.shape[1]) if column not in given]]
+
+
 def _emulated(problem: Problem, field: str, tabulated: bool, profiled: bool) -> Emulation:
     points, rows = _pairs(problem, field)
-    given = problem.conditions.columns if field == "x" else ()
-    data = rows[:, [column for column in range(rows.shape[1]) if column not in given]]
-    emulator = _emulator(problem, points, data)
+    emulator = _emulator(problem, points, _drawn(problem, field, rows))
     profile = (
         Profile.fitted(problem, field, rows, points, emulator.log_likelihood) if profiled else None
     )

@@ -45,9 +45,8 @@ def sharpened(law: Law) -> Law:
 def _suits(problem: Problem) -> bool:
     x = problem.sample.summaries.x
     is_whole = not varies(problem.shape) and x.shape[1] == math.prod(problem.shape)
-    is_plain = problem.space.support is None and not len(problem.conditions)
     is_dense = len(x) in _PAIRS and problem.dimensions <= _MOST_AXES
-    return is_whole and is_plain and is_dense and bool(x.isfinite().all())
+    return is_whole and is_dense and not len(problem.conditions) and bool(x.isfinite().all())
 
 
 def _recombined(law: Law, points: Tensor) -> tuple[Tensor, Tensor] | None:

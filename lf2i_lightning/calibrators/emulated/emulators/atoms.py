@@ -45,9 +45,10 @@ class Atoms:
             atoms += [value.log(), value.sqrt(), ticks.min() / value]
         atoms += [(side + gap).log() for gap in (0.3, 0.06, 0.012, 0.002) for side in (u, 1 - u)]
         phases = self._waves[:, None] * u
-        return torch.cat(
-            [torch.stack(atoms), torch.stack([phases.cos(), phases.sin()], 1).flatten(0, 1)]
-        )
+        atoms += torch.stack([phases.cos(), phases.sin()], 1).flatten(0, 1)
+        if ticks.min() < 0 < ticks.max():  # a scale may go as its size
+            atoms.append((value.abs() + 1e-4).log())
+        return torch.stack(atoms)
 
 
 def term_of(atoms: Iterable[int]) -> Term:
