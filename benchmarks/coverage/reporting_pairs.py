@@ -246,6 +246,42 @@ def inspiral(draw):
     return fields(bounds, simulate, statistic)
 
 
+def air_shower(draw):
+    """Muons' distances from a shower's core, in two zones. Blind to punch-through and clumps."""
+    slots, reach = 30, draw.uniform(5, 7)
+    accidentals, clumping = draw.uniform(0.5, 0.9), draw.uniform(15, 25)
+    punch, pointing = draw.uniform(0.08, 0.14), draw.uniform(0.15, 0.25)
+    inner = draw.uniform(1.8, 2.4)
+
+    def simulate(theta, rng):
+        shape, column = (len(theta), slots), (len(theta), 1)
+        muons = theta[:, :1] * rng.gamma(clumping, 1 / clumping, column)
+        rate = (1 + punch) * muons + accidentals
+        origin = rate * rng.random(shape)
+        radius = np.where(origin < muons, theta[:, 1:], 0.2) * rng.standard_gamma(2, shape)
+        radius = np.where(origin < rate - accidentals, radius, reach * np.sqrt(rng.random(shape)))
+        seen = np.hypot(*(pointing * rng.standard_normal((2, *shape)) + [radius, 0 * radius]))
+        return np.where((np.arange(slots) < rng.poisson(rate)) & (seen < reach), seen, 0.0)
+
+    def statistic(x, theta):
+        muons, spread = theta.T
+
+        def within(radius):
+            share = 1 - (1 + radius / spread) * np.exp(-radius / spread)
+            return muons * share + accidentals * (radius / reach) ** 2
+
+        hits, near = (x > 0).sum(1), ((x > 0) & (x < inner)).sum(1)
+        total, share = within(reach), within(inner) / within(reach)
+        lateral = (near - hits * share) ** 2 / (hits.clip(1) * share * (1 - share))
+        return (hits - total) ** 2 / (hits + 1) + lateral
+
+    bounds = {
+        "muons": (draw.uniform(0.5, 1), draw.uniform(6, 8)),
+        "spread": (draw.uniform(0.3, 0.4), draw.uniform(1.8, 2.4)),
+    }
+    return fields(bounds, simulate, statistic)
+
+
 # A family's place gives its number and seed, so a retired one leaves a None.
 FAMILIES = [
     spectral_index,
@@ -269,4 +305,5 @@ FAMILIES = [
     star_cluster,
     inspiral,
     None,
+    air_shower,
 ]
