@@ -46,7 +46,30 @@ def templates(draw):
     return {"signal": (0, 12)} | {f"pull{i}": (-2, 2) for i in range(11)}, simulate, statistic
 
 
+def doublet(draw):
+    """Two lines on a curved continuum, by least squares with the noise taken from the residuals."""
+    pixels = np.linspace(-1, 1, draw.integers(16, 22))
+    lines = np.exp(-(((pixels - [[-0.2], [0.25]]) / 0.15) ** 2))
+    design = np.vstack([lines, pixels**0, pixels, pixels**2])
+    solver = np.linalg.pinv(design)
+    metric = np.linalg.inv(solver[:, :2].T @ solver[:, :2])
+
+    def simulate(theta, rng):
+        mean = theta[:, :5] @ design
+        spread = np.sqrt(theta[:, 5:6] ** 2 + theta[:, 6:] * mean.clip(0))
+        return mean + spread * rng.standard_normal(mean.shape)
+
+    def statistic(x, theta):
+        fit = x @ solver
+        error = fit[:, :2] - theta
+        return (error @ metric * error).sum(1) / ((x - fit @ design) ** 2).mean(1)
+
+    continuum = {"level": (3, 8), "slope": (-1, 1), "curve": (-1, 1)}
+    noise = {"floor": (0.3, 1), "gain": (0, 0.3)}
+    return {"blue": (0, 10), "red": (0, 10)} | continuum | noise, simulate, statistic
+
+
 PROBLEMS: list[Problem] = [
-    Problem(family.__name__, "nuisances", *family(np.random.default_rng([41, number])), interest=1)
-    for number, family in enumerate((detectors, templates))
+    Problem(family.__name__, "nuisances", *family(np.random.default_rng([41, number])), interest)
+    for number, (family, interest) in enumerate([(detectors, 1), (templates, 1), (doublet, 2)])
 ]
