@@ -66,7 +66,7 @@ class Emulated(Calibrator):
         emulation = emulate(problem, profiled)
         guess, profile = emulation.table, emulation.profile
         if not profiled or self.rule == "plug_in":
-            law = _hunted(problem, lambda pairs: pairs.value, guess)
+            law = _fitted(problem, lambda pairs: pairs.value, guess)
             if profiled:
                 tables = _tables(law, problem)
                 return TableNull(tables, profile, len(tables))
@@ -76,7 +76,7 @@ class Emulated(Calibrator):
         first = pivot.tables
         # A stepped table holds the score's ties. Any other law needs them scattered.
         scores = partial(_scores, pivot, problem, spread=not pivot.ragged)
-        law = _hunted(problem, scores, emulation.pivoted, scores=True)
+        law = _fitted(problem, scores, emulation.pivoted, scores=True)
         return TableNull([*first, *_worst(law, problem)], profile, len(first))
 
     def repair(self, null: Null, problem: Problem) -> Null:
@@ -110,14 +110,14 @@ def _scores(null: TableNull, problem: Problem, sample: Sample, spread: bool) -> 
     return in_chunks(of, len(sample), 2**15)
 
 
-def _hunted(
+def _fitted(
     problem: Problem,
     values_of: Callable[[Sample], Tensor],
     table: QuantileTable | None,
     scores: bool = False,
 ) -> Law:
-    """The law of a value, on the pairs at hand and then on the rest of the budget."""
-    sample, guess = problem.sample, Guess([table]) if table else None
+    """The law of a value, on the pairs at hand; and then on the rest of the budget, or on draws."""
+    sample, guess = problem.sample, Guess(table) if table else None
     law = Law.best(problem, problem.points(sample), values_of(sample), guess, scores)
     if not (law.guess or scores or problem.spare) and problem.space.support is None:
         if problem.dimensions > MAX_GRID_DIMENSIONS:

@@ -65,15 +65,16 @@ def emulate(problem: Problem, profiled: bool) -> Emulation:
 def emulated_values(problem: Problem, at: Tensor, count: int) -> Tensor | None:
     """Independent draws of T, `(len(at), count)`; None where there is no emulator."""
 
-    def draw(chosen: slice) -> Tensor:
-        draws = emulator.draw(at[chosen], count, problem.seed + chosen.start)
-        return evaluate(problem, field, draws, at[chosen])[0]
-
-    if not (field := _field(problem) or ""):
+    if (field := _field(problem)) is None:
         return None
+    points, rows = _pairs(problem, field)
     with suppress(*_BREAKDOWNS):
-        points, rows = _pairs(problem, field)
         emulator = TransportEmulator(points, _drawn(problem, field, rows), problem.ticks())
+
+        def draw(chosen: slice) -> Tensor:
+            draws = emulator.draw(at[chosen], count, problem.seed + chosen.start)
+            return evaluate(problem, field, draws, at[chosen])[0]
+
         return in_chunks(draw, len(at), 256, "Emulating the null")
     return None
 

@@ -1,13 +1,11 @@
 """A first guess at the law of a value, which real pairs then correct."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.nulls.quantiles import KNOTS, QuantileTable
-from lf2i_lightning.calibrators.nulls.tables import TableNull
 from lf2i_lightning.core.batching import in_chunks
 
 # A guess is gross past this error in z, or if it holds this share of the pairs impossible.
@@ -18,20 +16,13 @@ _CHANCE = 2
 
 @dataclass(frozen=True)
 class Guess:
-    """Each of the `tables` holds the law of the normal score that the one before it gives."""
-
-    tables: Sequence[QuantileTable]
-
-    @property
-    def stepped(self) -> bool:
-        return self.tables[0].surface.stepped
+    table: QuantileTable
 
     def scores(self, points: Tensor, values: Tensor) -> Tensor:
         """With ties scattered."""
-        chain = TableNull(self.tables)
 
         def of(rows: slice) -> Tensor:
-            return chain.normal_score(values[rows], points[rows].unbind(1), points, spread=True)
+            return self.table.spread_score(values[rows], points[rows].unbind(1))
 
         return in_chunks(of, len(values), 2**15)
 
@@ -40,13 +31,10 @@ class Guess:
         """Beyond a table's last quantile, where no finite threshold on its scores holds them."""
         return scores >= KNOTS[-1] - 1e-3
 
-    def quantile(self, z: Tensor, points: Tensor) -> Tensor:
-        return TableNull(self.tables).critical_value(z, points.unbind(1), points)
-
     def trend(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The quantile at z = 1 on the first table's scale, and its slope dQ/dz."""
-        z = Guess(self.tables[1:]).quantile(torch.tensor([[0.5], [1.5]]).double(), points)
-        low, high = self.tables[0].scaled_quantile(z, points.unbind(1))
+        """The quantile at z = 1 on the table's scale, and its slope dQ/dz."""
+        z = torch.tensor([[0.5], [1.5]]).double()
+        low, high = self.table.scaled_quantile(z, points.unbind(1))
         return (low + high) / 2, (high - low).clamp(min=1e-3)
 
 

@@ -101,7 +101,7 @@ class Law:
         law, expects_base = cls(problem, points, values, guess, scores), False
         if guess is not None:
             move = law.move()
-            if move.is_gross or not (scores or guess.stepped or move.is_chance):
+            if move.is_gross or not (scores or guess.table.surface.stepped or move.is_chance):
                 direct = cls(problem, points, values, scores=scores)
                 # A guess that the pairs find wrong is worse where they are too few to tell.
                 law = law if law._gain_over(direct, values) > _DOUBT * move.size - CLEAR else direct
@@ -160,7 +160,7 @@ class Law:
         own = self.regression.predict(points)
         value = own.quantiles.double()
         if self.guess is not None:
-            value = self.guess.quantile(value, points)
+            value = self.guess.table.quantile(value, points.unbind(1))
         y = scale(value if self.scale is None else self.scale.undo(value)).float()
         return Prediction(
             own.knots, y, (y[-1:] - y[:1]) / (STEP * (len(y) - 1)) + 1e-6, scale.floor
@@ -183,7 +183,7 @@ class Law:
         widening = {} if self._is_learned else self._widening(read)
         network = regression.surface(caution=caution, **widening)
         local = _table(network, self.scale, smooth=not (network.windows or network.density))
-        chain = [*self.guess.tables, local] if self.guess else [local]
+        chain = [self.guess.table, local] if self.guess else [local]
         scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])
         if self.roughness is None:
             return [*chain, ranked(scores)]

@@ -35,7 +35,7 @@ def sharpened(law: Law) -> Law:
     points = problem.points(problem.sample)
     if not _suits(problem) or (pairs := _recombined(law, points)) is None:
         return law
-    guessed = Law(problem, points, problem.sample.value, Guess([Law(problem, *pairs).table()]))
+    guessed = Law(problem, points, problem.sample.value, Guess(Law(problem, *pairs).table()))
     if not (move := guessed.move()).is_chance:
         return law
     guessed.regression.shrink(move.share)

@@ -106,11 +106,7 @@ class Skews:
         y, scores = (noise / self.unit).asinh().T.contiguous(), _scores(self.trend(table)).T
         cell = torch.searchsorted(self.cuts[:, 1:-1].contiguous(), y)
         share = (y - self.cuts.gather(1, cell)) / self.cuts.diff().gather(1, cell)
-        return (
-            scores.gather(0, cell)
-            .addcmul_(share, scores.diff(dim=0).gather(0, cell))
-            .T.contiguous()
-        )
+        return scores.gather(0, cell).lerp_(scores.gather(0, cell + 1), share).T.contiguous()
 
     def back(self, normal: Tensor, table: Tensor) -> Tensor:
         """`normal` is `(points, draws, columns)`."""
