@@ -38,7 +38,7 @@ def rehearsed(law: Law) -> Roughness | None:
     found = drawn.mean(1).var() - drawn.var(1).mean() / _SIZE
     if products.sum() < _CONFIRMED * products.norm() or found <= 0:
         return None
-    repeats, share = Repeats.of(at, scores, groups), min(products.mean() / found, 1)
+    repeats, share = Repeats.of(at, scores, groups), (products.mean() / found).clamp(max=1)
     # Only the size of a shift is of use, as a trend in it may be the emulator's.
     signs = 2.0 * torch.randint(2, (len(points),)) - 1
     scaled = replace(
