@@ -93,11 +93,15 @@ class Emulated(Calibrator):
 
 
 def _pivot(problem: Problem, profile: Profile | None) -> TableNull:
-    """T's score at ν̂, and then that one's. The second makes up for an estimate that is blurred."""
+    """T's score at ν̂; and then that one's, which makes up for an estimate that is blurred.
+
+    Each fit adds noise that its own pairs can't show, so the second takes a simulator's fresh ones.
+    """
     sample, points = problem.sample, problem.points(problem.sample)
     tables = Law(problem, points, sample.value).tables()
-    scores = _scores(TableNull(tables, profile, len(tables)), problem, sample, spread=True)
-    tables.append(Law(problem, points, scores, scores=True).table())
+    if problem.spare:
+        scores = _scores(TableNull(tables, profile, len(tables)), problem, sample, spread=True)
+        tables.append(Law(problem, points, scores, scores=True).table())
     return TableNull(tables, profile, len(tables))
 
 
