@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.calibrators.emulated.law import Law
+from lf2i_lightning.calibrators.emulated.law import TOLERATED, Law
 from lf2i_lightning.calibrators.emulated.repeats import Repeats
 from lf2i_lightning.calibrators.nulls.network import ANCHOR, QuantileNetwork
 from lf2i_lightning.calibrators.problem import Problem, Sample
@@ -59,7 +59,10 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
             worst = repeats.least_covered(law.roughness)
     law.unread += rounds[learned:]
     if problem.nuisances and law.roughness is not None:
-        # A worst case seeks out wherever the networks stray, far from any group.
+        # A worst case adds the largest margin to the largest quantile, for every value of ν.
+        confidence, tolerated = law.caution
+        law.roughness.caution = confidence, tolerated + TOLERATED
+        # And it seeks out wherever the networks stray, far from any group.
         law.roughness.most = float(law.roughness.margin(hunted[::size]).quantile(_BORNE_OUT))
 
 

@@ -32,7 +32,7 @@ from lf2i_lightning.core.batching import in_chunks
 _DOUBT = 0.01
 #: κ and δ of the margin (κ σ − δ)₊. δ, in z, is the shortfall that is put up with: 0.1 is two
 #: points at the 90% level. It shrinks with σ once the pairs are many.
-CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
+CONFIDENCE, TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 # A worst case already takes the fit's errors at their highest, and applies everywhere, so there
 # the margin is smaller, and no shortfall is put up with. And σ is capped at its usual size, or
 # the least sure value of the nuisances would set every threshold. It is smaller again where a hunt
@@ -126,11 +126,11 @@ class Law:
     @property
     def caution(self) -> tuple[float, float]:
         """κ and δ."""
-        return CONFIDENCE, min(self._usual_error, _TOLERATED)
+        return CONFIDENCE, min(self._usual_error, TOLERATED)
 
     @property
     def _usual_error(self) -> float:
-        return _TOLERATED * (_TOLERATED_PAIRS / len(self.regression.y)) ** 0.5
+        return TOLERATED * (_TOLERATED_PAIRS / len(self.regression.y)) ** 0.5
 
     def learn(self, points: Tensor, y: Tensor) -> None:
         self.regression.learn(*self._read(points, y))
