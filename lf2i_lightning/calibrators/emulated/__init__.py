@@ -20,7 +20,7 @@ from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.emulated.emulation import emulate
 from lf2i_lightning.calibrators.emulated.guesses import Guess
 from lf2i_lightning.calibrators.emulated.hunting import hunt, simulated
-from lf2i_lightning.calibrators.emulated.law import Law
+from lf2i_lightning.calibrators.emulated.law import TOLERATED, Law
 from lf2i_lightning.calibrators.emulated.recombining import sharpened
 from lf2i_lightning.calibrators.emulated.rehearsal import rehearsed
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
@@ -151,5 +151,7 @@ def _tables(law: Law, problem: Problem, cautious: bool = True) -> list[QuantileT
 
 
 def _worst(law: Law, problem: Problem, cautious: bool = True) -> list[QuantileTable]:
+    if problem.nuisances and law.roughness is not None:
+        law.roughness.restrain(TOLERATED)
     tables = _tables(law, problem, cautious)
     return [worst_case(tables, problem)] if problem.nuisances else tables

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lf2i_lightning.calibrators.emulated.law import TOLERATED, Law
+from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.emulated.repeats import Repeats
 from lf2i_lightning.calibrators.nulls.network import ANCHOR, QuantileNetwork
 from lf2i_lightning.calibrators.problem import Problem, Sample
@@ -25,8 +25,6 @@ _STEPS = (-3.0, -1.0)
 _FEWEST = 16
 # The nuisances that are tried for each aim, from a cube this much wider and then moved onto it.
 _TRIES, _STRETCH = 32, 5
-# The share of the groups, which crowd where coverage is least, whose margins a worst case heeds.
-_BORNE_OUT = 0.97
 
 
 def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
@@ -58,12 +56,6 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
                 law.roughness = repeats.roughness(law.caution) if is_rough else None
             worst = repeats.least_covered(law.roughness)
     law.unread += rounds[learned:]
-    if problem.nuisances and law.roughness is not None:
-        # A worst case adds the largest margin to the largest quantile, for every value of ν.
-        confidence, tolerated = law.caution
-        law.roughness.caution = confidence, tolerated + TOLERATED
-        # And it seeks out wherever the networks stray, far from any group.
-        law.roughness.most = float(law.roughness.margin(hunted[::size]).quantile(_BORNE_OUT))
 
 
 def _repeats(problem: Problem, points: Tensor, scores: Tensor) -> Repeats | None:

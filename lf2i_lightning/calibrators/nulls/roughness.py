@@ -13,6 +13,8 @@ from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.networks.fitting import perceptron
 
 _USUAL = 0.05
+# The share of the groups, which crowd where coverage is least, whose margins a worst case heeds.
+_BORNE_OUT = 0.97
 
 
 def mean_and_scatter(outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,8 +32,9 @@ class Roughness(nn.Module, Saveable):
 
     centre: Tensor
     stepped = False
-    #: The largest margin. It is not saved, as only a worst case sets it, and that is tabulated.
-    most = TOP
+    #: The points that it was fitted on, which are not saved.
+    groups: Tensor
+    _most = TOP
     knots = torch.tensor([-TOP, TOP], dtype=torch.float64)
 
     def __init__(
@@ -75,7 +78,16 @@ class Roughness(nn.Module, Saveable):
         inner = points.clamp(self.rim, 1 - self.rim)
         near = (inner != points).any(1)
         scatter[near] = scatter[near].maximum(self(inner[near])[1])
-        return (mean + confidence * scatter - tolerated).clamp(0, self.most)
+        return (mean + confidence * scatter - tolerated).clamp(0, self._most)
+
+    def restrain(self, tolerated: float) -> None:
+        """For a worst case, which is then tabulated: this is not saved.
+
+        That adds the largest margin to the largest quantile, so more is `tolerated`. And it would
+        seek out wherever the networks stray, far from any group.
+        """
+        self.caution = self.caution[0], self.caution[1] + tolerated
+        self._most = float(self.margin(self.groups).quantile(_BORNE_OUT))
 
     def bound(self, points: Tensor) -> Tensor:
         """`(rows, knots)`."""

@@ -9,6 +9,7 @@ import torch
 from scipy.stats import chi2, ncx2, norm
 
 import lf2i_lightning as lf
+from lf2i_lightning.calibrators.emulated import Emulated
 from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
 from lf2i_lightning.core.designs import with_faces
 from lf2i_lightning.core.seeds import seeded
@@ -204,3 +205,19 @@ def test_a_law_too_rough_to_fit_is_covered_by_its_measured_roughness():
     assert norm.cdf(norm.ppf(0.9) - bias(probes)).min() < 0.83
     assert coverage.min() >= 0.86
     assert coverage.mean() <= 0.96
+
+
+def test_a_margin_for_roughness_at_estimated_nuisances_survives_saving(tmp_path):
+    def simulate(theta, rng):
+        return rng.normal(theta + 0.3 * np.sin(200 * np.asarray(theta)[:, :1]), 0.2)
+
+    def statistic(x, theta):
+        return x[:, 0] - theta[:, 0]
+
+    space = lf.Space(dict.fromkeys("abcd", (-1, 1)), interest=["a"])
+    options = {"simulator": simulate, "budget": 6000, "calibrator": Emulated("plug_in")}
+    (procedure := lf.calibrate(statistic, space, **options)).save(tmp_path)
+    assert "Roughness" in (tmp_path / "procedure.json").read_text()
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 4))
+    loaded = lf.load(tmp_path, statistic=statistic)
+    assert np.array_equal(*(each.critical_value(x, x[:, :1], 0.9) for each in (procedure, loaded)))
