@@ -94,7 +94,7 @@ def _aims(law: Law, worst: Tensor | None, count: int, seed: int) -> Tensor:
 def _least_favourable(network: QuantileNetwork, points: Tensor, known: int) -> Tensor:
     """With the nuisances that may set the worst case: of some tries, the highest bound's.
 
-    Among many, those lie in corners, which no even design comes near.
+    Among many, those lie in corners, of which an even design visits few.
     """
     tries = points[:, None].repeat(1, _TRIES, 1)
     tries[..., known:] = (_STRETCH * (torch.rand_like(tries[..., known:]) - 0.5) + 0.5).clamp(0, 1)

@@ -95,6 +95,7 @@ class Law:
     ) -> "Law":
         """From the pairs alone or from the guess, whichever is more to be trusted; with windows.
 
+        The pairs' correction of a guess is shrunk by the share of it that their noise explains.
         Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
         that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
         """
