@@ -3,7 +3,7 @@
 # See docs/experiments.md#stars.
 defaults:
   - override /data: gaia_spectra
-  - override /estimator: light_flow
+  - override /estimator: robust_mixture
   - override /embedding: components
   # Labels with wild errors stretch Waldo's ellipsoids far more than the posterior's sets.
   - override /statistic: auto_posterior

@@ -111,7 +111,11 @@ class PosteriorDensity(MomentEstimator):
         for factor, places in zip(self.factors, self.places, strict=True):
             loss = loss + factor.loss(values[:, places], context)
             context = joined(context, factor.encode(values[:, places]))
-        return loss.mean() + misdirection
+        return self.mean_loss(loss, z) + misdirection
+
+    def mean_loss(self, losses: Tensor, z: Tensor) -> Tensor:
+        """Of a batch, from each row's −log density and its z."""
+        return losses.mean()
 
     def finish(self, training: Pairs, validation: Pairs) -> None:
         """Distil the moments from the density's own draws, so that they cost one small network."""

@@ -80,8 +80,7 @@ class Backbone(nn.Module):
             residuals = residuals - (regressors - middle) @ slopes
             intercept = intercept - middle @ slopes
             self.slopes.copy_(slopes)
-        covariance = residuals.T @ residuals / len(residuals)
-        covariance += torch.diag(1e-6 * covariance.diagonal() + 1e-12)
+        covariance = gaussian.covariance(residuals)
         self.base.copy_(gaussian.pack(intercept, covariance))
         self.spread.copy_(covariance.diagonal().sqrt())
 

@@ -74,6 +74,12 @@ def pack(mean: Tensor, covariance: Tensor) -> Tensor:
     return packed.masked_fill(failure[..., None] != 0, torch.nan)
 
 
+def covariance(residuals: Tensor) -> Tensor:
+    """Of centred rows, and always positive definite."""
+    matrix = residuals.T @ residuals / len(residuals)
+    return matrix + torch.diag(1e-6 * matrix.diagonal() + 1e-12)
+
+
 def _inverse(lower: Tensor) -> Tensor:
     # Forward substitution over all rows at once: LAPACK would be called once for each matrix.
     identity = torch.eye(lower.shape[-1], dtype=lower.dtype, device=lower.device)
