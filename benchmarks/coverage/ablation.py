@@ -9,6 +9,7 @@ PARTS = {
     "emulator": ("emulated.emulation._field", lambda problem: None),
     "links": ("emulated.emulators.links._OTHERS", ()),
     "skews": ("emulated.emulators.skews.Skews.fitted", lambda *arguments: None),
+    "reweighting": ("emulated.reweighted", lambda problem: None),
     "recombining": ("emulated.sharpened", lambda law: law),
     "rehearsal": ("emulated.rehearsed", lambda law: None),
     "direct": ("emulated.law._DOUBT", -1e12),

@@ -217,9 +217,44 @@ def scatter(draw):
     return {"slope": (-2, 3), "scatter": (0.3, 2)}, simulate, statistic
 
 
+def gap(draw):
+    """A limit by the widest gap among a few events, padded. Often there is none to make one."""
+    background, slots = draw.uniform(0.3, 0.6), 20
+
+    def simulate(theta, rng):
+        shape, rate = (len(theta), slots), theta[:, :1] + background
+        signal = rng.random(shape) < theta[:, :1] / rate
+        energy = np.where(signal, theta[:, 1:], 4) * rng.standard_exponential(shape)
+        return np.where(np.arange(slots) < rng.poisson(rate), energy, 0.0)
+
+    def statistic(x, theta):
+        above = np.exp(-np.sort(x, 1) / theta[:, 1:])
+        return theta[:, 0] * -np.diff(above, prepend=1, append=0).min(1)
+
+    return {"signal": (0.2, draw.uniform(4, 6)), "slope": (0.5, 3)}, simulate, statistic
+
+
+def flares(draw):
+    """Padded amplitudes of a few flares, by the count of the bright ones and a capped sum."""
+    cut, slots = draw.uniform(0.8, 1.2), 24
+
+    def simulate(theta, rng):
+        shape = (len(theta), slots)
+        size = theta[:, 1:] * rng.lognormal(0, 0.9, shape)
+        return np.where(np.arange(slots) < rng.poisson(theta[:, :1]), size, -1.0)
+
+    def statistic(x, theta):
+        rate, size = theta.T
+        bright = (x > cut).sum(1) - rate * size / (size + cut)
+        excess = ((x / theta[:, 1:]).clip(3, 6) - 3).sum(1)
+        return bright**2 / (1 + rate / 2) + excess / 2
+
+    return {"rate": (1, draw.uniform(6, 8)), "size": (0.6, 2)}, simulate, statistic
+
+
 FAMILIES = (
     *(censored, pareto, bursts, peak, volatility, stamp),
-    *(transit, correlation, directions, bandpowers, outbreak, scatter),
+    *(transit, correlation, directions, bandpowers, outbreak, scatter, gap, flares),
 )
 PROBLEMS: list[Problem] = [
     Problem(family.__name__, "pairs", *family(np.random.default_rng([40, number])))

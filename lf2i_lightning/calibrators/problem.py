@@ -161,6 +161,13 @@ class Problem:
     def parameter_axes(self) -> list[int]:
         return [*range(len(self.interest)), *range(self.known, self.dimensions)]
 
+    @property
+    def keeps_whole_rows(self) -> bool:
+        """Whether the sample has each x in full, and free to be tested at any point."""
+        x = self.sample.summaries.x
+        is_whole = not varies(self.shape) and x.shape[1] == math.prod(self.shape)
+        return is_whole and not len(self.conditions) and bool(x.isfinite().all())
+
     def locate(self, theta: np.ndarray, conditions: Tensor) -> Tensor:
         """Points of the cube, `(N, dimensions)`."""
         unit = torch.from_numpy(self.space.to_cube(theta))

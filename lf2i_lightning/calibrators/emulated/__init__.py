@@ -9,7 +9,7 @@
    For labelled pairs along many axes, `rehearsal` does that with the emulator.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -18,11 +18,11 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.emulated.emulation import emulate
-from lf2i_lightning.calibrators.emulated.guesses import Guess
 from lf2i_lightning.calibrators.emulated.hunting import hunt, simulated
 from lf2i_lightning.calibrators.emulated.law import TOLERATED, Law
 from lf2i_lightning.calibrators.emulated.recombining import sharpened
 from lf2i_lightning.calibrators.emulated.rehearsal import rehearsed
+from lf2i_lightning.calibrators.emulated.reweighting import reweighted
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
@@ -62,21 +62,20 @@ class Emulated(Calibrator):
             more = [simulated(problem, nowhere, seed)] if problem.spare else []
             return ranks(Sample.join([sample, *more]).value)
 
-        profiled = bool(problem.nuisances) and self.rule in ("pivot", "plug_in")
-        emulation = emulate(problem, profiled)
+        if not problem.nuisances or self.rule == "maximum":
+            return TableNull(_worst(_fitted(problem, _values, _guesses(problem)), problem))
+
+        emulation = emulate(problem, profiled=True)
         guess, profile = emulation.table, emulation.profile
-        if not profiled or self.rule == "plug_in":
-            law = _fitted(problem, lambda pairs: pairs.value, guess)
-            if profiled:
-                tables = _tables(law, problem)
-                return TableNull(tables, profile, len(tables))
-            return TableNull(_worst(law, problem))
+        if self.rule == "plug_in":
+            tables = _tables(_fitted(problem, _values, [guess]), problem)
+            return TableNull(tables, profile, len(tables))
 
         pivot = TableNull([guess], profile, 1) if guess else _pivot(problem, profile)
         first = pivot.tables
         # A stepped table holds the score's ties. Any other law needs them scattered.
         scores = partial(_scores, pivot, problem, spread=not pivot.ragged)
-        law = _fitted(problem, scores, emulation.pivoted, scores=True)
+        law = _fitted(problem, scores, [emulation.pivoted], scores=True)
         return TableNull([*first, *_worst(law, problem)], profile, len(first))
 
     def repair(self, null: Null, problem: Problem) -> Null:
@@ -90,6 +89,15 @@ class Emulated(Calibrator):
         # `null` has the margin of a worst case already.
         tables = [*null.tables, *_worst(law, problem, cautious=False)]
         return WorstOf([null, TableNull(tables, null.profile, null.profiled)])
+
+
+def _guesses(problem: Problem) -> Iterator[QuantileTable | None]:
+    yield emulate(problem, profiled=False).table
+    yield reweighted(problem)
+
+
+def _values(sample: Sample) -> Tensor:
+    return sample.value
 
 
 def _pivot(problem: Problem, profile: Profile | None) -> TableNull:
@@ -117,12 +125,11 @@ def _scores(null: TableNull, problem: Problem, sample: Sample, spread: bool) -> 
 def _fitted(
     problem: Problem,
     values_of: Callable[[Sample], Tensor],
-    table: QuantileTable | None,
+    guesses: Iterable[QuantileTable | None],
     scores: bool = False,
 ) -> Law:
     """The law of a value, on the pairs at hand; and then on the rest of the budget, or on draws."""
-    sample, guess = problem.sample, Guess(table) if table else None
-    law = Law.best(problem, problem.points(sample), values_of(sample), guess, scores)
+    law = Law.best(problem, values_of(problem.sample), guesses, scores)
     if not (law.guess or scores or problem.spare) and problem.space.support is None:
         if problem.dimensions > MAX_GRID_DIMENSIONS:
             law.roughness = rehearsed(law)

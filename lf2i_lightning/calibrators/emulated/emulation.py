@@ -38,6 +38,8 @@ _EFFORT, _DRAWS = 5e6, (300_000, 3_000_000)
 # Real pairs can do without an emulator, so data that defeat its algebra only lose that.
 _BREAKDOWNS = np.linalg.LinAlgError, torch.linalg.LinAlgError
 
+Emulator = DiscreteEmulator | ContinuousEmulator | TransportEmulator
+
 
 @dataclass(frozen=True)
 class Emulation:
@@ -50,10 +52,10 @@ class Emulation:
 
 def emulate(problem: Problem, profiled: bool) -> Emulation:
     """There is no table where x is too wide to emulate, or the cube too large for a lattice."""
-    field, tabulated = _field(problem), _suits_a_lattice(problem)
-    if field is not None and (tabulated or profiled):
+    field = _field(problem)
+    if field is not None and (suits_a_lattice(problem) or profiled):
         with suppress(*_BREAKDOWNS):
-            return _emulated(problem, field, tabulated, profiled)
+            return _emulated(problem, field, profiled)
     if not profiled:
         return Emulation()
     sample = problem.sample
@@ -85,17 +87,28 @@ def _drawn(problem: Problem, field: str, rows: Tensor) -> Tensor:
     return rows[:, [column for column in range(rows.shape[1]) if column not in given]]
 
 
-def _emulated(problem: Problem, field: str, tabulated: bool, profiled: bool) -> Emulation:
+def _emulated(problem: Problem, field: str, profiled: bool) -> Emulation:
     points, rows = _pairs(problem, field)
     emulator = _emulator(problem, points, _drawn(problem, field, rows))
     profile = (
         Profile.fitted(problem, field, rows, points, emulator.log_likelihood) if profiled else None
     )
-    if not tabulated:
+    if not suits_a_lattice(problem):
         return Emulation(profile=profile)
+    return tabulated(problem, emulator, points, field, profile)
 
+
+def tabulated(
+    problem: Problem,
+    emulator: Emulator,
+    points: Tensor,
+    field: str = "x",
+    profile: Profile | None = None,
+) -> Emulation:
+    """The laws on the draws of an `emulator` of `field`, which was fitted at `points`."""
     statistic, squash = problem.statistic, Squash.of(problem.sample.value)
-    cost = 0.4 + 0.05 * rows.shape[1] + statistic.score_cost + profiled
+    columns = getattr(problem.sample.summaries, field).shape[1]
+    cost = 0.4 + 0.05 * columns + statistic.score_cost + (profile is not None)
     cost += statistic.summary_cost if field == "x" else 0
     # With more real pairs in all, a finer table is worth its cost.
     pairs = len(problem.sample) + problem.spare
@@ -108,13 +121,13 @@ def _emulated(problem: Problem, field: str, tabulated: bool, profiled: bool) -> 
         at = snapped[chosen]
         draws = emulator.draw(at, count, problem.seed + emulator.noisy * chosen.start)
         values, summaries = evaluate(problem, field, draws, at)
-        columns = [squash(values).float()]
+        parts = [squash(values).float()]
         if profile is not None:
             coefficients = profile.coefficients(summaries).unflatten(0, (-1, count))
-            columns += profile.nuisances(coefficients, at[..., None].unbind(1))
-        return torch.stack(torch.broadcast_tensors(*columns), 2)
+            parts += profile.nuisances(coefficients, at[..., None].unbind(1))
+        return torch.stack(torch.broadcast_tensors(*parts), 2)
 
-    width = max(rows.shape[1], problem.sample.summaries.summary.shape[1])
+    width = max(columns, problem.sample.summaries.summary.shape[1])
     drawn = in_chunks(draw, len(nodes), 2 * rows_per_chunk(width) // count, "Emulating the null")
     weights = emulator.weights(snapped)
     sparse = sparse_margin(points.numpy(), snapped.numpy())
@@ -140,9 +153,7 @@ def _emulated(problem: Problem, field: str, tabulated: bool, profiled: bool) -> 
     return Emulation(table, profile, tabulate(scores, gentle))
 
 
-def _emulator(
-    problem: Problem, points: Tensor, data: Tensor
-) -> DiscreteEmulator | ContinuousEmulator | TransportEmulator:
+def _emulator(problem: Problem, points: Tensor, data: Tensor) -> Emulator:
     if DiscreteEmulator.suits(data):
         return DiscreteEmulator(points, data)
     if data.shape[1] <= _MIXTURE_WIDTH:
@@ -150,7 +161,7 @@ def _emulator(
     return TransportEmulator(points, data, problem.ticks())
 
 
-def _suits_a_lattice(problem: Problem) -> bool:
+def suits_a_lattice(problem: Problem) -> bool:
     """In three dimensions, a table's labels fill too little of their box for its nodes."""
     return problem.dimensions <= MAX_GRID_DIMENSIONS - (problem.space.support is not None)
 
@@ -172,7 +183,7 @@ def _field(problem: Problem) -> str | None:
 
 def _pairs(problem: Problem, field: str) -> tuple[Tensor, Tensor]:
     """Points and rows to fit the emulator on. For x, the training pairs serve too."""
-    lattice = _suits_a_lattice(problem)  # an estimate of ν alone takes far fewer
+    lattice = suits_a_lattice(problem)  # an estimate of ν alone takes far fewer
     sample = problem.sample[: _MOST_ROWS if lattice else _ENOUGH_ROWS // 2]
     points, rows = problem.points(sample), getattr(sample.summaries, field)
     if field != "x" or problem.training is None or len(rows) >= _ENOUGH_ROWS:

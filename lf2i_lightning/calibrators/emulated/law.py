@@ -1,6 +1,7 @@
 """The law of a value given θ: a first guess, a regression on real pairs, and their pooled ranks."""
 
-from functools import partial
+from collections.abc import Iterable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,10 @@ class Law:
         problem: Problem,
         points: Tensor,
         values: Tensor,
-        guess: Guess | None = None,
+        guess: QuantileTable | None = None,
         scores: bool = False,
     ) -> None:
-        self.problem, self.guess = problem, guess
+        self.problem, self.guess = problem, Guess(guess) if guess else None
         #: Points and y that the regression has not read, and that only go into the pooled ranks.
         self.unread: list[tuple[Tensor, Tensor]] = []
         self.roughness: Roughness | None = None
@@ -88,32 +89,43 @@ class Law:
     def best(
         cls,
         problem: Problem,
-        points: Tensor,
         values: Tensor,
-        guess: Guess | None,
+        guesses: Iterable[QuantileTable | None],
         scores: bool = False,
     ) -> "Law":
-        """From the pairs alone or from the guess, whichever is more to be trusted; with windows.
+        """Of the sample's `values`, from the pairs alone or from a guess; with windows.
 
-        The pairs' correction of a guess is shrunk by the share of it that their noise explains.
+        Guesses are taken until the pairs find nothing wrong in one, and the nearest is kept.
         Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
         that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
         """
-        law, expects_base = cls(problem, points, values, guess, scores), False
-        if guess is not None:
-            move = law.move()
-            if move.is_gross or not (scores or guess.table.surface.stepped or move.is_chance):
-                direct = cls(problem, points, values, scores=scores)
+        fit = partial(cls, problem, problem.points(problem.sample), values, scores=scores)
+        guessed = []
+        for guess in filter(None, guesses):
+            guessed.append(fit(guess))
+            if guessed[-1].move.is_chance:
+                break
+        law = min(guessed, key=lambda each: each.move.size) if guessed else fit()
+        if law.guess is not None:
+            move = law.move
+            if move.is_gross or not (scores or law.guess.table.surface.stepped or move.is_chance):
+                direct = fit()
                 # A guess that the pairs find wrong is worse where they are too few to tell.
                 law = law if law._gain_over(direct, values) > _DOUBT * move.size - CLEAR else direct
-            if law.guess is not None:
-                law.regression.shrink(move.share)
-                expects_base = move.share < 0.5
-        law.regression.grow(expects_base)
+        if law.guess is None:
+            law.regression.grow()
+        else:
+            law.shrunk().regression.grow(expects_base=law.move.share < 0.5)
         return law
 
+    def shrunk(self) -> "Law":
+        """With the pairs' correction of the guess cut by the share that their noise explains."""
+        self.regression.shrink(self.move.share)
+        return self
+
+    @cached_property
     def move(self) -> Move:
-        """Of the guess, by the regression: from the median up."""
+        """Of the guess, by the first fit: from the median up."""
         regression = self.regression
         own = regression.predict(regression.points[:4096])
         square = float((own.quantiles - own.knots[:, None])[own.knots >= 0].square().mean())

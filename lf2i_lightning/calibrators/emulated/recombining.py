@@ -5,20 +5,15 @@ over those is a U-statistic (Hoeffding 1948): only what is additive in the parts
 it was. That takes no model of x, be it censored, a mixture or an image.
 """
 
-import math
-
-import numpy as np
 import torch
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import rankdata
 from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulation import evaluate
-from lf2i_lightning.calibrators.emulated.guesses import Guess
+from lf2i_lightning.calibrators.emulated.emulators.cells import even_cells
 from lf2i_lightning.calibrators.emulated.law import Law
-from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.batching import in_chunks
-from lf2i_lightning.core.events import varies
 from lf2i_lightning.statistics.summaries import rows_per_chunk
 
 # The rows in a group, and the new ones that are drawn from them.
@@ -33,25 +28,16 @@ def sharpened(law: Law) -> Law:
     """`law` of T with recombined pairs as its guess, if real ones find nothing wrong in that."""
     problem = law.problem
     points = problem.points(problem.sample)
-    if not _suits(problem) or (pairs := _recombined(law, points)) is None:
+    is_dense = len(points) in _PAIRS and problem.dimensions <= _MOST_AXES
+    if not (is_dense and problem.keeps_whole_rows) or (pairs := _recombined(law, points)) is None:
         return law
-    guessed = Law(problem, points, problem.sample.value, Guess(Law(problem, *pairs).table()))
-    if not (move := guessed.move()).is_chance:
-        return law
-    guessed.regression.shrink(move.share)
-    return guessed
-
-
-def _suits(problem: Problem) -> bool:
-    x = problem.sample.summaries.x
-    is_whole = not varies(problem.shape) and x.shape[1] == math.prod(problem.shape)
-    is_dense = len(x) in _PAIRS and problem.dimensions <= _MOST_AXES
-    return is_whole and is_dense and not len(problem.conditions) and bool(x.isfinite().all())
+    guessed = Law(problem, points, problem.sample.value, Law(problem, *pairs).table())
+    return guessed.shrunk() if guessed.move.is_chance else law
 
 
 def _recombined(law: Law, points: Tensor) -> tuple[Tensor, Tensor] | None:
     """Points and T: of each group's draws, as many as they are worth, at even ranks."""
-    problem, groups = law.problem, _neighbours(points)
+    problem, groups = law.problem, even_cells(rankdata(points.numpy(), axis=0), _GROUP)
     x, centres = problem.sample.summaries.x, problem.snapped(points[groups].mean(1))
     parts = _parts(x[groups[: _TELLING // _GROUP]])
     if len(parts[(x != x[0]).any(0)].unique()) < 2:
@@ -72,21 +58,6 @@ def _recombined(law: Law, points: Tensor) -> tuple[Tensor, Tensor] | None:
     ranks = ((torch.arange(worth) + torch.rand(len(values), 1)) * (_DRAWS / worth)).long()
     order = torch.randperm(ranks.numel())
     return centres[order // worth], values.gather(1, ranks.clamp(max=_DRAWS - 1)).flatten()[order]
-
-
-def _neighbours(points: Tensor) -> Tensor:
-    """Row numbers `(groups, _GROUP)`, by halving along the widest of the axes' ranks."""
-    ranks = rankdata(points.numpy(), axis=0)
-
-    def split(rows: np.ndarray) -> list[np.ndarray]:
-        if len(rows) == _GROUP:
-            return [rows]
-        own, half = ranks[rows], len(rows) // _GROUP // 2 * _GROUP
-        rows = rows[own[:, np.ptp(own, axis=0).argmax()].argpartition(half)]
-        return split(rows[:half]) + split(rows[half:])
-
-    groups = np.stack(split(np.arange(len(points) // _GROUP * _GROUP)))
-    return torch.from_numpy(groups)[torch.randperm(len(groups))]
 
 
 def _parts(rows: Tensor) -> Tensor:

@@ -2,8 +2,6 @@
 
 import numpy as np
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.stats import chi2
 
 import lf2i_lightning as lf
@@ -12,16 +10,6 @@ from lf2i_lightning.calibrators.emulated import recombining
 from lf2i_lightning.calibrators.emulated.emulation import Emulation
 
 SPACE, WIDTH = lf.Space({"scale": (1, 3)}), 16
-
-
-@settings(max_examples=10)
-@given(st.integers(12, 900), st.integers(1, 2))
-def test_no_pair_is_in_two_groups_and_a_group_is_close_together(count, axes):
-    points = torch.rand(count, axes, generator=torch.Generator().manual_seed(count))
-    groups = recombining._neighbours(points)
-    assert groups.numel() == len(groups.unique()) > count - 12
-    sides = points[groups].amax(1) - points[groups].amin(1)
-    assert sides.prod(1).sum() <= 1
 
 
 def test_columns_that_are_tied_in_value_or_in_size_stay_together():
@@ -44,7 +32,7 @@ def calibrated(monkeypatch, noise):
         laws.append(recombining.sharpened(law))
         return laws[-1]
 
-    monkeypatch.setattr(emulated, "emulate", lambda *_: Emulation())
+    monkeypatch.setattr(emulated, "emulate", lambda *_, **__: Emulation())
     monkeypatch.setattr(emulated, "sharpened", sharpened)
     theta = np.random.default_rng(1).uniform(1, 3, (len(noise), 1))
     procedure = lf.calibrate(power, SPACE, theta=theta, x=theta * noise)
