@@ -23,7 +23,7 @@ PARTS = {
     "ramps": ("emulated.law.fitted_rims", lambda *arguments: None),
     "margin": ("emulated.law.CONFIDENCE", 0),
     "hunt": ("emulated.Emulated.upfront", 1.0),
-    "roughness": ("emulated.repeats.Repeats.roughness", lambda *arguments: None),
+    "roughness": ("emulated.law.Law.allow_for", lambda *arguments: None),
 }
 
 

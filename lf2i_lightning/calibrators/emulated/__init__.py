@@ -17,16 +17,16 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
-from lf2i_lightning.calibrators.emulated.emulation import emulate
+from lf2i_lightning.calibrators.emulated.emulation import emulate, suits_a_lattice
 from lf2i_lightning.calibrators.emulated.hunting import hunt, simulated
-from lf2i_lightning.calibrators.emulated.law import TOLERATED, Law
-from lf2i_lightning.calibrators.emulated.recombining import sharpened
+from lf2i_lightning.calibrators.emulated.law import Law
+from lf2i_lightning.calibrators.emulated.recombining import recombined
 from lf2i_lightning.calibrators.emulated.rehearsal import rehearsed
-from lf2i_lightning.calibrators.emulated.reweighting import reweighted
+from lf2i_lightning.calibrators.emulated.reweighting import by_column, by_row, has_moving_ties
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
-from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, NearestSurface, Nodes
+from lf2i_lightning.calibrators.nulls.surfaces import NearestSurface, Nodes
 from lf2i_lightning.calibrators.nulls.tables import TableNull, ranks, worst_case
 from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.calibrators.sparsity import margin_or_nothing
@@ -35,6 +35,8 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.seeds import stream
 
 RULES = ("pivot", "maximum", "average", "plug_in")
+# Pairs that are worth resampling.
+_FEWEST = 4000
 
 
 class Emulated(Calibrator):
@@ -92,8 +94,12 @@ class Emulated(Calibrator):
 
 
 def _guesses(problem: Problem) -> Iterator[QuantileTable | None]:
+    """At the law of T: from a model of x, and then from ways to resample its real values."""
     yield emulate(problem, profiled=False).table
-    yield reweighted(problem)
+    if len(problem.sample) < _FEWEST or not (suits_a_lattice(problem) and problem.keeps_whole_rows):
+        return
+    ways = (by_column, by_row) if has_moving_ties(problem) else (recombined, by_column)
+    yield from (way(problem) for way in ways)
 
 
 def _values(sample: Sample) -> Tensor:
@@ -130,12 +136,10 @@ def _fitted(
 ) -> Law:
     """The law of a value, on the pairs at hand; and then on the rest of the budget, or on draws."""
     law = Law.best(problem, values_of(problem.sample), guesses, scores)
-    if not (law.guess or scores or problem.spare) and problem.space.support is None:
-        if problem.dimensions > MAX_GRID_DIMENSIONS:
-            law.roughness = rehearsed(law)
-        elif not law.regression.windows:
-            law = sharpened(law)
-    hunt(law, values_of)
+    if problem.spare:
+        hunt(law, values_of)
+    elif not scores and (repeats := rehearsed(law)):
+        law.allow_for(repeats)
     return law
 
 
@@ -158,7 +162,5 @@ def _tables(law: Law, problem: Problem, cautious: bool = True) -> list[QuantileT
 
 
 def _worst(law: Law, problem: Problem, cautious: bool = True) -> list[QuantileTable]:
-    if problem.nuisances and law.roughness is not None:
-        law.roughness.restrain(TOLERATED)
     tables = _tables(law, problem, cautious)
     return [worst_case(tables, problem)] if problem.nuisances else tables

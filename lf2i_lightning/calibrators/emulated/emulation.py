@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousEmulator
 from lf2i_lightning.calibrators.emulated.emulators.discrete import DiscreteEmulator
+from lf2i_lightning.calibrators.emulated.emulators.independent import IndependentEmulator
 from lf2i_lightning.calibrators.emulated.emulators.transport import TransportEmulator
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable, fine_quantiles
@@ -38,7 +39,7 @@ _EFFORT, _DRAWS = 5e6, (300_000, 3_000_000)
 # Real pairs can do without an emulator, so data that defeat its algebra only lose that.
 _BREAKDOWNS = np.linalg.LinAlgError, torch.linalg.LinAlgError
 
-Emulator = DiscreteEmulator | ContinuousEmulator | TransportEmulator
+Emulator = DiscreteEmulator | ContinuousEmulator | TransportEmulator | IndependentEmulator
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,9 @@ def tabulated(
     return Emulation(table, profile, tabulate(scores, gentle))
 
 
-def _emulator(problem: Problem, points: Tensor, data: Tensor) -> Emulator:
+def _emulator(
+    problem: Problem, points: Tensor, data: Tensor
+) -> DiscreteEmulator | ContinuousEmulator | TransportEmulator:
     if DiscreteEmulator.suits(data):
         return DiscreteEmulator(points, data)
     if data.shape[1] <= _MIXTURE_WIDTH:

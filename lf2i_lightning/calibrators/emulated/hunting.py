@@ -52,8 +52,9 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
         hunted = torch.cat([points for points, _ in rounds])
         if repeats := _repeats(problem, hunted, torch.cat(scores)):
             if left % 2:  # no window has quite the shape of its hole
-                is_rough = law.regression.windows or repeats.show_an_error()
-                law.roughness = repeats.roughness(law.caution) if is_rough else None
+                law.roughness = None
+                if law.regression.windows or repeats.show_an_error():
+                    law.allow_for(repeats)
             worst = repeats.least_covered(law.roughness)
     law.unread += rounds[learned:]
 

@@ -19,6 +19,7 @@ from lf2i_lightning.calibrators.emulated.regression import (
     gain_over,
     knots_for,
 )
+from lf2i_lightning.calibrators.emulated.repeats import Repeats
 from lf2i_lightning.calibrators.emulated.rims import Trend, fitted_rims
 from lf2i_lightning.calibrators.nulls.network import STEP, QuantileNetwork
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
@@ -39,6 +40,8 @@ CONFIDENCE, TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 # the least sure value of the nuisances would set every threshold. It is smaller again where a hunt
 # has simulated that case itself.
 _CONFIDENCE_OF_WORST, _CONFIDENCE_OF_HUNTED = 2.0, 1.0
+# The share of the groups, which crowd where coverage is least, whose margins a worst case heeds.
+_BORNE_OUT = 0.97
 # σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
 # volume grows as a power of the threshold, so this cap on the margin is split among the axes.
 _MOST_IN_LEARNED_SPACE = 0.8
@@ -96,6 +99,7 @@ class Law:
         """Of the sample's `values`, from the pairs alone or from a guess; with windows.
 
         Guesses are taken until the pairs find nothing wrong in one, and the nearest is kept.
+        Their correction of it is shrunk by the share that their noise explains.
         Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
         that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
         """
@@ -112,16 +116,10 @@ class Law:
                 direct = fit()
                 # A guess that the pairs find wrong is worse where they are too few to tell.
                 law = law if law._gain_over(direct, values) > _DOUBT * move.size - CLEAR else direct
-        if law.guess is None:
-            law.regression.grow()
-        else:
-            law.shrunk().regression.grow(expects_base=law.move.share < 0.5)
+        if law.guess is not None:
+            law.regression.shrink(law.move.share)
+        law.regression.grow(expects_base=law.guess is not None and law.move.share < 0.5)
         return law
-
-    def shrunk(self) -> "Law":
-        """With the pairs' correction of the guess cut by the share that their noise explains."""
-        self.regression.shrink(self.move.share)
-        return self
 
     @cached_property
     def move(self) -> Move:
@@ -144,6 +142,17 @@ class Law:
     @property
     def _usual_error(self) -> float:
         return TOLERATED * (_TOLERATED_PAIRS / len(self.regression.y)) ** 0.5
+
+    def allow_for(self, repeats: Repeats) -> None:
+        """Take the `roughness` that they show."""
+        roughness = repeats.roughness(self.caution)
+        if self.problem.nuisances:
+            # A worst case adds the largest margin to the largest quantile, so more is put up with.
+            # And it would seek out wherever the networks stray, far from any group.
+            roughness = roughness.changed(caution=(CONFIDENCE, self.caution[1] + TOLERATED))
+            most = float(roughness.margin(repeats.points).quantile(_BORNE_OUT))
+            roughness = roughness.changed(most=most)
+        self.roughness = roughness
 
     def learn(self, points: Tensor, y: Tensor) -> None:
         self.regression.learn(*self._read(points, y))
@@ -195,7 +204,9 @@ class Law:
         # A learned space's rim is not the cube's, and its margins are capped.
         widening = {} if self._is_learned else self._widening(read)
         network = regression.surface(caution=caution, **widening)
-        local = _table(network, self.scale, smooth=not (network.windows or network.density))
+        local = _table(
+            network, self.scale, smooth=not (network.windows or network.density or network.combs)
+        )
         chain = [self.guess.table, local] if self.guess else [local]
         scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])
         if self.roughness is None:

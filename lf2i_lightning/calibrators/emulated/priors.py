@@ -46,8 +46,11 @@ class WeightPrior:
         return WeightPrior(*map(torch.cat, zip(own, others, strict=True)))
 
 
-def trend_prior(network: QuantileNetwork) -> WeightPrior:
-    """Each input and each output has its own group, so one that tells nothing is switched off."""
+def trend_prior(network: QuantileNetwork, heights: Tensor | float = 0.0) -> WeightPrior:
+    """Each input and each output has its own group, so one that tells nothing is switched off.
+
+    Any teeth start at `heights`.
+    """
     shapes = network.trend_shapes
     (width, inputs), outputs = shapes["inner"], torch.arange(shapes["outer"][0])[:, None]
     slopes = 1.4 * (0.5 + torch.rand(width, 1))
@@ -60,6 +63,7 @@ def trend_prior(network: QuantileNetwork) -> WeightPrior:
         + WeightPrior.of(shapes["outer"], 0.6, outputs)
         + WeightPrior.of(shapes["linear"], 0.6, outputs)
         + WeightPrior.of(shapes["constant"], 0.3, 0)
+        + WeightPrior.of(shapes["teeth"], 1.0, 0, start=heights)
     )
 
 

@@ -11,6 +11,7 @@ from scipy.stats import norm
 from torch import Tensor
 
 from lf2i_lightning.calibrators.bends import bent
+from lf2i_lightning.calibrators.emulated.combs import combs_in
 from lf2i_lightning.calibrators.emulated.posterior import Grouped, WeightPosterior
 from lf2i_lightning.calibrators.emulated.priors import trend_prior, window_prior
 from lf2i_lightning.calibrators.nulls.network import (
@@ -40,6 +41,8 @@ _OPENING = 6000
 _CORE_SHARES, _CORE_REACHES = (0.005, 0.04, 0.15), (0, 0.6, 3)
 # The outermost shares of the pairs in which a window begins to widen further, and has done so.
 _OUTSKIRTS, _WIDER_IN_OUTSKIRTS = (0.12, 0.02), 4.0
+# The range of z within which a residual counts.
+_RESIDUALS = (-0.5, 3.5)
 _CHUNK = 8192
 
 
@@ -98,15 +101,15 @@ class Regression:
         self, points: Tensor, y: Tensor, base: Tensor, floor: float, **inputs: Any
     ) -> None:
         width = int(np.clip(len(y) ** (1 / 3) / 2, 6, 24))
-        network = QuantileNetwork(points.shape[1], base.float(), width, **inputs)
-        self._floor, self._posterior = floor, WeightPosterior(network, trend_prior(network), floor)
-        self.points, self.y = points, y.float()
+        self.points, self.y, self._floor = points, y.float(), floor
         self._added: tuple[float, ...] = ()
         self._is_bent = False
-        self._opening = copy.copy(self._posterior)
-        # Priors narrowed on a part of the pairs would lose what only the whole can show.
-        self._posterior.climb(Grouped.of(points[:_START], self.y[:_START]), 3, 3)
-        self._refit()
+        self._grouped = Grouped.of(self.points, self.y)
+        self._fit(QuantileNetwork(points.shape[1], base.float(), width, **inputs))
+        combs, heights = combs_in(points, self.scores(points, self.y).clamp(*_RESIDUALS))
+        if combs:
+            print("combs", combs)
+            self._fit(self._changed(combs=combs), heights)
 
     @property
     def windows(self) -> int:
@@ -114,7 +117,8 @@ class Regression:
 
     def learn(self, points: Tensor, y: Tensor) -> None:
         self.points, self.y = torch.cat([self.points, points]), torch.cat([self.y, y.float()])
-        self._refit()
+        self._grouped = Grouped.of(self.points, self.y)
+        self._posterior.climb(self._grouped, _STEPS, 0)
 
     def shrink(self, share: float) -> None:
         """Keep this share of the trend's departure from the `base`."""
@@ -134,7 +138,7 @@ class Regression:
             grown = self._with(start._posterior)
             grouped, order = self._grouped, torch.randperm(len(self.y))[: 3 * MOST_ROWS // 2]
             points = grouped.points[grouped.row[order]]
-            residual = grown.scores(points, grouped.y[order]).clamp(-0.5, 3.5)
+            residual = grown.scores(points, grouped.y[order]).clamp(*_RESIDUALS)
             # Pairs at one of many θ stay together, or any roughness would confirm itself.
             dealt = grouped.row[order] if len(grouped.points) > _FEW_POINTS else order
             held = (torch.rand(len(self.y)) < 1 / 3)[dealt]
@@ -217,8 +221,11 @@ class Regression:
 
         return in_chunks(of, len(y), _CHUNK)
 
-    def _refit(self) -> None:
-        self._grouped = Grouped.of(self.points, self.y)
+    def _fit(self, network: QuantileNetwork, heights: Tensor | float = 0.0) -> None:
+        self._posterior = WeightPosterior(network, trend_prior(network, heights), self._floor)
+        self._opening = copy.copy(self._posterior)
+        # Priors narrowed on a part of the pairs would lose what only the whole can show.
+        self._posterior.climb(Grouped.of(self.points[:_START], self.y[:_START]), 3, 3)
         self._posterior.climb(self._grouped, _STEPS, 0)
 
     def _changed(self, **changes: Any) -> QuantileNetwork:

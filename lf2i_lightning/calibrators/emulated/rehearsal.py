@@ -12,7 +12,7 @@ import torch
 from lf2i_lightning.calibrators.emulated.emulation import emulated_values
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.emulated.repeats import Repeats
-from lf2i_lightning.calibrators.nulls.roughness import Roughness
+from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS
 
 _FEWEST, _GROUPS, _SIZE = 4000, 12_000, 24
 # The Z by which real pairs must bear the emulator out.
@@ -21,10 +21,12 @@ _CONFIRMED = 3
 _RANGE, _SLOPE = (0.0, 3.0), 0.5
 
 
-def rehearsed(law: Law) -> Roughness | None:
+def rehearsed(law: Law) -> Repeats | None:
     """None unless real pairs share some of what the emulator finds."""
     regression = law.regression
     points = regression.points[:_GROUPS]
+    if law.problem.dimensions <= MAX_GRID_DIMENSIONS or law.problem.space.support is not None:
+        return None
     if len(points) < _FEWEST or (values := emulated_values(law.problem, points, _SIZE)) is None:
         return None
     groups = torch.arange(len(points)).repeat_interleave(_SIZE)
@@ -41,7 +43,6 @@ def rehearsed(law: Law) -> Roughness | None:
     repeats, share = Repeats.of(at, scores, groups), (products.mean() / found).clamp(max=1)
     # Only the size of a shift is of use, as a trend in it may be the emulator's.
     signs = 2.0 * torch.randint(2, (len(points),)) - 1
-    scaled = replace(
+    return replace(
         repeats, shift=repeats.shift * signs * share**0.5, variance=repeats.variance * share
     )
-    return scaled.roughness(law.caution)

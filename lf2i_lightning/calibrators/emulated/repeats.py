@@ -104,7 +104,6 @@ class Repeats:
             return self._misfit(surface.trusted(outputs[places]), rows[places])
 
         descend([surface.trust, surface.offset], unseen_loss, len(rows), 80, 0.15, 4096)
-        surface.groups = self.points
         return surface.requires_grad_(False)
 
     def _misfit(self, outputs: Tensor, rows: Tensor) -> Tensor:

@@ -52,6 +52,12 @@ def quadratics(points: Tensor) -> Tensor:
     return torch.cat([torch.ones_like(centred[..., :1, :]), centred, products], -2)
 
 
+def teeth(along: Tensor, count: int) -> Tensor:
+    """Cubic B-splines at even steps of an axis, `(count, rows)`."""
+    gap = (along.clamp(0, 1) * (count - 1) - torch.arange(count)[:, None]).abs_()
+    return ((2 - gap).relu_() ** 3 - 4 * (1 - gap).relu_() ** 3) / 4
+
+
 class QuantileNetwork(Saveable):
     """A surface of quantiles, each raised by a margin of min((κ σ(u) − δ)₊, m) in z.
 
@@ -61,7 +67,8 @@ class QuantileNetwork(Saveable):
     how far each window moved the fit along its middle, in z. `cores` widen the windows: each is
     the |g| of a window's middle, that up to which counts as the middle, and that from which on
     nothing changes. `outskirts` widen them more towards the corners: they are the `remoteness`
-    at which that starts and ends, and by what factor.
+    at which that starts and ends, and by what factor. `combs` are axes, each with a number of
+    `teeth`, whose weighted sum is the last input.
     """
 
     stepped = False
@@ -81,13 +88,15 @@ class QuantileNetwork(Saveable):
         layered: int = 0,
         cores: Sequence[Sequence[float]] = (),
         outskirts: Sequence[float] = (),
+        combs: Sequence[Sequence[int]] = (),
     ) -> None:
+        self.combs, self._teeth = combs, sum(count for _, count in combs)
         self.added, self.layered, self.cores, self.outskirts = added, layered, cores, outskirts
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
         self.weights, self.deviations, self.caution, self.rims = weights, deviations, caution, rims
         self.knots = LOWEST + STEP * torch.arange(len(base), dtype=torch.float64)
-        inputs, outputs = dimensions + (density is not None) + 2 * layered, 1 + len(_SHAPES)
-        terms = (dimensions + 1) * (dimensions + 2) // 2
+        inputs = dimensions + (density is not None) + 2 * layered + bool(combs)
+        outputs, terms = 1 + len(_SHAPES), (dimensions + 1) * (dimensions + 2) // 2
         #: The shapes of the trend's weights, and then of each window's, in their order.
         self.trend_shapes = {
             "warp": (2, dimensions),
@@ -96,6 +105,7 @@ class QuantileNetwork(Saveable):
             "outer": (outputs, width),
             "linear": (outputs, inputs),
             "constant": (len(base),),
+            "teeth": (1, self._teeth),
         }
         self.window_shapes = {
             "quadratic": (2, terms),
@@ -118,7 +128,8 @@ class QuantileNetwork(Saveable):
         near = points[:, : self.layered].clamp(0, 1)
         layers = (_LAYER / (torch.cat([near, 1 - near], 1) + FACE)).log1p() / 2
         density = [] if self.density is None else [self.density(points)]
-        return torch.cat([points, *density, layers], 1).T.contiguous()
+        combs = [teeth(points[:, axis], count) for axis, count in self.combs]
+        return torch.cat([torch.cat([points, *density, layers], 1).T, *combs])
 
     def quantiles(
         self, weights: Tensor, inputs: Tensor, widened: bool = True
@@ -164,7 +175,7 @@ class QuantileNetwork(Saveable):
         """`weights` with the trend's last layer scaled."""
         sizes = [math.prod(shape) for shape in self.trend_shapes.values()]
         weights = weights.clone()
-        weights[sum(sizes[:3]) : sum(sizes)] *= share
+        weights[sum(sizes[:3]) : sum(sizes[:-1])] *= share
         return weights
 
     def middle(self, weights: Tensor, inputs: Tensor) -> Tensor:
@@ -190,13 +201,15 @@ class QuantileNetwork(Saveable):
         """The trend in a and in each polynomial of r; c; and the windows."""
         shapes = [*self.trend_shapes.values(), *[*self.window_shapes.values()] * self.windows]
         blocks = weights.split([math.prod(shape) for shape in shapes], -2)
-        warp, inner, bias, outer, linear, constant, *windows = (
+        warp, inner, bias, outer, linear, constant, heights, *windows = (
             block.unflatten(-2, shape) for block, shape in zip(blocks, shapes, strict=True)
         )
-        points, rest = inputs.tensor_split([self.dimensions])
+        points, rest, combs = inputs.tensor_split([self.dimensions, len(inputs) - self._teeth])
         axes = warped(points, *warp.unbind(-3))
         if len(rest):
             axes = torch.cat([axes, rest.expand(*axes.shape[:-2], -1, -1)], -2)
+        if self.combs:
+            axes = torch.cat([axes, _times(heights, combs)], -2)
         hidden = nn.functional.silu(_times(inner, axes) + bias)
         trend = _times(outer, hidden) / hidden.shape[-2] ** 0.5 + _times(linear, axes)
         squares = quadratics(points) if self.windows else points

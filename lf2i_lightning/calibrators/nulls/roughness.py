@@ -1,6 +1,7 @@
 """What a fit gets wrong at each θ, as far as that is known: a mean m and a scatter τ, in z."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,6 @@ from lf2i_lightning.core.saveable import Saveable
 from lf2i_lightning.networks.fitting import perceptron
 
 _USUAL = 0.05
-# The share of the groups, which crowd where coverage is least, whose margins a worst case heeds.
-_BORNE_OUT = 0.97
 
 
 def mean_and_scatter(outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,7 +23,7 @@ def mean_and_scatter(outputs: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Roughness(nn.Module, Saveable):
-    """A surface that raises every normal score by (m + κ τ − δ)₊. `caution` is (κ, δ).
+    """A surface that raises each normal score by (m + κ τ − δ)₊, up to `most`; `caution` is (κ, δ).
 
     Within `rim` of a face, τ is at least what it is that far in. Groups on the face all meet a
     ripple at one phase, so they show no scatter, and would hide what lies just beside them.
@@ -32,9 +31,6 @@ class Roughness(nn.Module, Saveable):
 
     centre: Tensor
     stepped = False
-    #: The points that it was fitted on, which are not saved.
-    groups: Tensor
-    _most = TOP
     knots = torch.tensor([-TOP, TOP], dtype=torch.float64)
 
     def __init__(
@@ -44,9 +40,10 @@ class Roughness(nn.Module, Saveable):
         width: int,
         caution: tuple[float, float],
         rim: float = 0.0,
+        most: float = TOP,
     ) -> None:
         super().__init__()
-        self.dimensions, self.caution, self.rim = dimensions, caution, rim
+        self.dimensions, self.caution, self.rim, self.most = dimensions, caution, rim, most
         self.members = nn.ModuleList(
             perceptron(3 * dimensions, width, width, 2) for _ in range(members)
         )
@@ -78,16 +75,13 @@ class Roughness(nn.Module, Saveable):
         inner = points.clamp(self.rim, 1 - self.rim)
         near = (inner != points).any(1)
         scatter[near] = scatter[near].maximum(self(inner[near])[1])
-        return (mean + confidence * scatter - tolerated).clamp(0, self._most)
+        return (mean + confidence * scatter - tolerated).clamp(0, self.most)
 
-    def restrain(self, tolerated: float) -> None:
-        """For a worst case, which is then tabulated: this is not saved.
-
-        That adds the largest margin to the largest quantile, so more is `tolerated`. And it would
-        seek out wherever the networks stray, far from any group.
-        """
-        self.caution = self.caution[0], self.caution[1] + tolerated
-        self._most = float(self.margin(self.groups).quantile(_BORNE_OUT))
+    def changed(self, **changes: Any) -> "Roughness":
+        """The same fit, with other arguments for its margin."""
+        other = Roughness(**self.arguments() | changes)
+        other.load_state_dict(self.state_dict())
+        return other.requires_grad_(False)
 
     def bound(self, points: Tensor) -> Tensor:
         """`(rows, knots)`."""

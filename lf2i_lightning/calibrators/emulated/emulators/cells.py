@@ -27,7 +27,7 @@ class CellEmulator(DiscreteEmulator):
         super().__init__(points[cells.flatten()], centres.repeat_interleave(cells.shape[1], 0))
         # Pairs come in random order, so a cell's first is a fair one.
         self.atoms = rows.new_empty(len(self.atoms), rows.shape[1])
-        self.atoms[self._labels[:: cells.shape[1]]] = rows[cells.amin(1)]
+        self.atoms[self._labels[:: cells.shape[1], 0]] = rows[cells.amin(1)]
 
 
 def even_cells(features: np.ndarray, size: int) -> Tensor:

@@ -7,18 +7,23 @@ from torch import Tensor, nn
 from lf2i_lightning.calibrators.emulated.emulators.basis import network_inputs
 from lf2i_lightning.core.distinct import distinct
 from lf2i_lightning.networks.fitting import descend, perceptron
+from lf2i_lightning.networks.soap import SOAP
 
 _MAX_ATOMS = 1000
 _RANK = 8
 
 
 class DiscreteEmulator:
-    """log P(row | point) = b(row) + ⟨f(row), g(point)⟩, normalised over the rows seen, `atoms`."""
+    """log P(row | point) = b(row) + ⟨f(row), g(point)⟩, normalised over the rows seen, `atoms`.
+
+    `data` may hold several rows for each point, one after the other.
+    """
 
     noisy = False
 
     def __init__(self, points: Tensor, data: Tensor) -> None:
-        self.atoms, self._labels, counts = distinct(data)
+        self.atoms, labels, counts = distinct(data)
+        self._labels = labels.view(len(points), -1)
         scaled = ((self.atoms - data.mean(0)) / (data.std(0) + 1e-300)).float()
         self._scaled = scaled.clamp(-10, 10)
         self._of_row = perceptron(data.shape[1], 16, _RANK)
@@ -30,9 +35,11 @@ class DiscreteEmulator:
             parameters,
             lambda rows: -self.log_likelihood(rows, points[rows]).mean(),
             len(points),
-            steps=int(np.clip(len(points) // 20, 300, 1500)),
+            steps=int(np.clip(len(points) // 35, 200, 900)),
             rate=2e-2,
             batch=int(np.clip(len(points) // 64, 256, 200_000 // len(counts))),
+            decay=0.01,
+            optimizer=SOAP,
         )
         for parameter in parameters:
             parameter.requires_grad_(False)
@@ -61,4 +68,4 @@ class DiscreteEmulator:
 
     def log_likelihood(self, rows: Tensor, points: Tensor) -> Tensor:
         """Of the fitted data's `rows`, had they come from `points`."""
-        return self.log_probabilities(points).gather(1, self._labels[rows, None])[:, 0]
+        return self.log_probabilities(points).gather(1, self._labels[rows]).mean(1)

@@ -96,9 +96,9 @@ class Skews:
             if len(trend.terms) == 1:
                 return None
             # A step leaves little noise where the trend has strayed, so there it would stay.
-            ends = np.quantile(trend(pursuit.table).numpy(), [_OUTERMOST, 1 - _OUTERMOST], 0)
-            trend = replace(trend, limits=torch.from_numpy(ends))
-            now = trend(pursuit.table).float()
+            now = trend(pursuit.table)
+            ends = torch.from_numpy(np.quantile(now.numpy(), [_OUTERMOST, 1 - _OUTERMOST], 0))
+            trend, now = replace(trend, limits=ends), now.clamp(*ends).float()
         return cls(unit, cuts, trend) if _is_shared(cells, now) else None
 
     def forward(self, noise: Tensor, table: Tensor) -> Tensor:
