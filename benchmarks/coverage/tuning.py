@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.spatial import KDTree
 
-from benchmarks.coverage import retired, samples, shapes, systematics
+from benchmarks.coverage import oddities, retired, samples, shapes, systematics
 from benchmarks.coverage.problem import Problem
 
 
@@ -510,6 +510,7 @@ PROBLEMS: list[Problem] = [
     onoff(16),
     unstudentised(17),
     channels(18),
+    *oddities.PROBLEMS,
     *samples.PROBLEMS,
     *shapes.PROBLEMS,
     *systematics.PROBLEMS,

@@ -18,11 +18,12 @@ from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
 from lf2i_lightning.calibrators.emulated.emulation import emulate, suits_a_lattice
+from lf2i_lightning.calibrators.emulated.evaluation import has_moving_ties
 from lf2i_lightning.calibrators.emulated.hunting import hunt, simulated
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.emulated.recombining import recombined
 from lf2i_lightning.calibrators.emulated.rehearsal import rehearsed
-from lf2i_lightning.calibrators.emulated.reweighting import by_column, by_row, has_moving_ties
+from lf2i_lightning.calibrators.emulated.reweighting import by_column, by_row
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable

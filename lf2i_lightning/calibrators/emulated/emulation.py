@@ -16,6 +16,7 @@ from lf2i_lightning.calibrators.emulated.emulators.continuous import ContinuousE
 from lf2i_lightning.calibrators.emulated.emulators.discrete import DiscreteEmulator
 from lf2i_lightning.calibrators.emulated.emulators.independent import IndependentEmulator
 from lf2i_lightning.calibrators.emulated.emulators.transport import TransportEmulator
+from lf2i_lightning.calibrators.emulated.evaluation import evaluate, has_moving_ties
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable, fine_quantiles
 from lf2i_lightning.calibrators.nulls.scales import Squash
@@ -23,9 +24,8 @@ from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, Nodes
 from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.calibrators.sparsity import sparse_margin
 from lf2i_lightning.core.batching import in_chunks
-from lf2i_lightning.core.distinct import distinct
 from lf2i_lightning.core.events import varies
-from lf2i_lightning.statistics.summaries import Summaries, rows_per_chunk
+from lf2i_lightning.statistics.summaries import rows_per_chunk
 
 MAX_WIDTH, _ROWS_PER_COLUMN = 128, 20
 # Up to this width a mixture can follow any change of shape, such as modes that move apart.
@@ -36,6 +36,7 @@ _NARROW = 8
 _ENOUGH_ROWS, _MOST_ROWS = 60_000, 400_000
 # Microseconds to spend on draws, and the fewest and most draws that this may buy.
 _EFFORT, _DRAWS = 5e6, (300_000, 3_000_000)
+_TIED_EFFORT, _TIED_DRAWS = 2.5, 768
 # Real pairs can do without an emulator, so data that defeat its algebra only lose that.
 _BREAKDOWNS = np.linalg.LinAlgError, torch.linalg.LinAlgError
 
@@ -114,7 +115,7 @@ def tabulated(
     # With more real pairs in all, a finer table is worth its cost.
     pairs = len(problem.sample) + problem.spare
     total = max(np.clip(_EFFORT / cost, *_DRAWS), min(4 * pairs, 4 * _EFFORT / cost, 12_000_000))
-    nodes, count = _layout(problem.dimensions, total, emulator.atoms)
+    nodes, count = _layout(problem.dimensions, total, emulator.atoms, has_moving_ties(problem))
     snapped = problem.snapped(nodes.points)
 
     def draw(chosen: slice) -> Tensor:
@@ -198,43 +199,18 @@ def _pairs(problem: Problem, field: str) -> tuple[Tensor, Tensor]:
     return points[order], torch.cat([rows, x])[order]
 
 
-def _layout(dimensions: int, total: float, atoms: Tensor | None) -> tuple[Nodes, int]:
-    """Nodes, and the draws at each. Atoms are listed rather than drawn, and need close nodes."""
-    if atoms is not None:
-        most = 2049 if dimensions == 1 else 6000
-        return Nodes.about(int(np.clip(total / len(atoms), 400, most)), dimensions), len(atoms)
+def _layout(dimensions: int, total: float, atoms: Tensor | None, tied: bool) -> tuple[Nodes, int]:
+    """Nodes, and the draws at each. Atoms are listed rather than drawn.
+
+    Tied values are stepped and not blended, so they need close nodes, which is worth more effort.
+    """
+    if tied or atoms is not None:
+        each, most = _TIED_DRAWS if atoms is None else len(atoms), 2049 if dimensions == 1 else 6000
+        total *= _TIED_EFFORT if tied else 1
+        nodes = Nodes.about(int(np.clip(total / each, 400, most)), dimensions)
+        return nodes, each if atoms is not None else max(each, int(total / len(nodes)))
     each, fewest, most = {1: (16_384, 100, 265), 2: (2048, 500, 2000), 3: (1024, 2197, 6000)}[
         dimensions
     ]
     nodes = Nodes.about(int(np.clip(total / each, fewest, most)), dimensions)
     return nodes, 2 ** int(np.clip(np.round(np.log2(total / len(nodes))), 8, 16))
-
-
-@torch.no_grad()
-def evaluate(
-    problem: Problem, field: str, draws: Tensor, points: Tensor
-) -> tuple[Tensor, Summaries]:
-    """T `(nodes, draws)` for emulated `(nodes or 1, draws, width)`, and their summaries."""
-    space, conditions = problem.space, list(problem.conditions.columns)
-    if field == "x" and conditions:  # they are given, not drawn
-        width = draws.shape[2] + len(conditions)
-        drawn, draws = draws, draws.new_empty(len(points), draws.shape[1], width)
-        given = problem.conditions.from_unit(points[:, len(problem.interest) : problem.known])
-        draws[..., [column for column in range(width) if column not in conditions]] = drawn
-        draws[..., conditions] = given[:, None]
-    rows = summary = draws.flatten(0, 1)
-    if field == "x":
-        summary = _summarized(problem, rows)
-    # Just inside the faces, on which a statistic may be undefined.
-    theta = problem.theta_at(points.double().clamp(1e-9, 1 - 1e-9))
-    interest = torch.from_numpy(theta[:, None, space.columns(space.interest)])
-    values = problem.statistic.score(summary.unflatten(0, draws.shape[:2]), interest)
-    return values.expand(len(points), -1), Summaries(summary, rows, rows[:, :0], rows[:, 0])
-
-
-def _summarized(problem: Problem, rows: Tensor) -> Tensor:
-    """Draws of a few counts repeat, and an estimator need read each only once."""
-    each: Tensor | slice = slice(None)
-    if problem.statistic.summary_cost > 0.3 and rows.shape[1] <= 3 and rows.equal(rows.round()):
-        rows, each, _ = distinct(rows)
-    return problem.statistic.summarize(rows.reshape(-1, *problem.shape))[each]

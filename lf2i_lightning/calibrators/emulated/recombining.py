@@ -8,8 +8,8 @@ it was. That takes no model of x, be it censored, a mixture or an image.
 import torch
 from torch import Tensor
 
-from lf2i_lightning.calibrators.emulated.emulation import evaluate
 from lf2i_lightning.calibrators.emulated.emulators.parts import GROUP, neighbours, parts_of
+from lf2i_lightning.calibrators.emulated.evaluation import evaluate
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable
 from lf2i_lightning.calibrators.problem import Problem

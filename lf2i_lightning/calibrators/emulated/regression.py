@@ -108,7 +108,6 @@ class Regression:
         self._fit(QuantileNetwork(points.shape[1], base.float(), width, **inputs))
         combs, heights = combs_in(points, self.scores(points, self.y).clamp(*_RESIDUALS))
         if combs:
-            print("combs", combs)
             self._fit(self._changed(combs=combs), heights)
 
     @property
