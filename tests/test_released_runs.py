@@ -97,6 +97,7 @@ class FlowMatchingField(Gain):
 KINDS = lf.Space({"kind": ["a", "b", "c"]})
 #: The user's own code, by the run that needs it.
 OWN = {
+    "comb": {"statistic": distance},
     "fringe": {"statistic": squared_distance},
     "hole": {"statistic": squared_distance},
     "network_surface": {"model": first_column, "variance": spread},

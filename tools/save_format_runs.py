@@ -120,6 +120,14 @@ def rough(name: str) -> lf.Procedure:
     return lf.calibrate(OWN[name]["statistic"], space, simulator=simulate, budget=8000)
 
 
+def comb(name: str) -> lf.Procedure:
+    """The noise peaks a dozen times along the one axis."""
+    rng = np.random.default_rng(0)
+    theta = rng.uniform(-3, 3, (3900, 1))
+    x = padded(rng.normal(np.c_[theta, theta], 0.1 + 0.1 * np.sin(6 * theta) ** 2))
+    return lf.calibrate(OWN[name]["statistic"], LINE, theta=theta, x=x)
+
+
 def uneven(name: str) -> lf.Procedure:
     """The pairs leave the corners of a declared space of four parameters thin."""
     rng, space = np.random.default_rng(0), lf.Space(dict.fromkeys("abcd", (-3, 3)))
@@ -274,6 +282,16 @@ def runs(table: pd.DataFrame) -> dict:
             "estimator.components=3 embedding=components estimator.embedding.components=3 "
             "statistic=posterior",
             *rows("cell", ["mass"]),
+        ),
+        "robust": (
+            f"{TABLE} {NARROW} data.parameters=[size] data.features=[v] estimator=robust_mixture "
+            "statistic=posterior",
+            *rows("^v$", ["size"]),
+        ),
+        "comb": (
+            comb,
+            padded(np.repeat(line[0][:5], 2, 1)).tolist(),
+            [[-2.8], [-0.5], [0.2], [0.7], [2.5]],
         ),
         "own_embedding": (
             f"{GAUSSIAN} {NARROW} estimator=flow estimator.embedding={{_target_:torch.nn.Softsign}}"

@@ -9,8 +9,10 @@ PARTS = {
     "emulator": ("emulated.emulation._field", lambda problem: None),
     "links": ("emulated.emulators.links._OTHERS", ()),
     "skews": ("emulated.emulators.skews.Skews.fitted", lambda *arguments: None),
-    "reweighting": ("emulated.reweighted", lambda problem: None),
-    "recombining": ("emulated.sharpened", lambda law: law),
+    "recombining": ("emulated.recombined", lambda problem: None),
+    "columns": ("emulated.by_column", lambda problem: None),
+    "rows": ("emulated.by_row", lambda problem: None),
+    "combs": ("emulated.combs._CLEAR", 1e12),
     "rehearsal": ("emulated.rehearsed", lambda law: None),
     "direct": ("emulated.law._DOUBT", -1e12),
     "warp": (

@@ -1,7 +1,7 @@
 """The default calibrator. `docs/method.md` gives the construction in formulas.
 
 1. `emulation`: a first guess at the law of T given θ, from an emulator of x. Where none fits,
-   `recombining` may give one, from the independent parts of neighbouring pairs.
+   `recombining` real rows may give one, or `reweighting` them if T has ties.
 2. `law`: a Bayesian regression of it on real pairs, raised by the fit's own uncertainty.
 3. With nuisances, the same for T's p-value at their estimate, and then the worst case over them.
 4. `hunting`: with a simulator, more pairs where coverage may be least, and the regression again.
@@ -99,7 +99,7 @@ def _guesses(problem: Problem) -> Iterator[QuantileTable | None]:
     yield emulate(problem, profiled=False).table
     if len(problem.sample) < _FEWEST or not (suits_a_lattice(problem) and problem.keeps_whole_rows):
         return
-    ways = (by_column, by_row) if has_moving_ties(problem) else (recombined, by_column)
+    ways = (by_column, by_row) if has_moving_ties(problem) else (recombined,)
     yield from (way(problem) for way in ways)
 
 

@@ -10,8 +10,8 @@ from lf2i_lightning.core.batching import in_chunks
 
 # A guess is gross past this error in z, or if it holds this share of the pairs impossible.
 _GROSS, _IMPOSSIBLE = 0.4, 0.005
-# How many times its usual size a move by chance may be.
-_CHANCE = 2
+# How many times its usual size a move by chance may be; and one that calls for no other guess.
+_CHANCE, _SLIGHT = 2, 6
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,10 @@ class Move:
     @property
     def is_chance(self) -> bool:
         return self.size < _CHANCE * self.determined and not self.is_gross
+
+    @property
+    def is_slight(self) -> bool:
+        return self.size < _SLIGHT * self.determined and not self.is_gross
 
     @property
     def share(self) -> float:

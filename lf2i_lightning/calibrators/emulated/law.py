@@ -98,17 +98,22 @@ class Law:
     ) -> "Law":
         """Of the sample's `values`, from the pairs alone or from a guess; with windows.
 
-        Guesses are taken until the pairs find nothing wrong in one, and the nearest is kept.
-        Their correction of it is shrunk by the share that their noise explains.
+        Guesses are taken until the pairs move one only slightly, and the nearest is kept. Their
+        correction of it is shrunk by the share that their noise explains. All but the first are
+        made of the pairs themselves, which flatters their loss, so they must stand as they are.
         Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
         that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
         """
         fit = partial(cls, problem, problem.points(problem.sample), values, scores=scores)
         guessed = []
-        for guess in filter(None, guesses):
-            guessed.append(fit(guess))
-            if guessed[-1].move.is_chance:
-                break
+        for turn, guess in enumerate(guesses):
+            if guess is None:
+                continue
+            law = fit(guess)
+            if turn == 0 or guess.surface.stepped or law.move.is_chance:
+                guessed.append(law)
+                if law.move.is_slight:
+                    break
         law = min(guessed, key=lambda each: each.move.size) if guessed else fit()
         if law.guess is not None:
             move = law.move

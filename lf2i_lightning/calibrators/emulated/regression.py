@@ -97,6 +97,9 @@ class Regression:
     `inputs` are the network's further ones.
     """
 
+    _posterior: WeightPosterior
+    _opening: WeightPosterior
+
     def __init__(
         self, points: Tensor, y: Tensor, base: Tensor, floor: float, **inputs: Any
     ) -> None:

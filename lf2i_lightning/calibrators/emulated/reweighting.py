@@ -1,8 +1,7 @@
-"""The law of T on real values of x that are weighted for each θ, where no model of x fits.
+"""The law of a T whose tied values move with θ, on real values of x that are weighted for each θ.
 
-They keep what a model may lose: rounding, censoring, padding, and the ties in T that those make.
-No smooth fit follows a tied value that moves with θ, and a threshold a hair under it loses all
-of its probability.
+No smooth fit follows such a value, and a threshold a hair under it loses all of its probability.
+Real values keep what makes the ties and what a model of x may lose: rounding, censoring, padding.
 """
 
 from torch import Tensor

@@ -6,8 +6,8 @@ from scipy.stats import chi2
 
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators import emulated
-from lf2i_lightning.calibrators.emulated import recombining
 from lf2i_lightning.calibrators.emulated.emulation import Emulation
+from lf2i_lightning.calibrators.emulated.emulators import parts
 
 SPACE, WIDTH = lf.Space({"scale": (1, 3)}), 16
 
@@ -17,7 +17,8 @@ def test_columns_that_are_tied_in_value_or_in_size_stay_together():
     x = rng.standard_normal((500, 12, 6)) * rng.uniform(0.1, 10, (500, 1, 1))
     x[..., 1] += 0.3 * x[..., 0]
     x[..., 3:5] *= rng.exponential(size=(500, 12, 1))
-    assert recombining._parts(torch.from_numpy(x)).tolist() == [0, 0, 1, 2, 2, 3]
+    found = parts.parts_of(torch.from_numpy(x).flatten(0, 1), torch.arange(6000).view(500, 12))
+    assert found.tolist() == [0, 0, 1, 2, 2, 3]
 
 
 def power(x, theta):
@@ -27,13 +28,8 @@ def power(x, theta):
 def calibrated(monkeypatch, noise):
     """With no emulator. Also gives whether recombined pairs served."""
     laws = []
-
-    def sharpened(law):
-        laws.append(recombining.sharpened(law))
-        return laws[-1]
-
+    monkeypatch.setattr(emulated, "rehearsed", laws.append)
     monkeypatch.setattr(emulated, "emulate", lambda *_, **__: Emulation())
-    monkeypatch.setattr(emulated, "sharpened", sharpened)
     theta = np.random.default_rng(1).uniform(1, 3, (len(noise), 1))
     procedure = lf.calibrate(power, SPACE, theta=theta, x=theta * noise)
     probes = np.linspace(1, 3, 41)[:, None]
@@ -50,7 +46,7 @@ def test_independent_columns_are_recombined_and_cover(monkeypatch):
 
 def test_a_tie_that_no_two_columns_show_is_caught_by_the_real_pairs(monkeypatch):
     """One row in eight has louder noise, which the test of any two columns is made to miss."""
-    monkeypatch.setattr(recombining, "_TIED", np.inf)
+    monkeypatch.setattr(parts, "_TIED", np.inf)
     rng = np.random.default_rng(0)
     noise = rng.standard_normal((10_000, WIDTH)) * (1 + (rng.random((10_000, 1)) < 1 / 8))
     critical, served = calibrated(monkeypatch, noise)

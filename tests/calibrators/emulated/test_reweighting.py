@@ -1,16 +1,20 @@
-"""Real rows as the draws, where T's tied values move with θ."""
+"""Real rows, or real values of each column, as the draws where no model of x fits."""
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import poisson
 
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators import emulated
-from lf2i_lightning.calibrators.emulated import reweighting
+from lf2i_lightning.calibrators.chi_squared import ChiSquared
 from lf2i_lightning.calibrators.emulated.emulation import Emulation
 from lf2i_lightning.calibrators.emulated.emulators.cells import even_cells
+from lf2i_lightning.calibrators.emulated.emulators.independent import IndependentEmulator
+from lf2i_lightning.calibrators.emulated.evaluation import has_moving_ties
+from lf2i_lightning.core.seeds import seeded
 
 SPACE, SLOTS = lf.Space({"rate": (0.5, 5)}), 16
 
@@ -62,7 +66,53 @@ def test_only_ties_that_move_call_for_real_rows(statistic, moves):
     theta = rng.uniform(3, 5, (4000, 1))
     x = padded(theta, rng)
     x[:, 0] = x[:, 0].clip(rng.random(len(x)) * 0.1)  # so that no two rows are the same
-    anchors = theta[-reweighting._ANCHORS :]
-    readings = np.stack([statistic(x[:400], each.repeat(400)[:, None]) for each in anchors], 1)
-    given = map(torch.from_numpy, (readings, theta, statistic(x, theta)))
-    assert reweighting._has_moving_ties(*given) == moves
+    seen = []
+
+    class Spy(ChiSquared):
+        def validate(self, *_):
+            pass
+
+        def fit(self, problem):
+            seen.append(has_moving_ties(problem))
+            raise StopIteration
+
+    with pytest.raises(StopIteration):
+        lf.calibrate(
+            lambda *given: statistic(*map(np.asarray, given)),
+            SPACE,
+            theta=theta,
+            x=x,
+            calibrator=Spy(),
+        )
+    assert seen == [moves]
+
+
+def inflated(theta, rng, width=8):
+    """Draws of a count that is nought for half of the time."""
+    return rng.poisson(theta * (rng.random((len(theta), width)) < 0.5)).astype(float)
+
+
+@pytest.mark.parametrize("arranged", [np.asarray, np.sort])
+def test_draws_of_any_shape_share_one_law(arranged):
+    rng = np.random.default_rng(0)
+    points = torch.from_numpy(rng.random((12_000, 1))).float()
+    data = torch.from_numpy(arranged(inflated(1 + 4 * points.numpy(), rng)))
+    assert IndependentEmulator.suits(points, data)
+    with seeded(0):
+        draws = IndependentEmulator(points, data).draw(torch.tensor([[0.0], [1.0]]), 4000, 0)
+    for rate, own in zip((1, 5), draws.numpy(), strict=True):
+        exact = 0.5 + 0.5 * poisson.cdf(np.arange(8), rate)
+        assert (own.reshape(-1, 1) <= np.arange(8)).mean(0) == pytest.approx(exact, abs=0.025)
+        assert np.array_equal(own, arranged(own))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda x, rng: x + np.arange(8) / 10, lambda x, rng: x + rng.poisson(1, (len(x), 1))],
+    ids=["unlike", "tied"],
+)
+def test_many_columns_must_be_alike_and_independent(spoil):
+    rng = np.random.default_rng(0)
+    points = torch.from_numpy(rng.random((4000, 1))).float()
+    data = spoil(inflated(1 + 4 * points.numpy(), rng), rng)
+    assert not IndependentEmulator.suits(points, torch.from_numpy(data))
