@@ -36,7 +36,7 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.seeds import stream
 
 RULES = ("pivot", "maximum", "average", "plug_in")
-# Pairs that are worth resampling.
+# Pairs that are worth resampling, and that show a gross error.
 _FEWEST = 4000
 
 
@@ -74,11 +74,14 @@ class Emulated(Calibrator):
             tables = _tables(_fitted(problem, _values, [guess]), problem)
             return TableNull(tables, profile, len(tables))
 
-        pivot = TableNull([guess], profile, 1) if guess else _pivot(problem, profile)
+        if guess is None or _is_gross(guess, problem):
+            pivot, pivoted = _pivot(problem, profile), None
+        else:
+            pivot, pivoted = TableNull([guess], profile, 1), emulation.pivoted
         first = pivot.tables
         # A stepped table holds the score's ties. Any other law needs them scattered.
         scores = partial(_scores, pivot, problem, spread=not pivot.ragged)
-        law = _fitted(problem, scores, [emulation.pivoted], scores=True)
+        law = _fitted(problem, scores, [pivoted], scores=True)
         return TableNull([*first, *_worst(law, problem)], profile, len(first))
 
     def repair(self, null: Null, problem: Problem) -> Null:
@@ -105,6 +108,12 @@ def _guesses(problem: Problem) -> Iterator[QuantileTable | None]:
 
 def _values(sample: Sample) -> Tensor:
     return sample.value
+
+
+def _is_gross(guess: QuantileTable, problem: Problem) -> bool:
+    """A few pairs can tell."""
+    sample = problem.sample[:_FEWEST]
+    return Law(problem, problem.points(sample), sample.value, guess).move.is_gross
 
 
 def _pivot(problem: Problem, profile: Profile | None) -> TableNull:
