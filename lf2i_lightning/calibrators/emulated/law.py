@@ -1,7 +1,7 @@
 """The law of a value given θ: a first guess, a regression on real pairs, and their pooled ranks."""
 
 from collections.abc import Iterable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -98,29 +98,23 @@ class Law:
     ) -> "Law":
         """Of the sample's `values`, from the pairs alone or from a guess; with windows.
 
-        Guesses are taken until the pairs move one only slightly, and the nearest is kept. Their
-        correction of it is shrunk by the share that their noise explains. All but the first are
-        made of the pairs themselves, which flatters their loss, so they must stand as they are.
         Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
         that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
+        All guesses but the first are made of the pairs themselves, which flatters their loss.
+        The one that the pairs move least is kept, with their move shrunk by its share of noise.
         """
         fit = partial(cls, problem, problem.points(problem.sample), values, scores=scores)
-        guessed = []
+        direct, kept = cache(fit), list[Law]()
         for turn, guess in enumerate(guesses):
-            if guess is None:
+            if guess is None or (kept and not guess.surface.stepped):
                 continue
-            law = fit(guess)
-            if turn == 0 or guess.surface.stepped or law.move.is_chance:
-                guessed.append(law)
-                if law.move.is_slight:
+            move, has_ties = (law := fit(guess)).move, guess.surface.stepped
+            stands = move.is_chance or ((scores or has_ties) and not move.is_gross)
+            if stands or ((has_ties or turn == 0) and law._beats(direct(), values)):
+                kept.append(law)
+                if move.is_slight:
                     break
-        law = min(guessed, key=lambda each: each.move.size) if guessed else fit()
-        if law.guess is not None:
-            move = law.move
-            if move.is_gross or not (scores or law.guess.table.surface.stepped or move.is_chance):
-                direct = fit()
-                # A guess that the pairs find wrong is worse where they are too few to tell.
-                law = law if law._gain_over(direct, values) > _DOUBT * move.size - CLEAR else direct
+        law = min(kept, key=lambda each: each.move.size) if kept else direct()
         if law.guess is not None:
             law.regression.shrink(law.move.share)
         law.regression.grow(expects_base=law.guess is not None and law.move.share < 0.5)
@@ -172,15 +166,16 @@ class Law:
         scores = self.regression.scores(points, y)
         return scores.masked_fill(self.guess.rules_out(y), TOP) if self.guess else scores
 
-    def _gain_over(self, direct: "Law", values: Tensor) -> float:
-        """In nats, as expected on new pairs."""
+    def _beats(self, direct: "Law", values: Tensor) -> bool:
+        """On new pairs. A guess that these find wrong is worse where they are too few to tell."""
         scale = Squash.of(values)
         if direct.scale is not None:
             floor = scale(direct.scale.undo(torch.tensor(-torch.inf)))
             scale = Squash(scale.centre, scale.scale, float(floor))
         own, other = (partial(law._predict, scale=scale) for law in (self, direct))
         gain = gain_over(own, other, self.regression.points, scale(values[:_MOST_REGRESSED]))
-        return gain - self.regression.optimism + direct.regression.optimism
+        gain += direct.regression.optimism - self.regression.optimism
+        return gain > _DOUBT * self.move.size - CLEAR
 
     def _predict(self, points: Tensor, scale: Squash) -> Prediction:
         """Quantiles of the value, on `scale`. One slope serves all, as some may tie."""
@@ -209,9 +204,8 @@ class Law:
         # A learned space's rim is not the cube's, and its margins are capped.
         widening = {} if self._is_learned else self._widening(read)
         network = regression.surface(caution=caution, **widening)
-        local = _table(
-            network, self.scale, smooth=not (network.windows or network.density or network.combs)
-        )
+        is_smooth = not (network.windows or network.density or network.combs)
+        local = _table(network, self.scale, is_smooth)
         chain = [self.guess.table, local] if self.guess else [local]
         scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])
         if self.roughness is None:
