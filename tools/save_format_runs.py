@@ -121,10 +121,10 @@ def rough(name: str) -> lf.Procedure:
 
 
 def comb(name: str) -> lf.Procedure:
-    """The noise peaks a dozen times along the one axis."""
+    """The noise peaks two dozen times along the one axis."""
     rng = np.random.default_rng(0)
     theta = rng.uniform(-3, 3, (3900, 1))
-    x = padded(rng.normal(np.c_[theta, theta], 0.1 + 0.1 * np.sin(6 * theta) ** 2))
+    x = rng.normal(theta, 0.1 + 0.1 * np.sin(12 * theta) ** 2)
     return lf.calibrate(OWN[name]["statistic"], LINE, theta=theta, x=x)
 
 
@@ -288,11 +288,7 @@ def runs(table: pd.DataFrame) -> dict:
             "statistic=posterior",
             *rows("^v$", ["size"]),
         ),
-        "comb": (
-            comb,
-            padded(np.repeat(line[0][:5], 2, 1)).tolist(),
-            [[-2.8], [-0.5], [0.2], [0.7], [2.5]],
-        ),
+        "comb": (comb, line[0][:5], [[-2.8], [-0.5], [0.2], [0.7], [2.5]]),
         "own_embedding": (
             f"{GAUSSIAN} {NARROW} estimator=flow estimator.embedding={{_target_:torch.nn.Softsign}}"
             " calibrator=quantile_regression",
