@@ -115,7 +115,9 @@ def tabulated(
     # With more real pairs in all, a finer table is worth its cost.
     pairs = len(problem.sample) + problem.spare
     total = max(np.clip(_EFFORT / cost, *_DRAWS), min(4 * pairs, 4 * _EFFORT / cost, 12_000_000))
-    nodes, count = _layout(problem.dimensions, total, emulator.atoms, has_moving_ties(problem))
+    # Along one axis, nodes are close already, and more of them would only make draws noisier.
+    tied = (problem.dimensions > 1 or not emulator.noisy) and has_moving_ties(problem)
+    nodes, count = _layout(problem.dimensions, total, emulator.atoms, tied)
     snapped = problem.snapped(nodes.points)
 
     def draw(chosen: slice) -> Tensor:

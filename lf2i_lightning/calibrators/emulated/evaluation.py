@@ -49,7 +49,8 @@ def readings(problem: Problem, count: int) -> Tensor:
     """T of the first `count` rows at the θ of the last few pairs: `(count, anchors)`."""
     x, anchors = problem.sample.summaries.x, problem.points(problem.sample[-_ANCHORS:])
     chunk = rows_per_chunk(x.shape[1]) // _ANCHORS
-    return in_chunks(lambda rows: evaluate(problem, "x", x[None, rows], anchors)[0].T, count, chunk)
+    read = in_chunks(lambda rows: evaluate(problem, "x", x[None, rows], anchors)[0].T, count, chunk)
+    return read.nan_to_num(torch.inf)  # a row may be impossible at another θ
 
 
 def has_moving_ties(problem: Problem) -> bool:

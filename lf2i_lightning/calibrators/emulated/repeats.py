@@ -25,6 +25,7 @@ from lf2i_lightning.networks.fitting import descend
 _SLIGHT = 0.045
 # The share of an axis over which the groups on its face lower the fit of τ.
 _RIM = 0.15
+_LARGE = 64
 _MEMBERS, _WIDTH, _EPOCHS, _BATCH = 4, 32, 30, 256
 # Errors that are tested for: the share of the groups that have one, and its variance over v.
 _SHARES, _SIZES = (0.0003, 0.003, 0.03, 0.3, 1.0), (0.1, 0.5, 2.5, 12.0)
@@ -59,10 +60,12 @@ class Repeats:
     def of(cls, points: Tensor, scores: Tensor, groups: Tensor) -> "Repeats":
         """`groups` numbers each row's, from 0."""
         sizes = groups.bincount()
-        usual = min(int(sizes.median()), 64)
-        (mean, variance, limit), noise = _if_right(usual), usual / sizes
-        slope = (ndtr(_HIGH) - ndtr(_LOW)) / (2 * limit)
-        shift = (_roots(scores, groups) - limit.lerp(mean, noise.clamp(max=2))) / slope
+        # A root's bias is linear in 1 / size only for large groups, and failures leave small ones.
+        listed, own = sizes.clamp(max=_LARGE).unique(return_inverse=True)
+        tables = zip(*map(_if_right, listed.tolist()), strict=True)
+        mean, variance, limit = (torch.cat(each, 1)[:, own] for each in tables)
+        noise, slope = listed[own] / sizes, (ndtr(_HIGH) - ndtr(_LOW)) / (2 * limit)
+        shift = (_roots(scores, groups) - limit.lerp(mean, noise)) / slope
         one = torch.zeros_like(sizes).scatter_(0, groups, torch.arange(len(groups)))
         return cls(points[one], shift, noise * variance / slope**2)
 

@@ -17,7 +17,7 @@ _MOST = 100_000
 
 
 def by_column(problem: Problem) -> QuantileTable | None:
-    """None where the columns are many and unlike."""
+    """None where the columns are tied, or many and unlike."""
     points, x = _pairs(problem)
     if not IndependentEmulator.suits(points, x):
         return None

@@ -13,7 +13,7 @@ from lf2i_lightning.calibrators.chi_squared import ChiSquared
 from lf2i_lightning.calibrators.emulated.emulation import Emulation
 from lf2i_lightning.calibrators.emulated.emulators.cells import even_cells
 from lf2i_lightning.calibrators.emulated.emulators.independent import IndependentEmulator
-from lf2i_lightning.calibrators.emulated.evaluation import has_moving_ties
+from lf2i_lightning.calibrators.emulated.evaluation import has_moving_ties, readings
 from lf2i_lightning.core.seeds import seeded
 
 SPACE, SLOTS = lf.Space({"rate": (0.5, 5)}), 16
@@ -56,10 +56,11 @@ def test_tied_values_that_move_are_followed_with_no_model_of_x(monkeypatch):
     ("statistic", "moves"),
     [
         (excess, True),
+        (lambda x, t: np.where((x > 0).sum(1) < 4 * t[:, 0] + 1, excess(x, t), np.nan), True),
         (lambda x, theta: (x > 0).sum(1) + 0.0 * theta[:, 0], False),
         (lambda x, theta: excess(x, theta) + x.sum(1) * (x[:, 0] + 1), False),
     ],
-    ids=["moving", "fixed", "untied"],
+    ids=["moving", "undefined elsewhere", "fixed", "untied"],
 )
 def test_only_ties_that_move_call_for_real_rows(statistic, moves):
     rng = np.random.default_rng(0)
@@ -74,6 +75,7 @@ def test_only_ties_that_move_call_for_real_rows(statistic, moves):
 
         def fit(self, problem):
             seen.append(has_moving_ties(problem))
+            assert not readings(problem, len(problem.sample)).isnan().any()
             raise StopIteration
 
     with pytest.raises(StopIteration):

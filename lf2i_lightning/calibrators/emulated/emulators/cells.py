@@ -19,8 +19,9 @@ class CellEmulator(DiscreteEmulator):
     """
 
     def __init__(self, points: Tensor, rows: Tensor, readings: Tensor) -> None:
-        scores = ndtri(torch.from_numpy(rankdata(readings.numpy())) / (readings.numel() + 1))
-        scores = (scores := scores.view_as(readings)) - scores.mean(0)
+        ranks = torch.from_numpy(rankdata(readings.numpy())).view_as(readings)
+        scores = ndtri(ranks / (readings.numel() + 1))
+        scores -= scores.mean(0)
         features = scores @ torch.linalg.eigh(scores.T @ scores)[1][:, -_COMPONENTS:]
         cells = even_cells(features.numpy(), len(rows) // _CELLS)
         centres = features[cells].mean(1)

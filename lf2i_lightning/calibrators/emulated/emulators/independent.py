@@ -59,9 +59,8 @@ class _Law:
         data = data[: _MOST_VALUES // data.shape[1]]
         self._values = torch.from_numpy(np.sort(data.numpy(), None))
         cuts = self._values[(_ENDS * len(self._values)).long()]
-        firsts, ends = (
-            torch.searchsorted(self._values, cuts, right=side) for side in (False, True)
-        )
+        firsts = torch.searchsorted(self._values, cuts)
+        ends = torch.searchsorted(self._values, cuts, right=True)
         outer = torch.tensor([0, len(self._values)])
         self._edges = torch.cat([outer, ends, firsts[ends - firsts > 2]]).unique()
         middles = (self._edges[:-1] + self._edges[1:]) // 2
@@ -76,11 +75,8 @@ class _Law:
         mass = self._bins.weights(points).double()
         below = torch.nn.functional.pad(mass.cumsum(1), (1, 0))
         bins = torch.searchsorted(below[:, 1:-1].contiguous(), shares)
-        within = (
-            ((shares - below.gather(1, bins)) / mass.gather(1, bins))
-            .nan_to_num_()
-            .clamp_(0, 1 - 1e-9)
-        )
+        within = (shares - below.gather(1, bins)) / mass.gather(1, bins)
+        within = within.nan_to_num_().clamp_(0, 1 - 1e-9)
         return self._values[self._edges[bins] + (within * self._edges.diff()[bins]).long()]
 
 
