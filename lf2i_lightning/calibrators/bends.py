@@ -3,12 +3,14 @@
 A window is ω(u) = (1 + |g(u)|²)⁻², where each component of g is a quadratic plus a sum of sines.
 With one component it is a sheet, and with two a tube. A fit from the part that is known would end
 at the first sharp turn. So many windows start there, wide, and climb their matched filter as they
-narrow; and the best go on with more sines.
+narrow; and the best of each kind go on, in several copies, with more sines.
 """
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
@@ -18,21 +20,36 @@ from lf2i_lightning.calibrators.windows import MOST_ROWS, standard, window
 from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.networks.fitting import descend
 
-# Each round's windows, their sines, its steps, and their length.
+
+class _Round(NamedTuple):
+    #: Of each kind; and the copies of each.
+    windows: int
+    copies: int
+    #: The strongest few stay, and the others are drawn anew.
+    kept: int
+    sines: int
+    steps: int
+    rate: float
+    #: The share of the pairs in a window at the start.
+    widest: float
+
+
 _ROUNDS = (
-    (128, 2, 200, 0.03),
-    (32, 5, 300, 0.03),
-    (12, 8, 400, 0.02),
-    (6, BENDS, 400, 0.02),
-    (2, BENDS, 400, 0.007),
+    _Round(32, 1, 0, 4, 250, 0.08, 0.5),
+    _Round(6, 2, 2, 6, 200, 0.08, 0.5),
+    _Round(3, 2, 2, 10, 250, 0.06, 0.4),
+    _Round(2, 2, 4, BENDS, 250, 0.05, 0.25),
+    _Round(1, 3, 7, BENDS, 300, 0.03, 0.2),
 )
-# The share of the pairs in a window, at the start of a round and at its end.
-_WIDEST, _NARROWEST = 0.25, 0.06
+_NARROWEST = 0.06
+# Windows take these kinds in turn, and are ranked apart, as one kind is quicker to match a part of
+# any hole. A free sheet starts anywhere, and has no products, which would stall it at one bend.
+_SHEET, _TUBE, _FREE = _KINDS = range(3)
 # Only scores past this count. Half of a batch are such pairs, which makes a step far less noisy.
 _HIGH, _BATCH = 1.5, 512
 _FREQUENCY = 1.6
 # The least Z that can tell a shape. Sines raise any Z² a little: by this factor, and this much.
-_FAINTEST, _BETTER, _BY_CHANCE = 8.0, 1.25, 150.0
+_FAINTEST, _BETTER, _BY_CHANCE = 8.0, 1.1, 80.0
 # In Z, for each unit of a sine's weight and of a product's.
 _SINE_PRICE, _PRODUCT_PRICE = 0.5, 3.0
 # A sine's weight moves this much slower than the rest.
@@ -58,10 +75,9 @@ class Bends:
         sines = (self.inner @ terms[: self.inner.shape[2]]).sin()
         return (self.quadratic @ terms + self.outer @ sines).square().sum(1)
 
-    def with_sines(self, count: int) -> "Bends":
-        """The strongest few stay, and the others are drawn anew."""
+    def with_sines(self, strongest: int, count: int) -> "Bends":
         windows, _, inputs = self.inner.shape
-        kept = self.outer.norm(dim=1).argsort(descending=True)[:, : max(count // 3, 2)]
+        kept = self.outer.norm(dim=1).argsort(descending=True)[:, :strongest]
         shape = windows, count - kept.shape[1]
         waves = normalize(torch.randn(*shape, inputs - 1), dim=2) * (0.5 + torch.rand(*shape, 1))
         fresh = torch.cat([2 * math.pi * torch.rand(*shape, 1), _FREQUENCY * waves], 2)
@@ -82,14 +98,15 @@ def bent(points: Tensor, residual: Tensor, quadratic: Tensor) -> Bends:
         return plain
     high = terms[:, torch.multinomial(excess, len(excess) // 2, replacement=True)]
     pairs = float(len(excess) * excess.mean() ** 2 / excess.var())
-    bends = _starts(points[:MOST_ROWS], excess, quadratic, _ROUNDS[0][0])
-    for count, waves, steps, rate in _ROUNDS:
-        bends = _climbed(bends[:count].with_sines(waves), terms, high, pairs, steps, rate)
+    kinds = len(_KINDS)
+    bends = _starts(points[:MOST_ROWS], excess, quadratic, kinds * _ROUNDS[0].windows)
+    for turn in _ROUNDS:
+        copies = bends[torch.arange(kinds * turn.windows).repeat(turn.copies)]
+        bends = _climbed(copies.with_sines(turn.kept, turn.sines), terms, high, pairs, turn)
         scale = _radius(bends.squares(terms[:, :8192]), _NARROWEST)[..., None] ** -0.5
         bends = bends.scaled(scale)
         matches = _matches(bends, terms, residual)
-        # Sheets and tubes are ranked apart, as a tube is quicker to match a part of either.
-        order = 2 * matches.view(-1, 2).argsort(0, descending=True) + torch.arange(2)
+        order = kinds * matches.view(-1, kinds).argsort(0, descending=True) + torch.arange(kinds)
         best, bends = bends[matches.argmax()[None]], bends.scaled(1 / scale)[order.flatten()]
     return best if matches.max() ** 2 > _BETTER * to_beat**2 + _BY_CHANCE else plain
 
@@ -102,28 +119,29 @@ def _matches(bends: Bends, terms: Tensor, residual: Tensor) -> Tensor:
 
 
 def _starts(points: Tensor, excess: Tensor, quadratic: Tensor, count: int) -> Bends:
-    """Planes through high pairs, tilted from the quadratic, and that itself. Odd ones are tubes."""
-    dimensions = points.shape[1]
+    """Planes through high pairs, tilted from the quadratic, and that itself."""
+    dimensions, kind = points.shape[1], torch.arange(count)[:, None] % len(_KINDS)
     through = points[torch.multinomial(window(points, quadratic) * excess, count)].requires_grad_()
     with torch.enable_grad():
         (normal,) = torch.autograd.grad((quadratic @ quadratics(through.T)).sum(), through)
     tilt = 1.4 * torch.rand(count, 1) * normalize(torch.randn(count, dimensions))
     first, second = normalize(normalize(normal) + tilt), torch.randn(count, dimensions)
+    first = first.where(kind != _FREE, normalize(torch.randn(count, dimensions)))
     second = normalize(second - first * (first * second).sum(1, keepdim=True))
-    normals = torch.stack([first, second * (torch.arange(count) % 2)[:, None]], 1)
+    normals = torch.stack([first, second * (kind == _TUBE)], 1)
     offsets = -normals @ quadratics(through.detach().T)[1 : 1 + dimensions].T[..., None]
     planes = pad(torch.cat([offsets, normals], 2), (0, len(quadratic) - 1 - dimensions))
     planes[::12, 0] = quadratic / quadratic[1:].norm()
     return Bends(planes, torch.zeros(count, 0, 1 + dimensions), torch.zeros(count, 2, 0))
 
 
-def _climbed(
-    bends: Bends, terms: Tensor, high: Tensor, pairs: float, steps: int, rate: float
-) -> Bends:
+def _climbed(bends: Bends, terms: Tensor, high: Tensor, pairs: float, turn: _Round) -> Bends:
     """`high` are drawn from `terms` by their excess, and are worth so many `pairs`."""
     quadratic, inner, slow = weights = bends.quadratic, bends.inner, bends.outer / _SLOWER
-    shares = iter(torch.logspace(math.log10(_WIDEST), math.log10(_NARROWEST), steps).tolist())
+    shares = iter(np.geomspace(turn.widest, _NARROWEST, turn.steps))
     products = slice(inner.shape[2], None)
+    is_free = torch.arange(len(quadratic)) % len(_KINDS) == _FREE
+    product_price = torch.where(is_free, 10 * _PRODUCT_PRICE, _PRODUCT_PRICE)
 
     def loss(rows: Tensor) -> Tensor:
         now = Bends(quadratic, inner, _SLOWER * slow)
@@ -134,10 +152,11 @@ def _climbed(
         inside, everywhere = (1 + squares / unit).square().reciprocal().chunk(2, 1)
         z = pairs**0.5 * (inside.mean(1) - everywhere.mean(1)) / everywhere.std(1)
         price = _SINE_PRICE * now.outer.abs().sum((1, 2))
-        price = price + _PRODUCT_PRICE * quadratic[..., products].abs().sum((1, 2))
+        price = price + product_price * quadratic[..., products].abs().sum((1, 2))
         return (price / spread[:, 0].sqrt() - z).sum()
 
-    descend([each.requires_grad_() for each in weights], loss, high.shape[1], steps, rate, _BATCH)
+    learned = [each.requires_grad_() for each in weights]
+    descend(learned, loss, high.shape[1], turn.steps, turn.rate, _BATCH)
     return Bends(quadratic.detach(), inner.detach(), _SLOWER * slow.detach())
 
 

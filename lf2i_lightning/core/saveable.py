@@ -33,3 +33,7 @@ class Saveable:
         bound = inspect.signature(self.__init__).bind(*args, **kwargs)  # type: ignore[misc]
         bound.apply_defaults()
         return dict(bound.arguments)
+
+    def replace(self, **changes: Any) -> Self:
+        """Built anew with those arguments changed, and so with no `state_dict`."""
+        return type(self)(**self.arguments() | changes)

@@ -166,9 +166,6 @@ class Space(Saveable):
         names = ("bounds", "interest", "support", "warps", *KINDS, "where", "works", "part_of")
         return {name: getattr(self, name) for name in names}
 
-    def replace(self, **changes: Any) -> "Space":
-        return Space(**self.arguments() | changes)
-
     def warped_for(self, theta: np.ndarray) -> "Space":
         """The same space, whose cube gives room to any parameter that `theta` crowds together."""
         warps = {

@@ -1,7 +1,7 @@
 """The default calibrator. `docs/method.md` gives the construction in formulas.
 
 1. `emulation`: a first guess at the law of T given θ, from an emulator of x. Where none fits,
-   `recombining` real rows may give one, or `reweighting` them if T has ties.
+   `recombining` real rows may give one, or `reweighting` them if T has ties; see `choosing`.
 2. `law`: a Bayesian regression of it on real pairs, raised by the fit's own uncertainty.
 3. With nuisances, the same for T's p-value at their estimate, and then the worst case over them.
 4. `hunting`: with a simulator, more pairs where coverage may be least, and the regression again.
@@ -9,7 +9,7 @@
    For labelled pairs along many axes, `rehearsal` does that with the emulator.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -17,13 +17,11 @@ import torch
 from torch import Tensor
 
 from lf2i_lightning.calibrators.base import Calibrator, Null
-from lf2i_lightning.calibrators.emulated.emulation import emulate, suits_a_lattice
-from lf2i_lightning.calibrators.emulated.evaluation import has_moving_ties
+from lf2i_lightning.calibrators.emulated.choosing import TELLING_PAIRS, best_law
+from lf2i_lightning.calibrators.emulated.emulation import emulate
 from lf2i_lightning.calibrators.emulated.hunting import hunt, simulated
 from lf2i_lightning.calibrators.emulated.law import Law
-from lf2i_lightning.calibrators.emulated.recombining import recombined
 from lf2i_lightning.calibrators.emulated.rehearsal import rehearsed
-from lf2i_lightning.calibrators.emulated.reweighting import by_column, by_row
 from lf2i_lightning.calibrators.nulls.combined import WorstOf
 from lf2i_lightning.calibrators.nulls.profile import Profile
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
@@ -36,8 +34,6 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.seeds import stream
 
 RULES = ("pivot", "maximum", "average", "plug_in")
-# Pairs that are worth resampling, and that show a gross error.
-_FEWEST = 4000
 
 
 class Emulated(Calibrator):
@@ -66,12 +62,13 @@ class Emulated(Calibrator):
             return ranks(Sample.join([sample, *more]).value)
 
         if not problem.nuisances or self.rule == "maximum":
-            return TableNull(_worst(_fitted(problem, _values, _guesses(problem)), problem))
+            law = _fitted(problem, _values, emulate(problem, profiled=False).table)
+            return TableNull(_worst(law, problem))
 
         emulation = emulate(problem, profiled=True)
         guess, profile = emulation.table, emulation.profile
         if self.rule == "plug_in":
-            tables = _tables(_fitted(problem, _values, [guess]), problem)
+            tables = _tables(_fitted(problem, _values, guess), problem)
             return TableNull(tables, profile, len(tables))
 
         if guess is None or _is_gross(guess, problem):
@@ -81,7 +78,7 @@ class Emulated(Calibrator):
         first = pivot.tables
         # A stepped table holds the score's ties. Any other law needs them scattered.
         scores = partial(_scores, pivot, problem, spread=not pivot.ragged)
-        law = _fitted(problem, scores, [pivoted], scores=True)
+        law = _fitted(problem, scores, pivoted, scores=True)
         return TableNull([*first, *_worst(law, problem)], profile, len(first))
 
     def repair(self, null: Null, problem: Problem) -> Null:
@@ -97,22 +94,13 @@ class Emulated(Calibrator):
         return WorstOf([null, TableNull(tables, null.profile, null.profiled)])
 
 
-def _guesses(problem: Problem) -> Iterator[QuantileTable | None]:
-    """At the law of T: from a model of x, and then from ways to resample its real values."""
-    yield emulate(problem, profiled=False).table
-    if len(problem.sample) < _FEWEST or not (suits_a_lattice(problem) and problem.keeps_whole_rows):
-        return
-    ways = (by_column, by_row) if has_moving_ties(problem) else (recombined,)
-    yield from (way(problem) for way in ways)
-
-
 def _values(sample: Sample) -> Tensor:
     return sample.value
 
 
 def _is_gross(guess: QuantileTable, problem: Problem) -> bool:
     """A few pairs can tell."""
-    sample = problem.sample[:_FEWEST]
+    sample = problem.sample[:TELLING_PAIRS]
     return Law(problem, problem.points(sample), sample.value, guess).move.is_gross
 
 
@@ -141,11 +129,11 @@ def _scores(null: TableNull, problem: Problem, sample: Sample, spread: bool) -> 
 def _fitted(
     problem: Problem,
     values_of: Callable[[Sample], Tensor],
-    guesses: Iterable[QuantileTable | None],
+    guess: QuantileTable | None,
     scores: bool = False,
 ) -> Law:
     """The law of a value, on the pairs at hand; and then on the rest of the budget, or on draws."""
-    law = Law.best(problem, values_of(problem.sample), guesses, scores)
+    law = best_law(problem, values_of(problem.sample), guess, scores)
     if problem.spare:
         hunt(law, values_of)
     elif not scores and (repeats := rehearsed(law)):

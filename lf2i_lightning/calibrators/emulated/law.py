@@ -1,7 +1,7 @@
 """The law of a value given θ: a first guess, a regression on real pairs, and their pooled ranks."""
 
-from collections.abc import Iterable
-from functools import cache, cached_property, partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ from lf2i_lightning.core.batching import in_chunks
 _DOUBT = 0.01
 #: κ and δ of the margin (κ σ − δ)₊. δ, in z, is the shortfall that is put up with: 0.1 is two
 #: points at the 90% level. It shrinks with σ once the pairs are many.
-CONFIDENCE, TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
+CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
 # A worst case already takes the fit's errors at their highest, and applies everywhere, so there
 # the margin is smaller, and no shortfall is put up with. And σ is capped at its usual size, or
 # the least sure value of the nuisances would set every threshold. It is smaller again where a hunt
@@ -45,6 +45,8 @@ _BORNE_OUT = 0.97
 # σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
 # volume grows as a power of the threshold, so this cap on the margin is split among the axes.
 _MOST_IN_LEARNED_SPACE = 0.8
+# In z: how far a guess may fall below its rival, and the most that it is raised for that.
+_BELOW_RIVAL, _MOST_FOR_RIVAL = 0.05, 0.3
 # The pairs that one pass reads.
 _MOST_REGRESSED = 300_000
 _MOST_LAYERED = 6
@@ -68,6 +70,8 @@ class Law:
         #: Points and y that the regression has not read, and that only go into the pooled ranks.
         self.unread: list[tuple[Tensor, Tensor]] = []
         self.roughness: Roughness | None = None
+        #: The law from the pairs alone. σ can't show where a guess errs in a spot, and this may.
+        self.rival: QuantileTable | None = None
         self._is_learned = problem.space.support is not None
         self.scale = None if guess or scores else Logarithm.of(values, mild=self._is_learned)
         y, knots = self.regressed(points, values), knots_for(len(values))
@@ -88,38 +92,6 @@ class Law:
         read = self._read(points, y)
         self.regression = Regression(*read, base, floor, density=density, layered=layered)
 
-    @classmethod
-    def best(
-        cls,
-        problem: Problem,
-        values: Tensor,
-        guesses: Iterable[QuantileTable | None],
-        scores: bool = False,
-    ) -> "Law":
-        """Of the sample's `values`, from the pairs alone or from a guess; with windows.
-
-        Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
-        that decides a worst case. No loss shows that, so there it stays unless it is grossly wrong.
-        All guesses but the first are made of the pairs themselves, which flatters their loss.
-        The one that the pairs move least is kept, with their move shrunk by its share of noise.
-        """
-        fit = partial(cls, problem, problem.points(problem.sample), values, scores=scores)
-        direct, kept = cache(fit), list[Law]()
-        for turn, guess in enumerate(guesses):
-            if guess is None or (kept and not guess.surface.stepped):
-                continue
-            move, has_ties = (law := fit(guess)).move, guess.surface.stepped
-            stands = move.is_chance or ((scores or has_ties) and not move.is_gross)
-            if stands or ((has_ties or turn == 0) and law._beats(direct(), values)):
-                kept.append(law)
-                if move.is_slight:
-                    break
-        law = min(kept, key=lambda each: each.move.size) if kept else direct()
-        if law.guess is not None:
-            law.regression.shrink(law.move.share)
-        law.regression.grow(expects_base=law.guess is not None and law.move.share < 0.5)
-        return law
-
     @cached_property
     def move(self) -> Move:
         """Of the guess, by the first fit: from the median up."""
@@ -129,29 +101,30 @@ class Law:
         impossible = float(Guess.rules_out(regression.y).float().mean())
         return Move(len(regression.y), square, regression.determined, impossible)
 
-    def table(self) -> QuantileTable:
-        """The regression and its margin alone, for another law to build on."""
-        return _table(self.regression.surface(caution=(*self.caution, TOP)), self.scale)
+    def table(self, most: float = TOP) -> QuantileTable:
+        """The regression alone, with a margin of at `most`, for another law to build on."""
+        return _table(self.regression.surface(caution=(*self.caution, most)), self.scale)
 
     @property
     def caution(self) -> tuple[float, float]:
         """κ and δ."""
-        return CONFIDENCE, min(self._usual_error, TOLERATED)
+        return CONFIDENCE, min(self._usual_error, _TOLERATED)
 
     @property
     def _usual_error(self) -> float:
-        return TOLERATED * (_TOLERATED_PAIRS / len(self.regression.y)) ** 0.5
+        return _TOLERATED * (_TOLERATED_PAIRS / len(self.regression.y)) ** 0.5
 
     def allow_for(self, repeats: Repeats) -> None:
         """Take the `roughness` that they show."""
-        roughness = repeats.roughness(self.caution)
-        if self.problem.nuisances:
-            # A worst case adds the largest margin to the largest quantile, so more is put up with.
-            # And it would seek out wherever the networks stray, far from any group.
-            roughness = roughness.changed(caution=(CONFIDENCE, self.caution[1] + TOLERATED))
-            most = float(roughness.margin(repeats.points).quantile(_BORNE_OUT))
-            roughness = roughness.changed(most=most)
-        self.roughness = roughness
+        confidence, tolerated = self.caution
+        if not self.problem.nuisances:
+            self.roughness = repeats.roughness((confidence, tolerated))
+            return
+        # A worst case adds the largest margin to the largest quantile, so more is put up with.
+        roughness = repeats.roughness((confidence, tolerated + _TOLERATED))
+        # And it would seek out wherever the networks stray, far from any group.
+        most = float(roughness.margin(repeats.points).quantile(_BORNE_OUT))
+        self.roughness = roughness.capped(most)
 
     def learn(self, points: Tensor, y: Tensor) -> None:
         self.regression.learn(*self._read(points, y))
@@ -166,7 +139,7 @@ class Law:
         scores = self.regression.scores(points, y)
         return scores.masked_fill(self.guess.rules_out(y), TOP) if self.guess else scores
 
-    def _beats(self, direct: "Law", values: Tensor) -> bool:
+    def beats(self, direct: "Law", values: Tensor) -> bool:
         """On new pairs. A guess that these find wrong is worse where they are too few to tell."""
         scale = Squash.of(values)
         if direct.scale is not None:
@@ -205,7 +178,7 @@ class Law:
         widening = {} if self._is_learned else self._widening(read)
         network = regression.surface(caution=caution, **widening)
         is_smooth = not (network.windows or network.density or network.combs)
-        local = _table(network, self.scale, is_smooth)
+        local = _table(network, self.scale, is_smooth, self._up_to_rival)
         chain = [self.guess.table, local] if self.guess else [local]
         scores = torch.cat([read, *(self.scores(*each) for each in self.unread)])
         if self.roughness is None:
@@ -213,6 +186,14 @@ class Law:
         # The hunt crowds the pairs where they score high, which must not raise the rest.
         points = torch.cat([regression.points, *(points for points, _ in self.unread)])
         return [*chain, _table(self.roughness), ranked(self.roughness.evened(points, scores))]
+
+    def _up_to_rival(self, points: Tensor, y: Tensor) -> Tensor:
+        """The quantiles `y` `(points, knots)` of the guess's scores, raised."""
+        if self.guess is None or self.rival is None:
+            return y
+        at = points[..., None].unbind(1)
+        theirs = self.guess.table.normal_score(self.rival.quantile(self.rival.knots, at), at)
+        return y + (theirs.float() - y - _BELOW_RIVAL).clamp(0, _MOST_FOR_RIVAL)
 
     def _widening(self, scores: Tensor) -> dict[str, Any]:
         """For where a fit is too sure of itself: at the rims, and round a hole."""
@@ -236,11 +217,14 @@ class Law:
 
 
 def _table(
-    surface: QuantileNetwork | Roughness, scale: Squash | None = None, smooth: bool = True
+    surface: QuantileNetwork | Roughness,
+    scale: Squash | None = None,
+    smooth: bool = True,
+    raised: Callable[[Tensor, Tensor], Tensor] = lambda points, y: y,
 ) -> QuantileTable:
-    """A lattice is far quicker to read, and fine enough for what is `smooth`."""
+    """A lattice is far quicker to read, and fine enough for what is `smooth`. It may be `raised`."""
     if surface.dimensions > MAX_GRID_DIMENSIONS or not smooth:
         return QuantileTable(surface, surface.knots, scale)
     nodes = Nodes.graded(surface.dimensions)
     values = in_chunks(lambda rows: surface.bound(nodes.points[rows]), len(nodes), 2048)
-    return QuantileTable(nodes.surface(values), surface.knots, scale)
+    return QuantileTable(nodes.surface(raised(nodes.points, values)), surface.knots, scale)

@@ -85,12 +85,14 @@ class Grouped:
     y: Tensor
     #: The point of each y, rising.
     row: Tensor
+    #: What each pair counts for. Less than 1 makes a fit as stiff as on fewer, with less noise.
+    worth: float
 
     @classmethod
-    def of(cls, points: Tensor, y: Tensor) -> "Grouped":
+    def of(cls, points: Tensor, y: Tensor, worth: float = 1.0) -> "Grouped":
         points, row, counts = distinct(points)
         row, order = row.sort()
-        return cls(points, counts.float(), y[order], row)
+        return cls(points, worth * counts.float(), y[order], row, worth)
 
     def of_rows(self, rows: slice) -> tuple[Tensor, Tensor]:
         """Their y, and each one's point among them."""
@@ -194,7 +196,8 @@ class WeightPosterior:
         weights, parts = self.weights.float()[:, None].requires_grad_(), []
         for rows in chunks(self._inputs.shape[1], _CHUNK):
             quantiles, bins = self._bins(weights, rows)
-            parts.append((rows, bins, score := bins.score(*self._pairs.of_rows(rows))))
+            score = self._pairs.worth * bins.score(*self._pairs.of_rows(rows))
+            parts.append((rows, bins, score))
             quantiles.backward(score)
         assert weights.grad is not None
         return weights.grad[:, 0].double(), parts

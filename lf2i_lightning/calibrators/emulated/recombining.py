@@ -12,7 +12,6 @@ from lf2i_lightning.calibrators.emulated.emulators.parts import GROUP, neighbour
 from lf2i_lightning.calibrators.emulated.evaluation import evaluate
 from lf2i_lightning.calibrators.emulated.law import Law
 from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable
-from lf2i_lightning.calibrators.problem import Problem
 from lf2i_lightning.core.batching import in_chunks
 from lf2i_lightning.statistics.summaries import rows_per_chunk
 
@@ -22,8 +21,12 @@ _DRAWS = 192
 _MOST_AXES, _MOST_PAIRS = 2, 150_000
 
 
-def recombined(problem: Problem) -> QuantileTable | None:
-    """T's law, regressed on each group's draws: as many as they are worth, at even ranks."""
+def recombined(direct: Law) -> QuantileTable | None:
+    """T's law, regressed on each group's draws: as many as they are worth, at even ranks.
+
+    `direct` is its law from the pairs alone.
+    """
+    problem = direct.problem
     if len(problem.sample) > _MOST_PAIRS or problem.dimensions > _MOST_AXES:
         return None
     if problem.spare or problem.space.support is not None:
@@ -44,8 +47,8 @@ def recombined(problem: Problem) -> QuantileTable | None:
     values = in_chunks(draw, len(groups), chunk, "Recombining pairs").sort(1).values
     if not values.isfinite().all():
         return None
-    law, at = Law(problem, points, problem.sample.value), centres.repeat_interleave(_DRAWS, 0)
-    z = law.scores(at, law.regressed(at, values.flatten())).view_as(values).clamp(0, 2.5)
+    at = centres.repeat_interleave(_DRAWS, 0)
+    z = direct.scores(at, direct.regressed(at, values.flatten())).view_as(values).clamp(0, 2.5)
     worth = int((z.var() / z.mean(1).var()).nan_to_num().clamp(GROUP, _DRAWS))
     ranks = ((torch.arange(worth) + torch.rand(len(values), 1)) * (_DRAWS / worth)).long()
     order = torch.randperm(ranks.numel())

@@ -34,8 +34,10 @@ _SHALLOWEST = 0.06
 MOST_WINDOWS, _FEWEST_FOR_A_WINDOW = 6, 4000
 _FEW_POINTS = 1000
 _START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
-# The opening is a fit to this many pairs, which show a trend's sweep and none of its detail.
-_OPENING = 6000
+# A stiff fit weighs the pairs as so many, which show a trend's sweep and none of its detail.
+_STIFF = 3000
+# The share of the pairs that a window has spoken for.
+_SPOKEN_FOR = 0.1
 # The shares of the pairs that mark a window's middle, its widened core and the end of its flank;
 # and how far out in |g| each may lie, or a small window would grow manyfold.
 _CORE_SHARES, _CORE_REACHES = (0.005, 0.04, 0.15), (0, 0.6, 3)
@@ -98,7 +100,7 @@ class Regression:
     """
 
     _posterior: WeightPosterior
-    _opening: WeightPosterior
+    _unfitted: WeightPosterior
 
     def __init__(
         self, points: Tensor, y: Tensor, base: Tensor, floor: float, **inputs: Any
@@ -111,7 +113,7 @@ class Regression:
         self._fit(QuantileNetwork(points.shape[1], base.float(), width, **inputs))
         combs, heights = combs_in(points, self.scores(points, self.y).clamp(*_RESIDUALS))
         if combs:
-            self._fit(self._changed(combs=combs), heights)
+            self._fit(self._posterior.network.replace(combs=combs), heights)
 
     @property
     def windows(self) -> int:
@@ -129,18 +131,22 @@ class Regression:
     def grow(self, expects_base: bool = False) -> None:
         """Search two thirds of the pairs for a window, for as long as the rest confirm one.
 
-        A trend blurs a hole that it tries to follow, so the first search and its fit start from
-        the opening's. A fit is kept if it clearly predicts better than the present one. With
-        `expects_base`, y should follow the `base` but for holes, and the opening needs no trend.
+        A trend blurs a hole that it tries to follow, which hides it from the search. So that reads
+        the residuals of a stiff fit, outside the windows so far, and the first window starts from
+        it. A fit is kept if it clearly predicts better than the present one. With `expects_base`,
+        y should follow the `base` but for holes, and the stiff fit needs no trend.
         """
         while self.windows < MOST_WINDOWS and len(self.y) >= _FEWEST_FOR_A_WINDOW:
-            if not (expects_base or self._opening.determined):
-                self._opening.climb(Grouped.of(self.points[:_OPENING], self.y[:_OPENING]), 10, 3)
-            start = self._with(self._posterior if self.windows else self._opening)
-            grown = self._with(start._posterior)
             grouped, order = self._grouped, torch.randperm(len(self.y))[: 3 * MOST_ROWS // 2]
-            points = grouped.points[grouped.row[order]]
-            residual = grown.scores(points, grouped.y[order]).clamp(*_RESIDUALS)
+            points, y = grouped.points[grouped.row[order]], grouped.y[order]
+            stiff, free = self._with(self._unfitted), self._is_outside_windows(points)
+            if not expects_base:
+                rows = free.nonzero()[:_START, 0]
+                stiff._posterior.climb(Grouped.of(points[rows], y[rows], _STIFF / len(rows)), 10, 3)
+            residual = stiff.scores(points, y)
+            if self.windows:
+                residual[~free] = self.scores(points[~free], y[~free])
+            residual = residual.clamp(*_RESIDUALS)
             # Pairs at one of many θ stay together, or any roughness would confirm itself.
             dealt = grouped.row[order] if len(grouped.points) > _FEW_POINTS else order
             held = (torch.rand(len(self.y)) < 1 / 3)[dealt]
@@ -149,8 +155,9 @@ class Regression:
             depth = evidence / (window(points[held], quadratic).std() * held.sum().sqrt())
             if evidence < _CONFIRMED or depth < _SHALLOWEST:
                 return
-            network = self._changed(windows=self.windows + 1)
-            bends = bent(points, residual, quadratic)
+            network = self._posterior.network.replace(windows=self.windows + 1)
+            bends, start = bent(points, residual, quadratic), self if self.windows else stiff
+            grown = self._with(start._posterior)
             grown._posterior.extend(network, window_prior(network, bends))
             grown._posterior.climb(self._grouped, _WINDOW_STEPS, 8)
             gain = gain_over(grown.predict, self.predict, self.points, self.y)
@@ -160,6 +167,16 @@ class Regression:
             self._added = (*self._added, grown._raised_over(start, points[:_START]))
             self._posterior = grown._posterior
             self._is_bent |= bool(bends.outer.any())
+
+    def _is_outside_windows(self, points: Tensor) -> Tensor:
+        outside = torch.ones(len(points), dtype=torch.bool)
+        for distance in self._distances(points):
+            outside &= distance > distance[:_START].quantile(_SPOKEN_FOR)
+        return outside
+
+    def _distances(self, points: Tensor) -> list[Tensor]:
+        network, weights = self._posterior.network, self._posterior.weights.float()[:, None]
+        return network.distances(weights, network.inputs(points))
 
     def _with(self, posterior: WeightPosterior) -> "Regression":
         other = copy.copy(self)
@@ -194,12 +211,13 @@ class Regression:
     def surface(self, **margins: Any) -> QuantileNetwork:
         """`margins` are the network's further arguments."""
         weights, deviations = self._posterior.weights.float(), self._posterior.deviations()
-        return self._changed(weights=weights, deviations=deviations, added=self._added, **margins)
+        return self._posterior.network.replace(
+            weights=weights, deviations=deviations, added=self._added, **margins
+        )
 
     def cores(self) -> list[list[float]]:
         """A fit blurs a hole's edge, so its nearest pairs all get the thresholds of its middle."""
-        network, weights = self._posterior.network, self._posterior.weights.float()[:, None]
-        distances = network.distances(weights, network.inputs(self.points[:_START]))
+        distances = self._distances(self.points[:_START])
         ends = (each.quantile(torch.tensor(_CORE_SHARES)) for each in distances)
         return [each.minimum(each[0] + torch.tensor(_CORE_REACHES)).tolist() for each in ends]
 
@@ -225,10 +243,7 @@ class Regression:
 
     def _fit(self, network: QuantileNetwork, heights: Tensor | float = 0.0) -> None:
         self._posterior = WeightPosterior(network, trend_prior(network, heights), self._floor)
-        self._opening = copy.copy(self._posterior)
+        self._unfitted = copy.copy(self._posterior)
         # Priors narrowed on a part of the pairs would lose what only the whole can show.
         self._posterior.climb(Grouped.of(self.points[:_START], self.y[:_START]), 3, 3)
         self._posterior.climb(self._grouped, _STEPS, 0)
-
-    def _changed(self, **changes: Any) -> QuantileNetwork:
-        return QuantileNetwork(**self._posterior.network.arguments() | changes)

@@ -1,7 +1,6 @@
 """What a fit gets wrong at each θ, as far as that is known: a mean m and a scatter τ, in z."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -77,9 +76,8 @@ class Roughness(nn.Module, Saveable):
         scatter[near] = scatter[near].maximum(self(inner[near])[1])
         return (mean + confidence * scatter - tolerated).clamp(0, self.most)
 
-    def changed(self, **changes: Any) -> "Roughness":
-        """The same fit, with other arguments for its margin."""
-        other = Roughness(**self.arguments() | changes)
+    def capped(self, most: float) -> "Roughness":
+        other = self.replace(most=most)
         other.load_state_dict(self.state_dict())
         return other.requires_grad_(False)
 

@@ -9,6 +9,7 @@ from scipy.stats import norm
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators import emulated
 from lf2i_lightning.calibrators.emulated.combs import combs_in
+from lf2i_lightning.calibrators.emulated.emulation import Emulation
 from lf2i_lightning.core.designs import with_faces
 
 SPACE = lf.Space({"height": (0, 1), "frequency": (0, 1)})
@@ -23,7 +24,7 @@ def test_peaks_along_a_scan_are_followed_and_saved(monkeypatch, tmp_path):
     def statistic(x, theta):
         return x[:, 0] + torch.from_numpy(bias(theta.numpy()))
 
-    monkeypatch.setattr(emulated, "_guesses", lambda _: [])
+    monkeypatch.setattr(emulated, "emulate", lambda *_, **__: Emulation())
     rng = np.random.default_rng(0)
     theta, x = rng.random((20_000, 2)), rng.standard_normal((20_000, 1))
     lf.calibrate(statistic, SPACE, theta=theta, x=x).save(tmp_path)

@@ -1,0 +1,72 @@
+"""Which guess a law starts from, if any: the one that real pairs move least."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+from torch import Tensor
+
+from lf2i_lightning.calibrators.emulated.emulation import suits_a_lattice
+from lf2i_lightning.calibrators.emulated.evaluation import has_moving_ties
+from lf2i_lightning.calibrators.emulated.law import Law
+from lf2i_lightning.calibrators.emulated.recombining import recombined
+from lf2i_lightning.calibrators.emulated.reweighting import by_column, by_row
+from lf2i_lightning.calibrators.nulls.quantiles import QuantileTable
+from lf2i_lightning.calibrators.problem import Problem
+
+#: Pairs that are worth resampling, and that show a gross error.
+TELLING_PAIRS = 4000
+
+
+def best_law(
+    problem: Problem, values: Tensor, guess: QuantileTable | None, scores: bool = False
+) -> Law:
+    """Of the sample's `values`, from the `guess` or from the pairs alone; with windows.
+
+    Where they are T itself and not `scores`, real values of x may stand in for a poor guess.
+    """
+    fit = partial(Law, problem, problem.points(problem.sample), values, scores=scores)
+    direct = cache(fit)
+
+    def kept(table: QuantileTable | None) -> list[Law]:
+        return [law] if table and _stands(law := fit(table), direct, values, scores) else []
+
+    laws = kept(guess)
+    if not (scores or _is_settled(laws)) and _can_resample(problem):
+        if has_moving_ties(problem):
+            for way in (by_column, by_row):
+                if (table := way(problem)) and (table.surface.stepped or not laws):
+                    laws += kept(table)
+                if _is_settled(laws):
+                    break
+        elif not laws and (table := recombined(direct())):
+            # It is made of the very pairs that a loss would judge it on.
+            laws = [law] if (law := fit(table)).move.is_chance else []
+
+    law = min(laws, key=lambda each: each.move.size) if laws else direct()
+    if law.guess is not None:
+        law.regression.shrink(law.move.share)
+        # A hunt finds such spots itself, and a worst case would seek out the rival's errors.
+        if not (law.guess.table.surface.stepped or problem.spare or problem.nuisances):
+            law.rival = direct().table(most=0)
+    law.regression.grow(expects_base=law.guess is not None and law.move.share < 0.5)
+    return law
+
+
+def _stands(law: Law, direct: Callable[[], Law], values: Tensor, scores: bool) -> bool:
+    """Only a guess can follow a tied value that moves with θ, or the slight dependence of `scores`
+    that decides a worst case. No loss shows that, so there it stands unless it is grossly wrong.
+    """
+    assert law.guess is not None
+    is_needed = scores or law.guess.table.surface.stepped
+    return (
+        law.move.is_chance or (is_needed and not law.move.is_gross) or law.beats(direct(), values)
+    )
+
+
+def _is_settled(laws: list[Law]) -> bool:
+    return any(law.move.is_slight for law in laws)
+
+
+def _can_resample(problem: Problem) -> bool:
+    enough = len(problem.sample) >= TELLING_PAIRS
+    return enough and suits_a_lattice(problem) and problem.keeps_whole_rows
