@@ -19,7 +19,7 @@ from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.limits import MAX_ROW_WIDTH
 from lf2i_lightning.core.saveable import Saveable
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 _PACKAGES = ("networks", "estimators", "statistics", "calibrators")
 #: What a file may ask for beyond the size of its weights: bytes of tensors, and any one count.
 _SPARE_BYTES, _SPARE_COUNT = 2**28, 2**14

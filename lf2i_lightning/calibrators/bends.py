@@ -106,6 +106,8 @@ def bent(points: Tensor, residual: Tensor, quadratic: Tensor) -> Bends:
         scale = _radius(bends.squares(terms[:, :8192]), _NARROWEST)[..., None] ** -0.5
         bends = bends.scaled(scale)
         matches = _matches(bends, terms, residual)
+        if turn is _ROUNDS[0] and matches.max() < to_beat:
+            return plain
         order = kinds * matches.view(-1, kinds).argsort(0, descending=True) + torch.arange(kinds)
         best, bends = bends[matches.argmax()[None]], bends.scaled(1 / scale)[order.flatten()]
     return best if matches.max() ** 2 > _BETTER * to_beat**2 + _BY_CHANCE else plain

@@ -1,5 +1,6 @@
 """Sizes past which a job is refused at once, rather than left to exhaust memory."""
 
+import math
 import shutil
 import tempfile
 
@@ -12,12 +13,18 @@ MAX_CALIBRATED_PARAMETERS = 20
 MAX_ROW_WIDTH = 10_000_000
 MAX_GRID_POINTS = 20_000_000
 MAX_CATEGORIES = 100
-MAX_SIMULATIONS = 200_000_000
+MAX_SIMULATIONS, MAX_DRAWS = 200_000_000, 1_000_000_000
 
 
 def refuse_above(limit: int, count: int, what: str, remedy: str) -> None:
     if count > limit:
         raise InputError(f"{count:,} {what} is past the limit of {limit:,}: {remedy}.")
+
+
+def require_simulable(observations: float, draws: float, remedy: str) -> None:
+    """A dataset is one observation of many `draws`."""
+    refuse_above(MAX_SIMULATIONS, math.ceil(observations), "simulations", remedy)
+    refuse_above(MAX_DRAWS, math.ceil(draws), "draws in datasets", remedy)
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:

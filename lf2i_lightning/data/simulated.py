@@ -1,7 +1,6 @@
 """Pairs from a task's simulator."""
 
 import logging
-import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from lf2i_lightning.core.designs import place, sobol
 from lf2i_lightning.core.errors import InputError
 from lf2i_lightning.core.events import Events, one_dataset, varies
-from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above, require_memory
+from lf2i_lightning.core.limits import require_memory, require_simulable
 from lf2i_lightning.core.pairs import Datasets, Pairs, as_array, as_observations
 from lf2i_lightning.core.seeds import stream
 from lf2i_lightning.core.space import Space
@@ -83,8 +82,7 @@ class Simulated(Source):
             ]
         }
         for name, size in self.sizes.items():
-            rows = math.ceil(size * self._mean_n)
-            refuse_above(MAX_SIMULATIONS, rows, "simulations", f"lower data.{name}")
+            require_simulable(size, size * self._mean_n, f"lower data.{name}")
         resume_in = resume_in and resume_in / fingerprint(source_files(task))[:16]
         if scheduler is not None:
             task.scheduler = scheduler

@@ -16,7 +16,7 @@ from lf2i_lightning.core.batching import large_chunks
 from lf2i_lightning.core.copies import without_copies
 from lf2i_lightning.core.designs import near_faces, place, sobol, with_faces
 from lf2i_lightning.core.errors import InputError
-from lf2i_lightning.core.limits import MAX_SIMULATIONS, refuse_above
+from lf2i_lightning.core.limits import require_simulable
 from lf2i_lightning.core.pairs import Datasets, Pairs, Rows, StoredRows
 from lf2i_lightning.core.scratch import MAX_IN_MEMORY
 from lf2i_lightning.core.seeds import stream
@@ -161,7 +161,7 @@ class SimulatedPairs:
         self._plan(budget.rows)
 
     def _plan(self, rows: int) -> None:
-        refuse_above(MAX_SIMULATIONS, rows, "simulations", "lower the budget")
+        require_simulable(rows / np.mean([n or 1 for n in self._sizes]), rows, "lower the budget")
         self.budget = rows
         left = max(0, rows - self._tested - _PILOT * (self._sizes[0] or 1))
         datasets = left // sum(n or 1 for n in self._sizes)

@@ -36,6 +36,7 @@ _NARROW = 8
 _ENOUGH_ROWS, _MOST_ROWS = 60_000, 400_000
 # Microseconds to spend on draws, and the fewest and most draws that this may buy.
 _EFFORT, _DRAWS = 5e6, (300_000, 3_000_000)
+_DRAWS_PER_PAIR = 130
 _TIED_EFFORT, _TIED_DRAWS = 2.5, 768
 # Real pairs can do without an emulator, so data that defeat its algebra only lose that.
 _BREAKDOWNS = np.linalg.LinAlgError, torch.linalg.LinAlgError
@@ -112,9 +113,10 @@ def tabulated(
     columns = getattr(problem.sample.summaries, field).shape[1]
     cost = 0.4 + 0.05 * columns + statistic.score_cost + (profile is not None)
     cost += statistic.summary_cost if field == "x" else 0
-    # With more real pairs in all, a finer table is worth its cost.
+    # With more real pairs in all, a finer table is worth its cost; and with few, it is not.
     pairs = len(problem.sample) + problem.spare
     total = max(np.clip(_EFFORT / cost, *_DRAWS), min(4 * pairs, 4 * _EFFORT / cost, 12_000_000))
+    total = min(total, max(_DRAWS_PER_PAIR * pairs, _DRAWS[0]))
     # Along one axis, nodes are close already, and more of them would only make draws noisier.
     tied = (problem.dimensions > 1 or not emulator.noisy) and has_moving_ties(problem)
     nodes, count = _layout(problem.dimensions, total, emulator.atoms, tied)

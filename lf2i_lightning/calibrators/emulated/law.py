@@ -35,6 +35,8 @@ _DOUBT = 0.01
 #: κ and δ of the margin (κ σ − δ)₊. δ, in z, is the shortfall that is put up with: 0.1 is two
 #: points at the 90% level. It shrinks with σ once the pairs are many.
 CONFIDENCE, _TOLERATED, _TOLERATED_PAIRS = 2.5, 0.1, 25_000
+# Lower levels lose more points for each z, so between these scores δ takes these shares.
+_SCORES, _TOLERATED_SHARES = (0.5, 1.25), (0.7, 1.0)
 # A worst case already takes the fit's errors at their highest, and applies everywhere, so there
 # the margin is smaller, and no shortfall is put up with. And σ is capped at its usual size, or
 # the least sure value of the nuisances would set every threshold. It is smaller again where a hunt
@@ -103,12 +105,15 @@ class Law:
 
     def table(self, most: float = TOP) -> QuantileTable:
         """The regression alone, with a margin of at `most`, for another law to build on."""
-        return _table(self.regression.surface(caution=(*self.caution, most)), self.scale)
+        return _table(self.regression.surface(caution=self._caution(most)), self.scale)
+
+    def _caution(self, most: float) -> tuple[float, list[float], float]:
+        shares = np.interp(self.regression.knots, _SCORES, _TOLERATED_SHARES)
+        return CONFIDENCE, (self._tolerated * shares).tolist(), most
 
     @property
-    def caution(self) -> tuple[float, float]:
-        """κ and δ."""
-        return CONFIDENCE, min(self._usual_error, _TOLERATED)
+    def _tolerated(self) -> float:
+        return min(self._usual_error, _TOLERATED)
 
     @property
     def _usual_error(self) -> float:
@@ -116,12 +121,11 @@ class Law:
 
     def allow_for(self, repeats: Repeats) -> None:
         """Take the `roughness` that they show."""
-        confidence, tolerated = self.caution
         if not self.problem.nuisances:
-            self.roughness = repeats.roughness((confidence, tolerated))
+            self.roughness = repeats.roughness((CONFIDENCE, self._tolerated))
             return
         # A worst case adds the largest margin to the largest quantile, so more is put up with.
-        roughness = repeats.roughness((confidence, tolerated + _TOLERATED))
+        roughness = repeats.roughness((CONFIDENCE, self._tolerated + _TOLERATED))
         # And it would seek out wherever the networks stray, far from any group.
         most = float(roughness.margin(repeats.points).quantile(_BORNE_OUT))
         self.roughness = roughness.capped(most)
@@ -168,10 +172,10 @@ class Law:
         most = TOP
         if self._is_learned:
             most = _MOST_IN_LEARNED_SPACE / max(len(self.problem.interest), 1)
-        caution = *self.caution, most
+        caution = self._caution(most)
         if for_worst_case:
             confidence = _CONFIDENCE_OF_HUNTED if self.problem.spare else _CONFIDENCE_OF_WORST
-            caution = confidence, 0, min(most, confidence * self._usual_error)
+            caution = confidence, [0], min(most, confidence * self._usual_error)
         # Each pair has pulled the fit its own way, a little.
         read = self.scores(regression.points, regression.y) * (1 + 2 * regression.optimism / pairs)
         # A learned space's rim is not the cube's, and its margins are capped.
@@ -222,7 +226,7 @@ def _table(
     smooth: bool = True,
     raised: Callable[[Tensor, Tensor], Tensor] = lambda points, y: y,
 ) -> QuantileTable:
-    """A lattice is far quicker to read, and fine enough for what is `smooth`. It may be `raised`."""
+    """A lattice is far quicker, and fine enough for what is `smooth`; only it is `raised`."""
     if surface.dimensions > MAX_GRID_DIMENSIONS or not smooth:
         return QuantileTable(surface, surface.knots, scale)
     nodes = Nodes.graded(surface.dimensions)

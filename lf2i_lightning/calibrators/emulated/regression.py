@@ -46,6 +46,8 @@ _OUTSKIRTS, _WIDER_IN_OUTSKIRTS = (0.12, 0.02), 4.0
 # The range of z within which a residual counts.
 _RESIDUALS = (-0.5, 3.5)
 _CHUNK = 8192
+# Ten times this lets curvature pass for error, at the faces most of all.
+_NUDGE = 0.002
 
 
 def knots_for(pairs: int) -> Tensor:
@@ -108,9 +110,8 @@ class Regression:
         width = int(np.clip(len(y) ** (1 / 3) / 2, 6, 24))
         self.points, self.y, self._floor = points, y.float(), floor
         self._added: tuple[float, ...] = ()
-        self._is_bent = False
         self._grouped = Grouped.of(self.points, self.y)
-        self._fit(QuantileNetwork(points.shape[1], base.float(), width, **inputs))
+        self._fit(QuantileNetwork(points.shape[1], base.float(), width, nudge=_NUDGE, **inputs))
         combs, heights = combs_in(points, self.scores(points, self.y).clamp(*_RESIDUALS))
         if combs:
             self._fit(self._posterior.network.replace(combs=combs), heights)
@@ -118,6 +119,10 @@ class Regression:
     @property
     def windows(self) -> int:
         return self._posterior.network.windows
+
+    @property
+    def knots(self) -> Tensor:
+        return self._posterior.network.knots
 
     def learn(self, points: Tensor, y: Tensor) -> None:
         self.points, self.y = torch.cat([self.points, points]), torch.cat([self.y, y.float()])
@@ -166,7 +171,6 @@ class Regression:
                 return
             self._added = (*self._added, grown._raised_over(start, points[:_START]))
             self._posterior = grown._posterior
-            self._is_bent |= bool(bends.outer.any())
 
     def _is_outside_windows(self, points: Tensor) -> Tensor:
         outside = torch.ones(len(points), dtype=torch.bool)
@@ -222,8 +226,8 @@ class Regression:
         return [each.minimum(each[0] + torch.tensor(_CORE_REACHES)).tolist() for each in ends]
 
     def outskirts(self) -> list[float]:
-        """Where a hole that bends runs into a corner, too few pairs tell which way it goes."""
-        if not self._is_bent:
+        """Where a hole runs into a corner, too few pairs tell which way it goes."""
+        if not self.windows:
             return []
         ends = remoteness(self.points[:_START].T).quantile(1 - torch.tensor(_OUTSKIRTS))
         return [*ends.tolist(), _WIDER_IN_OUTSKIRTS]

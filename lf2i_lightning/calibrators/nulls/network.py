@@ -32,8 +32,6 @@ _SHAPES = (0.5, 0.2, 0.1, 0.07)
 BENDS, _BUMPS = 14, 4
 # The share of an axis, next to each face, over which a boundary layer may have a shape of its own.
 _LAYER = 0.05
-# Draws of the posterior are followed this far, so that they change Q linearly.
-_NUDGE = 0.02
 # A window's error that its posterior can't show, as a share of what it added to the fit.
 _MISSHAPEN = 0.4
 #: g, and the heights A of its bumps.
@@ -61,14 +59,17 @@ def teeth(along: Tensor, count: int) -> Tensor:
 class QuantileNetwork(Saveable):
     """A surface of quantiles, each raised by a margin of min((κ σ(u) − δ)₊, m) in z.
 
-    `caution` is (κ, δ, m). σ is the spread of Q under `deviations`, which are draws from the
-    posterior of the `weights` less their mean. `density`, if given, is one more input: how thin
-    the labels are at u. So is the nearness of each face of the first `layered` axes. `added` is
-    how far each window moved the fit along its middle, in z. `cores` widen the windows: each is
-    the |g| of a window's middle, that up to which counts as the middle, and that from which on
-    nothing changes. `outskirts` widen them more towards the corners: they are the `remoteness`
-    at which that starts and ends, and by what factor. `combs` are axes, each with a number of
-    `teeth`, whose weighted sum is the last input.
+    - `caution` is (κ, δ, m), with one δ or one for each knot.
+    - σ is the spread of Q under `deviations`, which are draws from the posterior of the `weights`
+      less their mean. Only a `nudge` of each is followed, so that it changes Q linearly.
+    - `density`, if given, is one more input: how thin the labels are at u. So is the nearness of
+      each face of the first `layered` axes.
+    - `combs` are axes, each with a number of `teeth`, whose weighted sum is the last input.
+    - `added` is how far each window moved the fit along its middle, in z.
+    - `cores` widen the windows: each is the |g| of a window's middle, that up to which counts as
+      the middle, and that from which on nothing changes.
+    - `outskirts` widen them more towards the corners: they are the `remoteness` at which that
+      starts and ends, and by what factor.
     """
 
     stepped = False
@@ -82,15 +83,16 @@ class QuantileNetwork(Saveable):
         density: nn.Module | None = None,
         weights: Tensor | None = None,
         deviations: Tensor | None = None,
-        caution: tuple[float, float, float] = (0, 0, 0),
+        caution: tuple[float, float | Sequence[float], float] = (0, 0, 0),
         rims: Rims | None = None,
         added: Sequence[float] = (),
         layered: int = 0,
         cores: Sequence[Sequence[float]] = (),
         outskirts: Sequence[float] = (),
         combs: Sequence[Sequence[int]] = (),
+        nudge: float = 0.02,
     ) -> None:
-        self.combs, self._teeth = combs, sum(count for _, count in combs)
+        self.combs, self._teeth, self.nudge = combs, sum(count for _, count in combs), nudge
         self.added, self.layered, self.cores, self.outskirts = added, layered, cores, outskirts
         self.dimensions, self.base, self.windows, self.density = dimensions, base, windows, density
         self.weights, self.deviations, self.caution, self.rims = weights, deviations, caution, rims
@@ -164,11 +166,11 @@ class QuantileNetwork(Saveable):
         self, weights: Tensor, deviations: Tensor, inputs: Tensor, slope: Tensor
     ) -> tuple[Tensor, list[_Window]]:
         """Of the anchor in z, under each draw and then each one's opposite; and the windows."""
-        nudged = weights + _NUDGE * nn.functional.pad(deviations, (0, 0, 1, 0))
+        nudged = weights + self.nudge * nn.functional.pad(deviations, (0, 0, 1, 0))
         trend, constant, windows = self._terms(nudged[..., None], inputs)
-        location = _drawn(trend[:, 0] + constant[:, 0])
+        location = self._drawn(trend[:, 0] + constant[:, 0])
         for g, height in windows:  # an unsure place moves a whole bump, which is far from linear
-            location = location + _times(_drawn(height[:, :1]), _bumps(_drawn(g)))[:, 0]
+            location = location + _times(self._drawn(height[:, :1]), _bumps(self._drawn(g)))[:, 0]
         return (location[1:] - location[0]) * self._unit / slope[ANCHOR], windows
 
     def shrunk(self, weights: Tensor, share: float) -> Tensor:
@@ -190,7 +192,8 @@ class QuantileNetwork(Saveable):
         """Q with its margin, `(rows, knots)`."""
         quantiles, slope, error = self.predict(points)
         confidence, tolerated, most = self.caution
-        return (quantiles + slope * (confidence * error - tolerated).clamp(0, most)).T
+        margin = confidence * error - torch.tensor(tolerated).view(-1, 1)
+        return (quantiles + slope * margin.clamp(0, most)).T
 
     def at(self, points: Coordinates, lowest: bool = False) -> Lookup:
         return tiled_lookup(self.bound, points, len(self.base))
@@ -218,6 +221,11 @@ class QuantileNetwork(Saveable):
             found[i] = _widened(found[i][0] / self._widening(points), *core), found[i][1]
         return trend, constant, found
 
+    def _drawn(self, nudged: Tensor) -> Tensor:
+        """From the mode's value and nudged ones: the mode's, each draw's, and its opposite's."""
+        mode, change = nudged[:1], (nudged[1:] - nudged[:1]) / self.nudge
+        return torch.cat([mode, mode + change, mode - change])
+
     def _widening(self, points: Tensor) -> Tensor | float:
         if not self.outskirts:
             return 1.0
@@ -228,12 +236,6 @@ class QuantileNetwork(Saveable):
 def remoteness(points: Tensor) -> Tensor:
     """From the cube's centre, for `(dimensions, rows)`."""
     return (points - 0.5).norm(dim=0)
-
-
-def _drawn(nudged: Tensor) -> Tensor:
-    """From the mode's value and nudged ones: the mode's, each draw's, and its opposite's."""
-    mode, change = nudged[:1], (nudged[1:] - nudged[:1]) / _NUDGE
-    return torch.cat([mode, mode + change, mode - change])
 
 
 def _times(matrix: Tensor, rows: Tensor) -> Tensor:
