@@ -15,7 +15,10 @@ from lf2i_lightning.core.batching import chunks
 # Each round keeps the best windows, and lets them narrow: (windows, rows in a step, step length,
 # largest ‖q‖). A wide window has a wide basin.
 _ROUNDS = ((768, 2048, 0.3, 3.0), (64, 4096, 0.15, 8.0), (8, 8192, 0.05, 50.0))
-_STEPS = 130
+# Along few axes the starts lie close together, so each has less far to go.
+_STEPS, _STEPS_FOR_AN_AXIS = 130, 40
+# Windows that climb together, whose values stay in the cache.
+_TOGETHER = 64
 _BALLS, _BALL_SHARES = 768, (0.005, 0.025)
 MOST_ROWS = 200_000
 
@@ -38,6 +41,7 @@ def best_window(points: Tensor, residual: Tensor) -> Tensor:
     # Along many, the effort is held to that of six.
     most = min(_ROUNDS[0][0] * 28 // max(terms.shape[1], 28), len(terms) // 32)
     count = min(32 * dimensions**3, most)
+    steps = min(_STEPS_FOR_AN_AXIS * dimensions, _STEPS)
     narrowing = torch.logspace(0, max(1 - dimensions / 8, 0), count)
     windows, free = _starts(terms, dimensions, count)
     windows *= narrowing
@@ -47,8 +51,9 @@ def best_window(points: Tensor, residual: Tensor) -> Tensor:
             balls = _balls(terms, residual, dimensions)
             windows = torch.cat([windows, _best(terms, residual, balls, count // 2)], 1)
         limit = windows[1:].norm(dim=0).clamp(min=sharpest)
-        windows = _climb(terms, residual, windows, free, batch, rate * (sharpest / limit), limit)
-        free = torch.ones(())
+        each = windows, free if turn == 0 else torch.ones_like(windows), sharpest / limit, limit
+        parts = zip(*(own.split(_TOGETHER, -1) for own in each), strict=True)
+        windows = torch.cat([_climb(terms, residual, *own, batch, steps, rate) for own in parts], 1)
     return _best(terms, residual, windows, 1)[:, 0]
 
 
@@ -92,14 +97,16 @@ def _climb(
     residual: Tensor,
     windows: Tensor,
     free: Tensor,
-    batch: int,
-    rate: Tensor,
+    pace: Tensor,
     sharpest: Tensor,
+    batch: int,
+    steps: int,
+    rate: float,
 ) -> Tensor:
     """Least squares for r ≈ β (ω − ω̄) with β ≥ 0, by steps in proportion to each ‖q‖."""
     batches = chunks(len(terms), -(-len(terms) // -(-len(terms) // batch)))
     momentum, power, height = torch.zeros_like(windows), torch.zeros(()), torch.zeros(())
-    for step in range(_STEPS):
+    for step in range(steps):
         rows = batches[step % len(batches)]
         q = terms[rows] @ windows
         root = q.square().add_(1).reciprocal_()
@@ -111,7 +118,7 @@ def _climb(
         gradient = terms[rows].T @ error.mul_(q).mul_(bump).mul_(root) * free
         momentum = 0.8 * momentum + 0.2 * gradient
         power = 0.9 * power + 0.1 * gradient.square().sum(0)
-        length = rate * min(1, 2 * (1 - step / _STEPS)) * windows[1:].norm(dim=0)
+        length = rate * pace * min(1, 2 * (1 - step / steps)) * windows[1:].norm(dim=0)
         windows = windows + length * momentum / (power / (1 - 0.9 ** (step + 1)) + 1e-12).sqrt()
         windows = windows * (sharpest / windows[1:].norm(dim=0)).clamp(max=1)
     return windows
