@@ -51,9 +51,9 @@ def best_window(points: Tensor, residual: Tensor) -> Tensor:
             balls = _balls(terms, residual, dimensions)
             windows = torch.cat([windows, _best(terms, residual, balls, count // 2)], 1)
         limit = windows[1:].norm(dim=0).clamp(min=sharpest)
-        each = windows, free if turn == 0 else torch.ones_like(windows), sharpest / limit, limit
+        each = windows, torch.ones_like(windows) if turn else free, rate * sharpest / limit, limit
         parts = zip(*(own.split(_TOGETHER, -1) for own in each), strict=True)
-        windows = torch.cat([_climb(terms, residual, *own, batch, steps, rate) for own in parts], 1)
+        windows = torch.cat([_climb(terms, residual, batch, steps, *own) for own in parts], 1)
     return _best(terms, residual, windows, 1)[:, 0]
 
 
@@ -95,13 +95,12 @@ def _starts(terms: Tensor, dimensions: int, count: int) -> tuple[Tensor, Tensor]
 def _climb(
     terms: Tensor,
     residual: Tensor,
-    windows: Tensor,
-    free: Tensor,
-    pace: Tensor,
-    sharpest: Tensor,
     batch: int,
     steps: int,
-    rate: float,
+    windows: Tensor,
+    free: Tensor,
+    rate: Tensor,
+    sharpest: Tensor,
 ) -> Tensor:
     """Least squares for r ≈ β (ω − ω̄) with β ≥ 0, by steps in proportion to each ‖q‖."""
     batches = chunks(len(terms), -(-len(terms) // -(-len(terms) // batch)))
@@ -118,7 +117,7 @@ def _climb(
         gradient = terms[rows].T @ error.mul_(q).mul_(bump).mul_(root) * free
         momentum = 0.8 * momentum + 0.2 * gradient
         power = 0.9 * power + 0.1 * gradient.square().sum(0)
-        length = rate * pace * min(1, 2 * (1 - step / steps)) * windows[1:].norm(dim=0)
+        length = rate * min(1, 2 * (1 - step / steps)) * windows[1:].norm(dim=0)
         windows = windows + length * momentum / (power / (1 - 0.9 ** (step + 1)) + 1e-12).sqrt()
         windows = windows * (sharpest / windows[1:].norm(dim=0)).clamp(max=1)
     return windows

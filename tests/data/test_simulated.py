@@ -123,6 +123,7 @@ def test_a_simulator_that_fixes_its_own_seed_is_refused():
         ({}, {"calibration": "many"}, "data.calibration"),
         ({}, {"diagnostics": 100.5}, "data.diagnostics"),
         ({}, {"train": 10**7, "n": 100}, "lower data.train"),
+        ({}, {"calibration": 3 * 10**8}, "simulations is past the limit"),
         ({}, {"n": [3, 0]}, "data.n"),
         ({}, {"n": []}, "data.n"),
         ({"columns": ["u"]}, {}, r"shape \(2,\)"),

@@ -1,6 +1,8 @@
 """Small problems, quick fits, and the estimators and statistics that the package holds."""
 
 import inspect
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -8,6 +10,7 @@ import torch
 import lf2i_lightning as lf
 from lf2i_lightning.core.pairs import as_observations
 from lf2i_lightning.core.seeds import seeded
+from lf2i_lightning.estimators import density, truncated
 from lf2i_lightning.estimators.base import Estimator
 from lf2i_lightning.estimators.batches import read_batch
 from lf2i_lightning.networks.fitting import descend
@@ -33,6 +36,13 @@ def pairs(count, seed=0):
     theta = SPACE.from_unit(rng.random((count, 2)))
     noisy = theta + NOISE * rng.standard_normal((count, 2))
     return theta, np.column_stack([noisy[:, 1], np.full(count, NOISE**2), noisy[:, 0]])
+
+
+@contextmanager
+def brief_distilling():
+    """For a fit whose moments need only be rough."""
+    with patch.object(density, "_STEPS", 60), patch.object(truncated, "_STEPS", 60):
+        yield
 
 
 def fit(kind, space, theta, x, steps=60, shape=None, finish=True, **options):

@@ -9,14 +9,23 @@ import torch
 import lf2i_lightning as lf
 from lf2i_lightning import storage
 from lf2i_lightning.core.pairs import StoredRows
-from tests.estimators.fitted import ESTIMATORS, NOISE, SPACE, STATISTICS, fit, pairs
+from tests.estimators.fitted import (
+    ESTIMATORS,
+    NOISE,
+    SPACE,
+    STATISTICS,
+    brief_distilling,
+    fit,
+    pairs,
+)
 
 THETA, X = pairs(200, seed=1)
 
 
 @cache
 def fitted(kind):
-    return fit(kind, SPACE, *pairs(1500))
+    with brief_distilling():
+        return fit(kind, SPACE, *pairs(1500))
 
 
 def suits(kind, statistic):

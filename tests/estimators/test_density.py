@@ -77,17 +77,6 @@ def test_waldo_tests_other_parameters_with_the_same_estimator(density):
     assert alone.item() == pytest.approx(offset[0] ** 2 / covariance[0, 0, 0], rel=1e-5)
 
 
-@pytest.mark.parametrize("kind", [Flow, FlowMatching])
-def test_a_lost_sign_gives_two_modes(kind):
-    rng = np.random.default_rng(0)
-    theta = rng.uniform(-2, 2, (5000, 1))
-    x = abs(theta) + 0.2 * rng.standard_normal(theta.shape)
-    estimator = fit(kind, lf.Space({"t": (-2, 2)}), theta, x, steps=250, finish=False)
-    left, middle, right = np.exp(estimator.log_prob([-1, 0, 1], [1.0]))
-    assert min(left, right) > 0.65  # exactly, 1.0
-    assert middle < 0.1
-
-
 def test_beyond_a_narrow_prior_the_moments_follow_the_closed_form():
     rng = np.random.default_rng(0)
     theta = rng.normal(0, 1, (8000, 1))

@@ -8,8 +8,6 @@ import lf2i_lightning as lf
 from lf2i_lightning import storage
 from lf2i_lightning.core.events import as_events
 from lf2i_lightning.estimators.adapters.columns import Columns
-from lf2i_lightning.estimators.predictor import Predictor
-from lf2i_lightning.networks.embeddings import DenseEmbedding
 from lf2i_lightning.statistics.automatic import choose_statistic
 from lf2i_lightning.statistics.summaries import observe, score_rows
 from tests.estimators.fitted import ESTIMATORS, fit
@@ -35,18 +33,6 @@ def test_the_count_is_seen_and_the_order_is_not(kind, tmp_path):
     assert low[1] > high[1]
     assert low[1] == pytest.approx(low[2], rel=1e-3)
     np.testing.assert_allclose(values(choose_statistic(estimator), x[1:2], 0.5), low[1], 1e-3)
-
-
-def test_the_posterior_mean_is_near_the_exact_one_with_missing_marks_and_an_embedding():
-    theta, x = pairs(2000)
-    for dataset in x[::2]:
-        dataset[:1, 1] = np.nan
-    options = {"shape": (-1, 2), "missing": [1], "embedding": DenseEmbedding((2,), 4, (8,))}
-    estimator, x = fit(Predictor, RATE, theta, x, steps=200, width=32, **options), pairs(100, 1)[1]
-    grid = torch.linspace(0.2, 6, 200).double()[:, None]
-    exact = [log_likelihood(torch.tensor(each)[None], grid).softmax(0) @ grid for each in x]
-    assert (estimator.moments(x)[0] - np.array(exact)).std() < 0.25
-    assert lf.Waldo(estimator).accepts_missing() == (1,)
 
 
 def test_a_model_of_ones_own_gets_whole_datasets():

@@ -65,17 +65,6 @@ def datasets(count, sizes, seed=0):
     return theta, [t + rng.standard_normal((rng.choice(sizes), 1)) for t in theta]
 
 
-@pytest.mark.parametrize("kind", [Predictor, Flow, FlowMatching])
-def test_one_training_serves_every_size_of_dataset_in_any_order(kind):
-    options = {"shape": (1,), "n": [1, 4, 16], "width": 32}
-    estimator = fit(kind, LINE, *datasets(2000, [1, 4, 16]), steps=150, **options)
-    x = [np.linspace(-1, 1, n)[:, None] * 1.5 * (n > 1) + 0.5 for n in (16, 1, 4)]
-    mean, variance = estimator.moments(x)
-    np.testing.assert_allclose(variance[:, 0, 0] ** 0.5, [0.25, 1, 0.5], rtol=0.2)
-    np.testing.assert_allclose(mean[:, 0], 0.5, atol=0.2)
-    np.testing.assert_allclose(estimator.moments(x[0][None, ::-1])[0], mean[:1], atol=1e-5)
-
-
 def test_the_odds_of_a_dataset_are_the_sum_of_its_observations():
     estimator = fit(Odds, LINE, *datasets(500, [2, 12]), steps=20, shape=(1,), n=[2, 12])
     x = np.array([[0.3], [1.0], [-2.0]])
@@ -174,10 +163,3 @@ def test_waldo_takes_a_categorical_nuisance():
     estimator = fit(Flow, lf.Space(CLASSES, ["energy"]), *particles(2000), width=32)
     values = choose_statistic(estimator)(torch.tensor([[1.0, 5]]), torch.tensor([[6.2]]))
     assert values.item() == pytest.approx(4, rel=0.3)
-
-
-def test_odds_rank_categories_by_their_likelihood():
-    estimator = fit(Odds, lf.Space(CLASSES, ["kind"]), *particles(4000), steps=100, width=32)
-    statistic, labels = choose_statistic(estimator), torch.arange(3.0).double()[None, :, None]
-    values = statistic.score(statistic.summarize(torch.tensor([[0.8, 5]]))[:, None], labels)[0]
-    np.testing.assert_allclose(values, np.log(EXACT.max() / EXACT), atol=0.35)

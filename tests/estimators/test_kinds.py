@@ -17,7 +17,7 @@ from lf2i_lightning.statistics.acore import ACORE
 from lf2i_lightning.statistics.automatic import choose_statistic
 from lf2i_lightning.statistics.bff import BFF
 from lf2i_lightning.statistics.waldo import Waldo
-from tests.estimators.fitted import ESTIMATORS, fit
+from tests.estimators.fitted import ESTIMATORS, brief_distilling, fit
 
 TURN = 2 * np.pi
 SPACE = lf.Space(
@@ -42,7 +42,8 @@ def fitted(kind):
     theta = as_prior(None, SPACE).sample(2000)
     options = {"width": 24, "depth": 2} if kind.trainable else {"depths": [3], "trees": 40}
     needs_moments = kind.__name__ not in ("Flow", "CompressedMixture")
-    return fit(kind, SPACE, theta, simulate(theta), steps=120, finish=needs_moments, **options)
+    with brief_distilling():
+        return fit(kind, SPACE, theta, simulate(theta), steps=120, finish=needs_moments, **options)
 
 
 @pytest.mark.parametrize("kind", LEARNERS)

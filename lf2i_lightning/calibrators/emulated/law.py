@@ -108,8 +108,8 @@ class Law:
         return _table(self.regression.surface(caution=self._caution(most)), self.scale)
 
     def _caution(self, most: float) -> tuple[float, list[float], float]:
-        shares = np.interp(self.regression.knots, _SCORES, _TOLERATED_SHARES)
-        return CONFIDENCE, (self._tolerated * shares).tolist(), most
+        shares = np.interp(self.regression.knots.numpy(), _SCORES, _TOLERATED_SHARES)
+        return CONFIDENCE, [self._tolerated * float(each) for each in shares], most
 
     @property
     def _tolerated(self) -> float:

@@ -46,8 +46,8 @@ _OUTSKIRTS, _WIDER_IN_OUTSKIRTS = (0.12, 0.02), 4.0
 # The range of z within which a residual counts.
 _RESIDUALS = (-0.5, 3.5)
 _CHUNK = 8192
-# Ten times this lets curvature pass for error, at the faces most of all.
-_NUDGE = 0.002
+# More lets curvature pass for error, at the faces most of all; and less, rounding.
+_NUDGE = 0.001
 
 
 def knots_for(pairs: int) -> Tensor:

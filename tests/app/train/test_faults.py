@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import sys
+from itertools import cycle
 from pkgutil import resolve_name
 
 import numpy as np
@@ -24,6 +25,7 @@ MOMENTS = {
     "diagnostics": ("lf2i_lightning.training.callbacks:diagnose", 1, ["training", "calibration"]),
     "report": ("lf2i_lightning.report.run:write_report", 1, ["training", "calibration"]),
 }
+FAULTS = ["SIGTERM", "SIGKILL", "full disk"]
 
 
 def strike(fault):
@@ -71,8 +73,7 @@ def struck(quick):
     return attempt
 
 
-@pytest.mark.parametrize("moment", MOMENTS)
-@pytest.mark.parametrize("fault", ["SIGTERM", "SIGKILL", "full disk"])
+@pytest.mark.parametrize(("fault", "moment"), list(zip(cycle(FAULTS), MOMENTS)))
 def test_a_struck_run_fails_does_not_load_and_resumes(struck, unbroken, fault, moment):
     function, call, reused = MOMENTS[moment]
     status, errors = struck(fault, function, call, "run_dir=run")

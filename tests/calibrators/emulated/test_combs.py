@@ -1,6 +1,7 @@
 """Fine structure along one axis."""
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -42,3 +43,11 @@ def test_a_comb_is_found_on_its_own_axis_and_never_in_noise(seed, axes, count):
     assert not combs_in(points[:count], noise[:count])[0]
     combs, heights = combs_in(points, noise + (70 * points[:, -1]).sin() / 2)
     assert combs == [(axes - 1, len(heights))]
+
+
+@pytest.mark.parametrize("places", [[0.4], [0.0, 1.0]])
+def test_one_bump_or_a_layer_on_each_face_gets_no_comb(places):
+    generator = torch.Generator().manual_seed(0)
+    points = torch.rand(20_000, 1, generator=generator)
+    bumps = (-((points - torch.tensor(places)) / 0.015).square()).exp().sum(1)
+    assert not combs_in(points, bumps + torch.randn(20_000, generator=generator))[0]

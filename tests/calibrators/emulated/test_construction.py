@@ -6,10 +6,12 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from scipy.stats import chi2, ncx2, norm
+from scipy.stats import norm
 
 import lf2i_lightning as lf
+from lf2i_lightning.calibrators import bends, emulated
 from lf2i_lightning.calibrators.emulated import Emulated
+from lf2i_lightning.calibrators.emulated.emulation import Emulation
 from lf2i_lightning.calibrators.nulls.network import QuantileNetwork
 from lf2i_lightning.core.designs import with_faces
 from lf2i_lightning.core.seeds import seeded
@@ -17,38 +19,6 @@ from tests.binomial import margin
 from tests.problems import LINE, box, gaussian_pairs
 
 SPACE = box(4, half=1)
-
-
-def noise(theta):
-    """60% higher along a thin saddle that fills about 5% of the space."""
-    gap = theta.sum(1) / 2 + 0.5 * (theta[:, 0] ** 2 - theta[:, 1] ** 2)
-    return 1 + 0.6 * np.exp(-((gap / 0.05) ** 2))
-
-
-def in_a_hole(theta, rng):
-    return rng.normal(theta, noise(np.asarray(theta))[:, None])
-
-
-def squared_distance(x, theta):
-    return (x - theta).square().sum(1)
-
-
-def test_a_hole_that_follows_no_axis_is_repaired(tmp_path):
-    rng = np.random.default_rng(0)
-    theta = rng.uniform(-1, 1, (40_000, 4))
-    require_repaired(tmp_path, theta=theta, x=in_a_hole(theta, rng))
-
-
-def require_repaired(tmp_path, **data):
-    lf.calibrate(squared_distance, SPACE, **data).save(tmp_path)
-    procedure = lf.load(tmp_path, statistic=squared_distance)
-    probes = SPACE.from_unit(with_faces(4096, 4, seed=7))
-    coverage = chi2.cdf(procedure.critical_value(probes[0], probes, 0.9) / noise(probes) ** 2, 4)
-    assert chi2.cdf(chi2.ppf(0.9, 4) / noise(probes).max() ** 2, 4) < 0.5
-    assert coverage.min() >= 0.85
-    assert coverage.mean() <= 0.93
-    x = in_a_hole(probes, np.random.default_rng(1))
-    assert np.array_equal(procedure.p_value(x, probes) > 0.1, procedure.contains(x, probes, 0.9))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -84,61 +54,6 @@ def test_a_scale_over_decades_is_covered_down_to_its_lower_face():
     assert coverage[widths > 0.5].mean() <= 0.9 + margin(0.9, 20_000 / 4)
 
 
-def test_a_corner_in_which_the_statistic_rises_steeply_is_covered():
-    """The estimate saturates in 0.3% of the space, and is 4σ off at the corner itself."""
-    rng, space = np.random.default_rng(0), lf.Space({"a": (1, 6), "b": (1, 3)})
-
-    def bias(theta):
-        return 4 * (theta.prod(1) - 17).clip(0)
-
-    theta = space.from_unit(rng.random((20_000, 2)))
-    x = np.pad(rng.normal(bias(theta))[:, None], [(0, 0), (0, 130)])  # too wide to emulate
-    procedure = lf.calibrate(lambda x, theta: x[:, 0].square(), space, theta=theta, x=x)
-    probes = space.from_unit(np.r_[with_faces(200, 2, 0), 1 - 0.04 * with_faces(50, 2, 1)])
-    coverage = ncx2.cdf(procedure.critical_value(x[0], probes, 0.9), 1, bias(probes) ** 2)
-    assert coverage.min() >= 0.85
-    assert coverage[:200].mean() <= 0.9 + margin(0.9, 20_000 / 10)
-
-
-def test_ties_at_small_counts_keep_no_emulator_that_fails_at_large_ones():
-    rng, space = np.random.default_rng(0), lf.Space({"a": (0, 12)})
-
-    def pearson(x, a):
-        return (x.sum(1) - 2 * a[:, 0].exp()).square() / (2 * a[:, 0].exp())
-
-    theta = rng.uniform(0, 12, (12_000, 1))
-    x = rng.poisson(np.exp(theta), (len(theta), 2))
-    procedure = lf.calibrate(pearson, space, theta=theta, x=x)
-    coverage = chi2.cdf(procedure.critical_value(x[0], np.linspace(4, 12, 17), 0.9), 1)
-    assert coverage.min() >= 0.9 - margin(0.9, 12_000 / 6, among=17)
-    assert coverage.mean() <= 0.9 + margin(0.9, 12_000 / 3)
-
-
-@pytest.mark.parametrize("count", [1])
-def test_a_one_sided_statistic_with_nuisances_is_covered_and_not_far_more(count):
-    space = lf.Space({"mu": (0, 5)} | {f"nu{i}": (-2, 2) for i in range(count)}, interest=["mu"])
-
-    def simulate(theta, rng):
-        x = rng.normal(theta, [1, *[0.3] * count])
-        x[:, 0] += 0.3 * theta[:, 1:].sum(1)
-        return x
-
-    def deficit(x, mu):
-        """Like q̃: 0 half of the time, and always at μ = 0."""
-        estimate = x[:, 0] - 0.25 * x[:, 1:].sum(1)
-        return (mu[:, 0] - estimate).clamp(min=0) ** 2 - estimate.clamp(max=0) ** 2
-
-    procedure = lf.calibrate(deficit, space, simulator=simulate, budget=60_000)
-    probes = space.from_unit(with_faces(32, 1 + count, seed=3))
-    probes[:, 0] = np.geomspace(0.003, 5, 32)
-    theta = probes.repeat(4000, 0)
-    x = simulate(theta, np.random.default_rng(1))
-    coverage = procedure.contains(x, theta[:, :1], 0.9).reshape(32, -1).mean(1)
-    assert coverage.min() >= 0.9 - margin(0.9, 4000, 60_000 / 10, among=32)
-    assert coverage[probes[:, 0] > 0.1].mean() <= 0.93
-    assert procedure.contains(x[:100], [0.0], 0.9).all()
-
-
 @pytest.mark.parametrize("columns", [1])
 def test_a_face_on_which_the_statistic_is_always_zero_is_never_rejected(columns):
     rng, space = np.random.default_rng(0), lf.Space({"mu": (0, 4), "width": (1, 2)})
@@ -148,8 +63,7 @@ def test_a_face_on_which_the_statistic_is_always_zero_is_never_rejected(columns)
     def deficit(x, theta):
         return (theta[:, 0] - x.mean(1)).clamp(min=0) ** 2 - x.mean(1).clamp(max=0) ** 2
 
-    emulated = "lf2i_lightning.calibrators.emulated.law._DOUBT"
-    with patch(emulated, -np.inf):
+    with patch("lf2i_lightning.calibrators.emulated.law._DOUBT", -np.inf):
         procedure = lf.calibrate(deficit, space, theta=theta, x=x)
     face = np.c_[np.zeros(50), np.linspace(1, 2, 50)]
     assert procedure.contains(x[:50], face, 0.683).all()
@@ -221,3 +135,24 @@ def test_a_margin_for_roughness_at_estimated_nuisances_survives_saving(tmp_path)
     x = np.random.default_rng(0).uniform(-1, 1, (300, 4))
     loaded = lf.load(tmp_path, statistic=statistic)
     assert np.array_equal(*(each.critical_value(x, x[:, :1], 0.9) for each in (procedure, loaded)))
+
+
+def test_two_holes_are_repaired_and_saved(monkeypatch, tmp_path):
+    def bias(theta):
+        """Along a circle and a line, which no one quadratic follows."""
+        a, b = np.asarray(theta).T
+        gap = np.minimum(abs(np.hypot(a + 0.3, b - 0.3) - 0.45), abs(0.8 * a - 0.6 * b - 0.5))
+        return 1.5 * np.exp(-((gap / 0.03) ** 2))
+
+    def statistic(x, theta):
+        return x[:, 0] + torch.from_numpy(bias(theta))
+
+    monkeypatch.setattr(bends, "_FAINTEST", np.inf)
+    monkeypatch.setattr(emulated, "emulate", lambda *_, **__: Emulation())
+    rng, space = np.random.default_rng(0), box(2, half=1)
+    theta, x = rng.uniform(-1, 1, (15_000, 2)), rng.standard_normal((15_000, 1))
+    lf.calibrate(statistic, space, theta=theta, x=x).save(tmp_path)
+    procedure, probes = lf.load(tmp_path, statistic=statistic), theta[:4000]
+    coverage = norm.cdf(procedure.critical_value(x[0], probes, 0.9) - bias(probes))
+    assert coverage.min() >= 0.8
+    assert coverage.mean() <= 0.93

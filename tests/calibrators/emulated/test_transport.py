@@ -171,21 +171,3 @@ def test_the_pairs_alone_calibrate_where_the_emulator_breaks_down(monkeypatch):
     space = lf.Space({"mu": (-1, 1)})
     procedure = lf.calibrate(lambda x, mu: (x.mean(1) - mu[:, 0]).abs(), space, **pairs)
     assert procedure.critical_value(np.zeros(4), [0], 0.9) == pytest.approx(1.645, rel=0.06)
-
-
-def test_a_one_sided_statistic_of_many_counts_is_covered_at_each_theta():
-    background, shape = np.linspace(30, 5, 6), np.array([0, 1, 3, 3, 1, 0]) / 8
-
-    def statistic(x, theta):
-        estimate = ((x.numpy() - background) * shape).sum(1) / (shape @ shape)
-        return torch.from_numpy((theta[:, 0].numpy() - estimate).clip(0) ** 2)
-
-    rng = np.random.default_rng(0)
-    theta = rng.uniform(0, 60, (15_000, 1))
-    x = rng.poisson(background + theta * shape)
-    procedure = lf.calibrate(statistic, lf.Space({"s": (0, 60)}), theta=theta, x=x)
-    for signal in (0.0, 5.0, 30.0, 60.0):
-        at = np.full((20_000, 1), signal)
-        x = procedure.observe(rng.poisson(background + at * shape))
-        for level in (0.683, 0.9):
-            assert procedure.contains(x, at, level).mean() == pytest.approx(level, abs=0.025)

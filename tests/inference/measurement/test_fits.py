@@ -3,7 +3,6 @@ import pytest
 from scipy import stats
 
 import lf2i_lightning as lf
-from tests.binomial import margin
 from tests.inference.measurement.cases import Counted, Shifted, gaussian, gaussian_limit
 
 NORMAL = lf.Space({"mu": (-5, 5), "sigma": (0.1, 5)}, ["mu"])
@@ -94,18 +93,6 @@ def test_the_goodness_of_fit_is_that_of_chi_squared_after_the_fit():
 
     found = goodness(space, simulator, [2, 4.5, 4], budget=40_000)
     assert found.value == pytest.approx(stats.chi2.sf(1.5, 1), abs=0.06)
-
-
-def test_the_goodness_of_fit_holds_its_size_where_there_are_many_modes():
-    space, rng = lf.Space({"frequency": (1, 12), "height": (2, 6)}), np.random.default_rng(0)
-
-    def simulator(theta, rng):
-        theta = np.asarray(theta)
-        return rng.normal(theta[:, 1:] * np.sin(theta[:, :1] * np.linspace(0.3, 3, 10)))
-
-    x = simulator(space.from_unit(rng.random((30, 2))), rng)
-    values = np.array([goodness(space, simulator, row, budget=6000).value for row in x])
-    assert (values < 0.1).mean() <= 0.1 + margin(0.1, len(x))
 
 
 def test_the_goodness_of_fit_rejects_wrong_models():

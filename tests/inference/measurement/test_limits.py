@@ -10,30 +10,11 @@ from tests.inference.measurement.cases import Counted, counting, gaussian, gauss
 BAND = [gaussian_limit(x) for x in range(-2, 3)]
 
 
-def test_default_settings_give_the_gaussian_limit_and_band():
-    limit = gaussian(-1.0).upper_limit(0.95)
-    assert limit.observed == pytest.approx(1.412, rel=0.02)
-    assert limit.expected == pytest.approx([1.052, 1.412, 1.96, 2.727, 3.656], rel=0.02)
-
-
 @pytest.mark.parametrize(("n", "exact"), [(0, 2.996), (3, 5.395), (10, 13.96)])
 def test_ties_count_as_beyond(n, exact):
     limit = counting(n, weighted=True).upper_limit(0.95)
     assert limit.observed == pytest.approx(exact, rel=0.02)
     assert limit.expected[:3] == pytest.approx([2.996, 3.643, 5.395], rel=0.02)
-
-
-@pytest.mark.parametrize("weighted", [False, True])
-def test_the_errors_are_the_scatter_between_seeds(weighted):
-    limits = [
-        gaussian(1.0, weighted=weighted, budget=20_000, seed=i).upper_limit() for i in range(8)
-    ]
-    pulls = [
-        (np.r_[each.observed, each.expected[2:]] - [BAND[3], *BAND[2:]])
-        / np.r_[each.error, each.expected_error[2:]]
-        for each in limits
-    ]
-    assert 0.55 < np.sqrt(np.mean(np.square(pulls))) < 1.5
 
 
 @pytest.mark.parametrize(

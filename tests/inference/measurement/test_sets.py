@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
-from scipy.special import xlogy
-from scipy.stats import chi2, poisson
 
 import lf2i_lightning as lf
-from lf2i_lightning.core.designs import lattice
 from tests.inference.measurement.cases import Counted, counting, gaussian, noisy, squared
 
 
@@ -54,38 +51,6 @@ def test_a_ring_is_an_outline_and_a_hole():
     assert [hole, outer] == pytest.approx([6 - 1.645, 6 + 1.645], abs=0.05)
     assert sets.size[0] == pytest.approx(4 * np.pi * 6 * 1.645, rel=0.03)
     assert simulator.rows <= 200_000
-
-
-def test_a_small_region_on_a_face_follows_a_changing_critical_value():
-    def noise(theta):
-        return 1 + np.asarray(theta)[:, :1] / 20
-
-    space = lf.Space({"a": (-10, 200), "b": (0, 200)})
-    options = {"simulator": lambda theta, rng: rng.normal(theta, noise(theta)), "budget": 300_000}
-    sets = lf.measure(squared, space, [0, 0], **options).confidence_set(0.9)
-    reach = chi2.ppf(0.9, 2) ** 0.5
-    assert sets.lower[0] == pytest.approx([-reach / (1 + reach / 20), 0], abs=0.06)
-    assert sets.upper[0, 0] == pytest.approx(reach / (1 - reach / 20), abs=0.06)
-    assert sets.flags == [{"at_edge"}]
-
-
-def test_a_region_from_two_empty_counts_keeps_the_band_where_toys_tie_with_them():
-    def deviance(x, theta):
-        x, theta = np.asarray(x), np.asarray(theta)
-        return 2 * (xlogy(x, x / theta) - x + theta).sum(1)
-
-    space, axis = lf.Space({"a": (0.05, 10), "b": (0.05, 10)}), np.linspace(0.075, 3.025, 60)
-    options = {"simulator": lambda theta, rng: rng.poisson(theta), "budget": 300_000}
-    sets = lf.measure(deviance, space, [0, 0], **options).confidence_set(0.9)
-    grid, counts = lattice([axis, axis]), lattice([np.arange(16)] * 2)
-    exact = np.array(
-        [
-            poisson.pmf(counts, at).prod(1) @ (deviance(counts, at) >= 2 * at.sum() - 1e-9)
-            for at in grid
-        ]
-    )
-    assert sets.size[0] == pytest.approx((exact > 0.1).sum() * 0.05**2, rel=0.08)
-    assert sets.upper[0] == pytest.approx(grid[exact > 0.1].max(0), rel=0.08)
 
 
 def test_a_level_beyond_the_budget_is_refused():

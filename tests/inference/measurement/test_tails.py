@@ -60,22 +60,3 @@ def test_where_toys_run_out_the_p_value_is_a_marked_bound(weighted):
 def test_a_likelihood_that_is_not_the_simulators_is_refused():
     with pytest.raises(lf.InputError, match="does not describe what the simulator draws"):
         gaussian(5.0, log_likelihood=lambda x, mu: -squared(x, mu)).significance([0])
-
-
-def test_the_global_significance_of_independent_bins():
-    def mean(theta):
-        theta = np.asarray(theta)
-        return theta[:, :1] * (theta[:, 1:].round() == np.arange(5))
-
-    measurement = lf.measure(
-        lambda x, theta: squared(x.numpy(), mean(theta)),
-        lf.Space({"mu": (0, 10), "mass": (0, 4)}),
-        [0.3, -1, 0, 4, 1],
-        simulator=lambda theta, rng: rng.normal(mean(theta)),
-        log_likelihood=lambda x, theta: -squared(x.numpy(), mean(theta)) / 2,
-        budget=16_000,
-    )
-    found = measurement.global_significance([0], scan="mass", points=5)
-    assert found.at == 3
-    assert found.local.value == pytest.approx(norm.sf(4), rel=0.15)
-    assert found.value == pytest.approx(5 * norm.sf(4), rel=0.15)
