@@ -12,6 +12,8 @@ PARTS = {
     "recombining": ("emulated.choosing.recombined", lambda law: None),
     "columns": ("emulated.choosing.by_column", lambda problem: None),
     "rows": ("emulated.choosing.by_row", lambda problem: None),
+    "lifts": ("emulated.choosing.lift_of_ties", lambda problem: None),
+    "rival": ("emulated.law._MOST_FOR_RIVAL", 0),
     "combs": ("emulated.combs._CLEAR", 1e12),
     "rehearsal": ("emulated.rehearsed", lambda law: None),
     "direct": ("emulated.law._DOUBT", -1e12),

@@ -18,6 +18,7 @@ from lf2i_lightning.core.scratch import MAX_IN_MEMORY
 from lf2i_lightning.core.space import Space
 from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.statistics.summaries import (
+    COARSE_WIDTH,
     Summaries,
     coarsened,
     observe,
@@ -167,6 +168,12 @@ class Problem:
         x = self.sample.summaries.x
         is_whole = not varies(self.shape) and x.shape[1] == math.prod(self.shape)
         return is_whole and not len(self.conditions) and bool(x.isfinite().all())
+
+    @property
+    def keeps_whole_summaries(self) -> bool:
+        """Whether T can be computed again from the sample's, for data of a fixed size."""
+        width = self.sample.summaries.summary.shape[1]
+        return not varies(self.shape) and (width != COARSE_WIDTH or width == math.prod(self.shape))
 
     def locate(self, theta: np.ndarray, conditions: Tensor) -> Tensor:
         """Points of the cube, `(N, dimensions)`."""

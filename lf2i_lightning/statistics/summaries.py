@@ -19,7 +19,7 @@ from lf2i_lightning.protocols import Statistic
 from lf2i_lightning.simulation.failures import failed_rows
 
 # Wider observations are dropped once summarised.
-MAX_KEPT_WIDTH, _COARSE_WIDTH = 512, 128
+MAX_KEPT_WIDTH, COARSE_WIDTH = 512, 128
 _VALUES_PER_CHUNK = 2**22
 _ROWS_PER_CHUNK = 2**15
 
@@ -55,7 +55,7 @@ def coarsened(summary: Tensor) -> Tensor:
     """A wide summary, as a callable's is of a wide x, as the means of runs of its columns."""
     if summary.shape[1] <= MAX_KEPT_WIDTH:
         return summary
-    return torch.nn.functional.adaptive_avg_pool1d(summary[:, None], _COARSE_WIDTH)[:, 0]
+    return torch.nn.functional.adaptive_avg_pool1d(summary[:, None], COARSE_WIDTH)[:, 0]
 
 
 def require_memory_for(pairs: int, space: Space, shape: Sequence[int], remedy: str) -> None:

@@ -1,10 +1,11 @@
 """Which guess a law starts from, if any: the one that real pairs move least."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 from torch import Tensor
 
+from lf2i_lightning.calibrators.continuity import lift_of_ties
 from lf2i_lightning.calibrators.emulated.emulation import suits_a_lattice
 from lf2i_lightning.calibrators.emulated.evaluation import has_moving_ties
 from lf2i_lightning.calibrators.emulated.law import Law
@@ -24,7 +25,14 @@ def best_law(
 
     Where they are T itself and not `scores`, real values of x may stand in for a poor guess.
     """
-    fit = partial(Law, problem, problem.points(problem.sample), values, scores=scores)
+    points, lift = problem.points(problem.sample), None if scores else lift_of_ties(problem)
+    lifted = cache(lambda: values + lift(problem.sample) if lift else values)
+
+    def fit(table: QuantileTable | None = None) -> Law:
+        if table and table.surface.stepped:  # it follows the ties itself
+            return Law(problem, points, values, table, scores)
+        return Law(problem, points, lifted(), table, scores, lift)
+
     direct = cache(fit)
 
     def kept(table: QuantileTable | None) -> list[Law]:

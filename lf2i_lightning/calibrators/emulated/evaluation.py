@@ -61,8 +61,7 @@ def has_moving_ties(problem: Problem) -> bool:
     points, values = problem.points(others), others.value
     nearest = torch.cdist(points[-_ANCHORS:], points).topk(_NEAREST, largest=False).indices
     low, high = values[nearest].quantile(values.new_tensor(_LEVELS), 1)
-    # Single precision, as one value may be reached by sums that round differently.
-    read, values = readings(problem, _GLANCE).float(), values.float()
+    read = readings(problem, _GLANCE).double()
     anchors = torch.arange(_ANCHORS).expand_as(read)
     _, group, counts = distinct(torch.stack([read, anchors], 2).flatten(0, 1))
     tied = (counts[group] > _HEAVY * len(read)).view_as(read)

@@ -40,8 +40,8 @@ def hunt(law: Law, values_of: Callable[[Sample], Tensor]) -> None:
         spare -= count
         if not len(sample := simulated(problem, aims, seed)):
             continue
-        points = problem.points(sample)
-        rounds.append((points, law.regressed(points, values_of(sample))))
+        points, lift = problem.points(sample), law.lift(sample) if law.lift else 0
+        rounds.append((points, law.regressed(points, values_of(sample) + lift)))
         # Only a hole moves the fit enough to learn early. The last rounds test the final fit.
         if left == 3 or (left == 5 and law.regression.windows):
             points, y = map(torch.cat, zip(*rounds[learned:], strict=True))

@@ -26,7 +26,7 @@ from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
 from lf2i_lightning.calibrators.nulls.roughness import Roughness
 from lf2i_lightning.calibrators.nulls.scales import Logarithm, Squash
 from lf2i_lightning.calibrators.nulls.surfaces import MAX_GRID_DIMENSIONS, Nodes
-from lf2i_lightning.calibrators.problem import Problem
+from lf2i_lightning.calibrators.problem import Problem, Sample
 from lf2i_lightning.core.batching import in_chunks
 
 # A guess that is moved by more than chance must not clearly lose to the pairs alone, and must gain
@@ -58,6 +58,7 @@ class Law:
     """Of `values` at `points`, regressed as their normal scores under a `guess`.
 
     With no guess, they are regressed on a logarithmic scale, unless they are `scores` already.
+    A `lift` has been added to them, and is for any further pairs.
     """
 
     def __init__(
@@ -67,8 +68,9 @@ class Law:
         values: Tensor,
         guess: QuantileTable | None = None,
         scores: bool = False,
+        lift: Callable[[Sample], Tensor] | None = None,
     ) -> None:
-        self.problem, self.guess = problem, Guess(guess) if guess else None
+        self.problem, self.guess, self.lift = problem, Guess(guess) if guess else None, lift
         #: Points and y that the regression has not read, and that only go into the pooled ranks.
         self.unread: list[tuple[Tensor, Tensor]] = []
         self.roughness: Roughness | None = None

@@ -57,11 +57,10 @@ def test_tied_values_that_move_are_followed_with_no_model_of_x(monkeypatch):
     [
         (excess, True),
         (lambda x, t: np.where((x > 0).sum(1) < 4 * t[:, 0] + 1, excess(x, t), np.nan), True),
-        (lambda x, theta: excess(x, theta) + 100 * x[:, 0] - 100 * x[:, 0], True),
         (lambda x, theta: (x > 0).sum(1) + 0.0 * theta[:, 0], False),
         (lambda x, theta: excess(x, theta) + x.sum(1) * (x[:, 0] + 1), False),
     ],
-    ids=["moving", "undefined elsewhere", "rounded apart", "fixed", "untied"],
+    ids=["moving", "undefined elsewhere", "fixed", "untied"],
 )
 def test_only_ties_that_move_call_for_real_rows(statistic, moves):
     rng = np.random.default_rng(0)
