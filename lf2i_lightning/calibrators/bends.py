@@ -42,9 +42,9 @@ _ROUNDS = (
     _Round(1, 3, 7, BENDS, 300, 0.03, 0.2),
 )
 _NARROWEST = 0.06
-# Windows take these kinds in turn, and are ranked apart, as one kind is quicker to match a part of
-# any hole. A free sheet starts anywhere, and has no products, which would stall it at one bend.
-_SHEET, _TUBE, _FREE = _KINDS = range(3)
+# Sheets, tubes and free sheets come in turn. They are ranked apart, as one kind is quicker to match
+# a part of any hole. A free sheet starts anywhere, and shuns products, which stall it at one bend.
+_, _TUBE, _FREE = _KINDS = range(3)
 # Only scores past this count. Half of a batch are such pairs, which makes a step far less noisy.
 _HIGH, _BATCH = 1.5, 512
 _FREQUENCY = 1.6

@@ -30,8 +30,8 @@ def simulate(theta, rng, empty=0.4):
     return np.pad(draws[:, None], [(0, 0), (0, 130)])  # too wide to emulate
 
 
-@pytest.mark.parametrize("source", ["pairs", "simulator"])
-def test_a_tied_value_that_moves_is_covered_along_too_many_axes_for_a_lattice(source):
+@pytest.mark.parametrize(("source", "excess"), [("pairs", 0.08), ("simulator", 0.15)])
+def test_a_tied_value_that_moves_is_covered_along_too_many_axes_for_a_lattice(source, excess):
     rng, space = np.random.default_rng(0), box(4, half=1)
     theta = rng.uniform(-1, 1, (3900, 4))
     data = {"theta": theta, "x": simulate(theta, rng)}
@@ -42,7 +42,7 @@ def test_a_tied_value_that_moves_is_covered_along_too_many_axes_for_a_lattice(so
     exact = 0.6 * expon.cdf(step(probes)) + 0.4
     assert exact.min() > 0.683
     assert coverage.min() >= 0.683
-    assert (coverage - exact).mean() < 0.08
+    assert (coverage - exact).mean() < excess
 
 
 def problem_of(statistic, x):

@@ -53,8 +53,7 @@ def best_law(
     law = min(laws, key=lambda each: each.move.size) if laws else direct()
     if law.guess is not None:
         law.regression.shrink(law.move.share)
-        # A hunt finds such spots itself, and a worst case would seek out the rival's errors.
-        if not (law.guess.table.surface.stepped or problem.spare or problem.nuisances):
+        if _takes_a_rival(problem) and not law.guess.table.surface.stepped:
             law.rival = direct().table(most=0)
     law.regression.grow(expects_base=law.guess is not None and law.move.share < 0.5)
     return law
@@ -73,6 +72,11 @@ def _stands(law: Law, direct: Callable[[], Law], values: Tensor, scores: bool) -
 
 def _is_settled(laws: list[Law]) -> bool:
     return any(law.move.is_slight for law in laws)
+
+
+def _takes_a_rival(problem: Problem) -> bool:
+    """A hunt finds a guess's faults itself, and a worst case would seek out the rival's."""
+    return not (problem.spare or problem.nuisances) and problem.space.support is None
 
 
 def _can_resample(problem: Problem) -> bool:

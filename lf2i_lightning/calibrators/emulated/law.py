@@ -47,8 +47,8 @@ _BORNE_OUT = 0.97
 # σ is large on the thin edge of a learned space, and would put that edge into every set. A set's
 # volume grows as a power of the threshold, so this cap on the margin is split among the axes.
 _MOST_IN_LEARNED_SPACE = 0.8
-# In z: how far a guess may fall below its rival, and the most that it is raised for that.
-_BELOW_RIVAL, _MOST_FOR_RIVAL = 0.05, 0.3
+# In z: the most that a guess is raised towards its rival.
+_MOST_FOR_RIVAL = 0.3
 # The pairs that one pass reads.
 _MOST_REGRESSED = 300_000
 _MOST_LAYERED = 6
@@ -199,7 +199,8 @@ class Law:
             return y
         at = points[..., None].unbind(1)
         theirs = self.guess.table.normal_score(self.rival.quantile(self.rival.knots, at), at)
-        return y + (theirs.float() - y - _BELOW_RIVAL).clamp(0, _MOST_FOR_RIVAL)
+        noise = max(self._usual_error, _TOLERATED) / 2
+        return y + (theirs.float() - y - noise).clamp(0, _MOST_FOR_RIVAL)
 
     def _widening(self, scores: Tensor) -> dict[str, Any]:
         """For where a fit is too sure of itself: at the rims, and round a hole."""

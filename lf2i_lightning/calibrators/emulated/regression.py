@@ -175,7 +175,7 @@ class Regression:
     def _is_outside_windows(self, points: Tensor) -> Tensor:
         outside = torch.ones(len(points), dtype=torch.bool)
         for distance in self._distances(points):
-            outside &= distance > distance[:_START].quantile(_SPOKEN_FOR)
+            outside &= distance >= distance[:_START].quantile(_SPOKEN_FOR)
         return outside
 
     def _distances(self, points: Tensor) -> list[Tensor]:

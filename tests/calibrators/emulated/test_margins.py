@@ -28,16 +28,16 @@ def test_a_guess_that_errs_on_too_few_pairs_to_show_is_held_up_to_the_pairs_own_
     honest = TransportEmulator.draw
 
     def too_quiet_in_a_spot(self, points, count, seed):
-        gap = (points - torch.tensor([0.5, 1.0])) / torch.tensor([0.15, 0.02])
+        gap = (points - torch.tensor([0.5, 1.0])) / torch.tensor([0.1, 0.01])
         loudness = 1 - 0.15 * (-gap.norm(dim=1)).exp()
         return honest(self, points, count, seed) * loudness[:, None, None]
 
     monkeypatch.setattr(TransportEmulator, "draw", too_quiet_in_a_spot)
     monkeypatch.setattr(choosing, "_stands", lambda *_: True)
     rng = np.random.default_rng(0)
-    theta, x = rng.uniform(-1, 1, (6000, 2)), rng.standard_normal((6000, 3))
+    theta, x = rng.uniform(-1, 1, (24_000, 2)), rng.standard_normal((24_000, 3))
     procedure = lf.calibrate(lambda x, theta: x.square().sum(1), box(2, half=1), theta=theta, x=x)
     spot, *elsewhere = chi2.cdf(procedure.critical_value(x[0], [[0, 1], *theta[:200]], 0.683), 3)
     assert chi2.cdf(chi2.ppf(0.683, 3) * 0.85**2, 3) < 0.55
     assert spot > 0.63
-    assert np.mean(elsewhere) == binomial(0.683, 6000)
+    assert np.mean(elsewhere) == binomial(0.683, 18_000)
