@@ -21,7 +21,7 @@ from lf2i_lightning.calibrators.emulated.regression import (
 )
 from lf2i_lightning.calibrators.emulated.repeats import Repeats
 from lf2i_lightning.calibrators.emulated.rims import Trend, fitted_rims
-from lf2i_lightning.calibrators.nulls.network import STEP, QuantileNetwork
+from lf2i_lightning.calibrators.nulls.network import ANCHOR, STEP, QuantileNetwork
 from lf2i_lightning.calibrators.nulls.quantiles import TOP, QuantileTable
 from lf2i_lightning.calibrators.nulls.roughness import Roughness
 from lf2i_lightning.calibrators.nulls.scales import Logarithm, Squash
@@ -197,10 +197,16 @@ class Law:
         """The quantiles `y` `(points, knots)` of the guess's scores, raised."""
         if self.guess is None or self.rival is None:
             return y
-        at = points[..., None].unbind(1)
-        theirs = self.guess.table.normal_score(self.rival.quantile(self.rival.knots, at), at)
-        noise = max(self._usual_error, _TOLERATED) / 2
-        return y + (theirs.float() - y - noise).clamp(0, _MOST_FOR_RIVAL)
+        guess, rival, pairs = self.guess.table, self.rival, self.regression.points[:4096]
+
+        def theirs(points: Tensor) -> Tensor:
+            at = points[..., None].unbind(1)
+            return guess.normal_score(rival.quantile(rival.knots, at), at).float()
+
+        # A rival that is often higher is the one at fault, so only what stands out counts.
+        usual = (theirs(pairs).T - self.regression.predict(pairs).quantiles)[ANCHOR].quantile(0.9)
+        noise = max(self._usual_error / 2, _TOLERATED / 2, 1.5 * float(usual))
+        return y + (theirs(points) - y - noise).clamp(0, _MOST_FOR_RIVAL)
 
     def _widening(self, scores: Tensor) -> dict[str, Any]:
         """For where a fit is too sure of itself: at the rims, and round a hole."""
