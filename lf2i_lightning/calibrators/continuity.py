@@ -75,7 +75,8 @@ def _ties(problem: Problem, sample: Sample, count: int) -> tuple[Tensor, Tensor]
         tested = torch.cat([own, nearby[:, :_TESTED]], 1)
         read = problem.statistic.score(summary[tested], interest[rows, None]).double()
         tied = ((read - read[:, :1]).abs() <= _SAME * spread[rows, None]) & (tested != own)
-        share[rows] = tied.sum(1).double() / _TESTED
+        # One match is what a fine lattice of values gives, whose steps need no lift.
+        share[rows] = (tied.sum(1) - 1).relu().double() / (_TESTED - 1)
     return share * (values[:count] > problem.sample.value.min() + _SAME * spread), spread
 
 

@@ -213,8 +213,9 @@ class Law:
         regression = self.regression
         # With few axes the corners have ramps, and with a simulator the hunt goes there.
         is_blind = self.problem.dimensions > MAX_GRID_DIMENSIONS and not self.problem.spare
+        residual, levels_off = scores.clamp(-3, 5), regression.windows > 0
         return {
-            "rims": fitted_rims(regression.points, scores.clamp(-3, 5), self._trends()),
+            "rims": fitted_rims(regression.points, residual, self._trends(), levels_off),
             "cores": regression.cores(),
             "outskirts": regression.outskirts() if is_blind else [],
         }

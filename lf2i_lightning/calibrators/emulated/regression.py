@@ -35,7 +35,7 @@ MOST_WINDOWS, _FEWEST_FOR_A_WINDOW = 6, 4000
 _FEW_POINTS = 1000
 _START, _STEPS, _WINDOW_STEPS = 25_000, 22, 30
 # A stiff fit weighs the pairs as so many, which show a trend's sweep and none of its detail.
-_STIFF = 3000
+_STIFF = 6000
 # The share of the pairs that a window has spoken for.
 _SPOKEN_FOR = 0.1
 # The shares of the pairs that mark a window's middle, its widened core and the end of its flank;

@@ -85,7 +85,7 @@ class Repeats:
 
     def roughness(self, caution: tuple[float, float]) -> Roughness:
         """Each member leaves some groups out, which say how much of what they learn is real."""
-        surface = Roughness(self.points.shape[1], _MEMBERS, _WIDTH, caution, _RIM)
+        surface = Roughness(self.points.shape[1], _MEMBERS, _WIDTH, caution, _RIM, by_axis=True)
         inputs, members = network_inputs(self.points), list(surface.members)
         folds = torch.randperm(len(inputs)).tensor_split(_MEMBERS)
         seen = [torch.cat([*folds[:i], *folds[i + 1 :]]) for i in range(_MEMBERS)]

@@ -3,6 +3,7 @@
 The evidence sets a trend's smoothness by the bulk of the pairs, so at a rim it is too sure of
 itself. Each rim gets a long ramp and a short one, whose priors have widths of their own. The long
 one's is half of what the trend bends over its reach, since a law that turns may turn more sharply.
+So is the short one's if the fit `levels_off`, as a window's bump does where the law may rise on.
 Either's is more where the pairs clearly ask for it.
 """
 
@@ -25,7 +26,9 @@ _OUTERMOST = 16
 Trend = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-def fitted_rims(points: Tensor, residual: Tensor, trends: Sequence[Trend]) -> Rims:
+def fitted_rims(
+    points: Tensor, residual: Tensor, trends: Sequence[Trend], levels_off: bool = False
+) -> Rims:
     directions = _directions(points.shape[1])
     longest = min(_RAMPS[0][0], len(points) // 4)
     heights, rows = (points @ directions.T).topk(longest, 0)
@@ -45,7 +48,7 @@ def fitted_rims(points: Tensor, residual: Tensor, trends: Sequence[Trend]) -> Ri
     share = torch.where(is_long, _BEYOND_A_CORNER, 1) / len(directions)
     bar = -torch.special.ndtri(torch.cat([rate * share for _, rate in _RAMPS]))
     asked = (signal / pairs).square() - bar.square() / pairs
-    variance = torch.cat([bend, 0 * bend]).maximum(asked).clamp(1e-8, 25)
+    variance = torch.cat([bend, levels_off * bend]).maximum(asked).clamp(1e-8, 25)
     root = torch.linalg.cholesky(gram + (1 / variance).diag()).inverse().T
     return Rims(slopes, offsets, (root @ root.T @ signal).float(), root.float())
 

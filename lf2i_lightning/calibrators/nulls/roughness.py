@@ -25,7 +25,8 @@ class Roughness(nn.Module, Saveable):
     """A surface that raises each normal score by (m + κ τ − δ)₊, up to `most`; `caution` is (κ, δ).
 
     Within `rim` of a face, τ is at least what it is that far in. Groups on the face all meet a
-    ripple at one phase, so they show no scatter, and would hide what lies just beside them.
+    ripple at one phase, so they show no scatter, and would hide what lies just beside them. With
+    `by_axis`, that also holds for each face alone, as τ may grow along it into a corner.
     """
 
     centre: Tensor
@@ -40,9 +41,12 @@ class Roughness(nn.Module, Saveable):
         caution: tuple[float, float],
         rim: float = 0.0,
         most: float = TOP,
+        by_axis: bool = False,
     ) -> None:
         super().__init__()
         self.dimensions, self.caution, self.rim, self.most = dimensions, caution, rim, most
+        moves = [torch.ones(1, dimensions), torch.eye(dimensions)][: 1 + by_axis]
+        self._moved = torch.cat(moves).bool()
         self.members = nn.ModuleList(
             perceptron(3 * dimensions, width, width, 2) for _ in range(members)
         )
@@ -71,9 +75,10 @@ class Roughness(nn.Module, Saveable):
 
     def margin(self, points: Tensor) -> Tensor:
         (mean, scatter), (confidence, tolerated) = self(points), self.caution
-        inner = points.clamp(self.rim, 1 - self.rim)
-        near = (inner != points).any(1)
-        scatter[near] = scatter[near].maximum(self(inner[near])[1])
+        for axes in self._moved:
+            inner = points.clamp(self.rim, 1 - self.rim).where(axes, points)
+            near = (inner != points).any(1)
+            scatter[near] = scatter[near].maximum(self(inner[near])[1])
         return (mean + confidence * scatter - tolerated).clamp(0, self.most)
 
     def capped(self, most: float) -> "Roughness":
