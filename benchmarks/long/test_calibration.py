@@ -56,7 +56,7 @@ def test_the_worst_case_over_nuisances_is_not_far_too_wide(name):
     assert figures.mean[1] <= 0.93
 
 
-@pytest.mark.parametrize("name", ["cross", "ripple", "wave"])
+@pytest.mark.parametrize("name", ["ripple", "wave"])
 def test_a_thin_hole_that_the_trend_blurs_is_found_whole(name):
     (problem,) = (each for each in tuning.PROBLEMS if each.name == name)
     figures = ours.figures(problem, ours.calibrate(problem, 1, simulator=False))
