@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import expon
+from scipy.stats import binom, expon
 
 import lf2i_lightning as lf
 from lf2i_lightning.calibrators.continuity import lift_of_ties
@@ -66,7 +66,9 @@ def test_only_tied_values_are_lifted(seed, empty, offset):
     problem = problem_of(shifted, simulate(range(500), rng, empty))
     lift, is_empty = lift_of_ties(problem)(problem.sample), problem.sample.summaries.x[:, 0] == 0
     assert (lift >= 0).all()
-    assert (lift[is_empty] > 0).double().mean() > 0.9
+    # It takes two matches among 15 neighbours, which near pairs share.
+    expected = binom.sf(1, 15, float(is_empty.double().mean()))
+    assert float((lift[is_empty] > 0).double().mean()) == pytest.approx(expected, abs=0.1)
     assert (lift[~is_empty] > 0).double().mean() < 0.01
 
 
