@@ -48,18 +48,21 @@ def test_on_off_holds_at_every_nuisance_value_and_averaging_does_not():
     assert check(procedure, Pairs(*cases.CASES["on_off_mu"].pairs(30_000, 1))).verdict == "fail"
 
 
+def figures_of(name, seed, simulator):
+    (problem,) = (each for each in tuning.PROBLEMS if each.name == name)
+    return ours.figures(problem, ours.calibrate(problem, seed, simulator))
+
+
 @pytest.mark.parametrize("name", ["onoff", "templates"])
 def test_the_worst_case_over_nuisances_is_not_far_too_wide(name):
-    (problem,) = (each for each in tuning.PROBLEMS if each.name == name)
-    figures = ours.figures(problem, ours.calibrate(problem, 0, simulator=True))
+    figures = figures_of(name, 0, simulator=True)
     assert figures.least[1] >= 0.88
     assert figures.mean[1] <= 0.93
 
 
 @pytest.mark.parametrize("name", ["ripple", "wave"])
 def test_a_thin_hole_that_the_trend_blurs_is_found_whole(name):
-    (problem,) = (each for each in tuning.PROBLEMS if each.name == name)
-    figures = ours.figures(problem, ours.calibrate(problem, 1, simulator=False))
+    figures = figures_of(name, 1, simulator=False)
     assert figures.least[1] >= 0.85
     assert figures.mean[1] <= 0.93
 
